@@ -1,0 +1,156 @@
+"""Answers made of `choices`: what chat and text completions have in common."""
+
+import secrets
+import time
+from abc import abstractmethod
+from typing import ClassVar
+
+from deepseek_asgi.errors import GatewayError, UpstreamDown, cut_short
+from deepseek_asgi.wire import sse
+from deepseek_asgi.wire.answer import Answer, Reader
+from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.tool_view import ToolView
+
+# DeepSeek's own finish reasons, which an OpenAI client would take for a normal end.
+_INTERRUPTIONS = {"insufficient_system_resource": 503, "aborted": 502}
+
+
+class Choice:
+    """One choice, gathered from a whole reply or from a stream."""
+
+    def __init__(self, tools: ToolView) -> None:
+        self.tools = tools
+        self.finish_reason: str | None = None
+        # Bytes, since a list of one-token strings would take ten times the memory.
+        self.text = bytearray()
+
+    @abstractmethod
+    def take_whole(self, choice: JSON) -> None:
+        """Note the choice, and put it in the client's shape."""
+
+    @abstractmethod
+    def take_delta(self, choice: JSON) -> None:
+        """The same for a piece of it."""
+
+    @abstractmethod
+    def items(self) -> list[JSON]: ...
+
+    def size(self) -> int:
+        return len(self.text)
+
+
+class ChoicesReader(Reader):
+    def __init__(self, answer: "ChoicesAnswer", first_index: int) -> None:
+        self._stamp = {"id": answer.id, "object": answer.chunk_object}
+        self._choice_type = answer.choice_type
+        self._tools = answer.tools
+        self._first_index = first_index
+        self.choices: dict[int, Choice] = {}
+        self.whole: JSON = {}
+        self.held: list[JSON] = []
+        self.usage_chunk: JSON = {}
+
+    def read_whole(self, reply: JSON) -> None:
+        self.whole, self.usage = reply, reply.get("usage")
+        for position, choice in enumerate(reply["choices"]):
+            index = choice["index"] = self._first_index + choice.get("index", position)
+            state = self._add_choice(index)
+            state.finish_reason = choice["finish_reason"]
+            state.take_whole(choice)
+
+    def read_events(self, events: list[JSON]) -> list[JSON]:
+        ready: list[JSON] = []
+        for chunk in events:
+            chunk |= self._stamp
+            destination = ready
+            for choice in chunk["choices"]:
+                index = choice["index"] = self._first_index + choice.get("index", 0)
+                state = self.choices.get(index) or self._add_choice(index)
+                if reason := choice.setdefault("finish_reason", None):
+                    state.finish_reason = reason
+                    destination = self.held
+                state.take_delta(choice)
+            if usage := chunk.get("usage"):
+                self.usage, chunk["usage"] = usage, None
+                if not chunk["choices"]:
+                    self.usage_chunk = chunk
+                    continue
+            destination.append(chunk)
+        return ready
+
+    def end(self) -> None:
+        reasons = [choice.finish_reason or "" for choice in self.choices.values()]
+        if not reasons or not all(reasons):
+            raise cut_short()
+        for reason in reasons:
+            if status := _INTERRUPTIONS.get(reason):
+                message = f"The upstream broke off its answer ({reason}), so it is incomplete."
+                raise UpstreamDown(status, message, code=reason)
+
+    def final_text(self) -> str | None:
+        choice = self.choices[min(self.choices)]
+        return choice.text.decode() if choice.finish_reason == "stop" else None
+
+    def output_size(self) -> int:
+        return sum(choice.size() for choice in self.choices.values())
+
+    def _add_choice(self, index: int) -> Choice:
+        choice = self.choices[index] = self._choice_type(self._tools)
+        return choice
+
+
+class ChoicesAnswer(Answer):
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+    choice_type: ClassVar[type[Choice]]
+
+    def __init__(self, request: JSON, tools: ToolView) -> None:
+        super().__init__(request, tools)
+        self.id = self.id_prefix + secrets.token_hex(16)
+        self._parts: dict[int, ChoicesReader] = {}
+        self._closing_fields: JSON = {}
+
+    def _start_part(self, part: int) -> Reader:
+        reader = self._parts[part] = ChoicesReader(self, part)
+        return reader
+
+    def _readers(self) -> list[ChoicesReader]:
+        return [self._parts[part] for part in sorted(self._parts)]
+
+    def outputs(self) -> list[list[JSON]]:
+        readers = self._readers()
+        return [each.choices[index].items() for each in readers for index in sorted(each.choices)]
+
+    def mark_stored(self, stored_id: str | None) -> None:
+        self._closing_fields = {"conversation_id": stored_id}
+
+    def reply(self) -> JSON:
+        readers = self._readers()
+        reply = readers[0].whole | self._closing_fields
+        reply["id"], reply["object"] = self.id, self.whole_object
+        reply["choices"] = [choice for reader in readers for choice in reader.whole["choices"]]
+        reply.setdefault("created", int(time.time()))
+        reply.setdefault("model", self.request["model"])
+        if usage := self.usage():
+            reply["usage"] = usage
+        return reply
+
+    def closing_events(self) -> list[JSON]:
+        readers = self._readers()
+        chunks = [chunk | self._closing_fields for reader in readers for chunk in reader.held]
+        usage, usage_chunk = self.usage(), readers[0].usage_chunk
+        if usage and (self.request.get("stream_options") or {}).get("include_usage"):
+            closing = usage_chunk or readers[0].held[-1]
+            chunks.append({**closing, "choices": [], "usage": usage})
+        elif usage and not usage_chunk:
+            # DeepSeek counts unasked, on its last chunk, and its own clients look there.
+            chunks[-1]["usage"] = usage
+        return chunks
+
+    def frame(self, events: list[JSON], *, last: bool = False) -> bytes:
+        return sse.frame(events) + sse.DONE_EVENT if last else sse.frame(events)
+
+    @staticmethod
+    def error_event(error: GatewayError) -> JSON:
+        return error.envelope()

@@ -1,0 +1,121 @@
+"""Chat and Responses say the same things in different words.
+
+A `Dialect` knows one set of words, so that repairs, state and the relay are written once for both.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+from deepseek_asgi.wire.answer import Answer
+from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.shapes import Shape
+
+
+class Format:
+    """A route that generates text."""
+
+    name: ClassVar[str]
+    path: ClassVar[str]
+    shape: ClassVar[type[Shape]]
+    answer_type: ClassVar[type[Answer]]
+    token_cap_field: ClassVar[str]
+
+    def with_defaults(self, request: JSON, defaults: JSON) -> JSON:
+        """Fill in an alias's defaults, which are written in chat's words."""
+        unset = {field: value for field, value in defaults.items() if request.get(field) is None}
+        return request | unset
+
+
+class Turn(NamedTuple):
+    """One answer of the model's in a history."""
+
+    start: int
+    call_ids: Sequence[str]
+    reasoning: str | None
+
+
+class Thought(NamedTuple):
+    """The reasoning that led to a call."""
+
+    text: str
+    # The id of the turn's first call, which tells calls that were made together.
+    turn: str
+
+
+class Dialect(Format, ABC):
+    """A format with a history, tools and thinking."""
+
+    history_field: ClassVar[str]
+    result_id_field: ClassVar[str]
+    result_field: ClassVar[str]
+    text_part_type: ClassVar[str]
+    # Whether each call is an item of its own, with an id that no other in the history may have.
+    calls_are_items: ClassVar[bool]
+    # The least that DeepSeek takes as reasoning.
+    blank_reasoning: ClassVar[str]
+
+    def history(self, request: JSON) -> list[JSON]:
+        history: str | list[JSON] | None = request.get(self.history_field)
+        return [{"role": "user", "content": history}] if isinstance(history, str) else history or []
+
+    @abstractmethod
+    def call_ids(self, item: JSON) -> Sequence[str]: ...
+
+    @abstractmethod
+    def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON: ...
+
+    @abstractmethod
+    def edit_calls(self, item: JSON, edit: Callable[[JSON], JSON]) -> JSON:
+        """Pass each call in the item through `edit`, flat and typed `function` or `custom`."""
+
+    @abstractmethod
+    def result_id(self, item: JSON) -> str | None:
+        """The id of the call that the item answers, or None if it is not a result."""
+
+    @abstractmethod
+    def result(self, call_id: str, text: str) -> JSON: ...
+
+    @abstractmethod
+    def turns(self, history: list[JSON]) -> Iterator[Turn]: ...
+
+    @abstractmethod
+    def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:
+        """Give the turns that start at these positions this reasoning."""
+
+    @abstractmethod
+    def flat_tool(self, tool: JSON) -> JSON:
+        """A tool or a tool choice, with its definition beside its `type`."""
+
+    @abstractmethod
+    def wire_tool(self, flat: JSON) -> JSON: ...
+
+    @abstractmethod
+    def output_format(self, request: JSON) -> JSON:
+        """The format asked for, flat. Empty if none is."""
+
+    @abstractmethod
+    def thinking(self, request: JSON) -> bool | None:
+        """Whether the request asks for thinking, or None if it doesn't say."""
+
+    @abstractmethod
+    def without_thinking(self, request: JSON) -> JSON: ...
+
+    def part_lists(self, history: list[JSON]) -> list[tuple[int, str]]:
+        """Where a history has lists of content parts: the item's position, and the field."""
+        places = []
+        for position, item in enumerate(history):
+            if type(item.get("content")) is list:
+                places.append((position, "content"))
+            elif type(item.get(self.result_field)) is list and self.result_id(item) is not None:
+                places.append((position, self.result_field))
+        return places
+
+    def text_part(self, text: str) -> JSON:
+        return {"type": self.text_part_type, "text": text}
+
+
+def text_of(content: str | list[JSON] | None, separator: str = "\n") -> str:
+    if isinstance(content, list):
+        return separator.join(part["text"] for part in content if part.get("text") is not None)
+    return content or ""

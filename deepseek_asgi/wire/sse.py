@@ -1,0 +1,74 @@
+"""Server-sent events, framed on bytes."""
+
+import codecs
+
+from deepseek_asgi.errors import malformed_answer
+from deepseek_asgi.wire.codec import JSON, encode, encode_lines
+
+DONE = b"[DONE]"
+DONE_EVENT = b"data: [DONE]\n\n"
+PING = b": ping\n\n"
+MAX_EVENT_BYTES = 64 << 20
+
+
+class EventParser:
+    """Takes a stream in pieces split anywhere, and gives the data of each finished event.
+
+    Comments, names and ids are dropped: OpenAI's events repeat their name in their data.
+    """
+
+    def __init__(self, max_event_bytes: int = MAX_EVENT_BYTES) -> None:
+        self._max_event_bytes = max_event_bytes
+        self._unfinished = bytearray()
+        self._after_cr = False
+
+    def feed(self, piece: bytes) -> list[bytes]:
+        if self._after_cr or b"\r" in piece:
+            piece = self._with_plain_line_ends(piece)
+        if self._unfinished:
+            # Look at the new bytes only, or a huge event would take quadratic time.
+            if b"\n\n" not in self._unfinished[-1:] + piece:
+                self._keep(piece)
+                return []
+            piece = bytes(self._unfinished) + piece
+            self._unfinished.clear()
+        blocks = piece.split(b"\n\n")
+        if rest := blocks.pop():
+            self._keep(rest)
+        payloads = []
+        for block in blocks:
+            is_one_line = block.startswith(b"data: ") and b"\n" not in block
+            if payload := block[6:] if is_one_line else _join_data_lines(block):
+                payloads.append(payload)
+        return payloads
+
+    def _with_plain_line_ends(self, piece: bytes) -> bytes:
+        if not piece:
+            return piece
+        if self._after_cr:
+            piece = piece.removeprefix(b"\n")
+        self._after_cr = piece.endswith(b"\r")
+        return piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _keep(self, piece: bytes) -> None:
+        self._unfinished += piece
+        if len(self._unfinished) > self._max_event_bytes:
+            raise malformed_answer(f"an event is longer than {self._max_event_bytes} bytes")
+
+
+def _join_data_lines(block: bytes) -> bytes:
+    lines = block.removeprefix(codecs.BOM_UTF8).split(b"\n")
+    return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))
+
+
+def frame(events: list[JSON]) -> bytes:
+    # Encoded JSON holds no raw newline, so each one ends an event.
+    lines = encode_lines(events)[:-1]
+    return b"data: %b\n\n" % lines.replace(b"\n", b"\n\ndata: ")
+
+
+def frame_named(events: list[JSON]) -> bytes:
+    return b"".join(
+        b"event: %b\ndata: %b\n\n" % (encode(event["type"])[1:-1], encode(event))
+        for event in events
+    )
