@@ -1,0 +1,139 @@
+"""Messages and content parts that DeepSeek can't take as they are."""
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.profiles import PRO
+from deepseek_asgi.repairs.refusals import why_unreadable
+from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, a_calling_turn, a_result, rule
+from deepseek_asgi.wire.chat import CHAT
+from deepseek_asgi.wire.codec import JSON, encode, without
+from deepseek_asgi.wire.responses import RESPONSES
+
+_PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
+_PICTURE = {"type": "image_url", "image_url": {"url": _PIXEL}}
+
+
+@rule(
+    "lone-surrogate",
+    "Puts U+FFFD for half a surrogate pair, as left by a client that cut an emoji in two.",
+    formats=ALL_FORMATS,
+    example={"messages": [{"role": "user", "content": "Cut \ud83d"}]},
+    refusal="hex escape",
+)
+def lone_surrogate(draft: Draft) -> Draft:
+    # Such a body can't be decoded, so `Repairs.read` acts for this rule, on the bytes.
+    return draft
+
+
+@rule(
+    "developer-role",
+    "Sends `developer` as `system`. Chat refuses the role, and Responses on Pro reads it as `user`.",
+    example={"messages": [{"role": "developer", "content": "Be brief."}, ASK]},
+    refusal="unknown variant `developer`",
+)
+def developer_role(draft: Draft) -> Draft:
+    if draft.format is RESPONSES and draft.body["model"] != PRO:
+        return draft
+    history = draft.history
+    return draft.with_history(
+        [
+            {**item, "role": "system"} if item.get("role") == "developer" else item
+            for item in history
+        ]
+    )
+
+
+@rule(
+    "refusal-text",
+    "Keeps an earlier refusal as the assistant's text.",
+    example={"messages": [ASK, {"role": "assistant", "refusal": "No."}, ASK]},
+    refusal="content or tool_calls must be set",
+)
+def refusal_text(draft: Draft) -> Draft:
+    def as_text(part: JSON, item: JSON) -> JSON:
+        is_refusal = part["type"] == "refusal"
+        return draft.dialect.text_part(part.get("refusal") or "") if is_refusal else part
+
+    def as_content(item: JSON) -> JSON:
+        if not item.get("refusal") or item.get("content"):
+            return item
+        return {**without(item, "refusal"), "content": item["refusal"]}
+
+    return draft.edit_parts(as_text).edit_items(as_content)
+
+
+@rule(
+    "empty-message",
+    "Gives a message without content an empty text, and leaves out an empty `tool_calls`.",
+    example={"messages": [ASK, {"role": "assistant", "content": None, "tool_calls": []}, ASK]},
+    refusal="empty array",
+)
+def empty_message(draft: Draft) -> Draft:
+    dialect = draft.dialect
+
+    def fill(item: JSON) -> JSON:
+        if item.get("tool_calls") == []:
+            item = without(item, "tool_calls")
+        field = "content" if "role" in item else dialect.result_field
+        if item.get(field) is not None or dialect.call_ids(item):
+            return item
+        needs_text = "role" in item or dialect.result_id(item) is not None
+        return {**item, field: ""} if needs_text else item
+
+    return draft.edit_items(fill)
+
+
+@rule(
+    "call-shape",
+    "Gives an earlier call its `type`, and its arguments as a string.",
+    example={
+        "messages": [
+            ASK,
+            a_calling_turn() | {"tool_calls": [{"id": "a", "function": {"name": "clock"}}]},
+            a_result("a"),
+        ]
+    },
+    refusal="missing field",
+)
+def call_shape(draft: Draft) -> Draft:
+    def spell_out(call: JSON) -> JSON:
+        arguments = call.get("arguments")
+        if call["type"] != "function" or isinstance(arguments, str):
+            return call
+        return {**call, "arguments": encode(arguments or {}).decode()}
+
+    return draft.edit_items(lambda item: draft.dialect.edit_calls(item, spell_out))
+
+
+@rule(
+    "part-shape",
+    "Flattens OpenAI's nested `file` part, and rewrites text and image parts of the other route.",
+    example={
+        "messages": [{"role": "user", "content": [{"type": "file", "file": {"file_data": _PIXEL}}]}]
+    },
+    refusal="file must have a file_id or file_data",
+)
+def part_shape(draft: Draft) -> Draft:
+    def for_chat(part: JSON, item: JSON) -> JSON:
+        if part["type"] == "file" and part.get("file"):
+            return {**without(part, "file"), **part["file"]}
+        if part["type"] in ("input_text", "output_text"):
+            return CHAT.text_part(part["text"])
+        if part["type"] in ("image_url", "input_image") and isinstance(part.get("image_url"), str):
+            return {"type": "image_url", "image_url": {"url": part["image_url"]}}
+        return part
+
+    def for_responses(part: JSON, item: JSON) -> JSON:
+        return RESPONSES.text_part(part["text"]) if part["type"] == "text" else part
+
+    return draft.edit_parts(for_chat if draft.format is CHAT else for_responses)
+
+
+@rule(
+    "unreadable-part",
+    "Puts a note for an image, sound or document in an earlier turn that the model can't read.",
+    example={"messages": [ASK, {"role": "assistant", "content": [_PICTURE]}, ASK]},
+    refusal="Image in assistant message",
+)
+def unreadable_part(draft: Draft) -> Draft:
+    note = draft.dialect.text_part("[An attachment that this model can't read was here.]")
+    return draft.edit_parts(lambda part, item: note if why_unreadable(draft, part, item) else part)

@@ -1,0 +1,86 @@
+"""A request on its way through the rules."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+import msgspec
+from msgspec import Struct
+
+from deepseek_asgi.wire.codec import JSON, without
+from deepseek_asgi.wire.dialect import Dialect, Format, Thought
+from deepseek_asgi.wire.tool_view import ToolView
+
+
+class Policy(Struct, frozen=True):
+    """What the owner has chosen."""
+
+    # From a name or a pattern to the fields of a request: `model`, and defaults for the rest.
+    aliases: Mapping[str, JSON] = {}
+    disabled: frozenset[str] = frozenset()
+    max_choices: int = 8
+    allow_file_ids: bool = False
+    allow_server_tools: bool = False
+
+
+class Draft(Struct, frozen=True):
+    """Never changed in place, down to the last message: the client's own request is stored."""
+
+    format: Format
+    body: JSON
+    policy: Policy = Policy()
+    # The reasoning that we remember, by call id.
+    remembered: Mapping[str, Thought] = {}
+    changes: tuple[str, ...] = ()
+
+    # What the rules ask of the rest of the way.
+    beta: bool = False
+    # One upstream call is made for each, with these fields laid over the body.
+    parts: tuple[JSON, ...] = ({},)
+    tool_view: ToolView = ToolView()
+    answer_schema: JSON | None = None
+
+    @property
+    def dialect(self) -> Dialect:
+        return cast(Dialect, self.format)
+
+    @property
+    def history(self) -> list[JSON]:
+        return self.dialect.history(self.body)
+
+    @property
+    def tools(self) -> list[JSON]:
+        return [self.dialect.flat_tool(tool) for tool in self.body.get("tools") or ()]
+
+    @property
+    def thinks(self) -> bool:
+        return self.dialect.thinking(self.body) is not False
+
+    def but(self, **fields: Any) -> "Draft":
+        return msgspec.structs.replace(self, **fields)
+
+    def edit(self, **fields: Any) -> "Draft":
+        """Set fields of the body. None removes one."""
+        removed = [field for field, value in fields.items() if value is None]
+        return self.but(body=without(self.body | fields, *removed))
+
+    def with_history(self, history: list[JSON]) -> "Draft":
+        # Lists compare by identity first, so untouched items cost next to nothing.
+        if history == self.history:
+            return self
+        return self.edit(**{self.dialect.history_field: history})
+
+    def edit_items(self, edit: Callable[[JSON], JSON]) -> "Draft":
+        return self.with_history([edit(item) for item in self.history])
+
+    def edit_parts(self, edit: Callable[[JSON, JSON], JSON]) -> "Draft":
+        """Pass each content part, and the item that holds it, through `edit`."""
+        history = list(self.history)
+        for position, field in self.dialect.part_lists(history):
+            item = history[position]
+            history[position] = {**item, field: [edit(part, item) for part in item[field]]}
+        return self.with_history(history)
+
+    def with_tools(self, tools: list[JSON]) -> "Draft":
+        if tools == self.tools:
+            return self
+        return self.edit(tools=[self.dialect.wire_tool(tool) for tool in tools] or None)

@@ -1,0 +1,46 @@
+"""Model names."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.profiles import FLASH
+from deepseek_asgi.repairs.rule import ALL_FORMATS, rule
+from deepseek_asgi.wire.codec import JSON
+
+RETIRED: Mapping[str, JSON] = {
+    "deepseek-chat": {"model": FLASH, "thinking": {"type": "disabled"}},
+    "deepseek-reasoner": {"model": FLASH, "thinking": {"type": "enabled"}},
+}
+
+
+@rule(
+    "alias",
+    "Replaces the name with the owner's alias, and fills in that alias's defaults.",
+    formats=ALL_FORMATS,
+)
+def alias(draft: Draft) -> Draft:
+    aliases, name = draft.policy.aliases, draft.body["model"]
+    if name in aliases:
+        return _resolve(draft, aliases[name])
+    for pattern, target in aliases.items():
+        if fnmatchcase(name, pattern):
+            return _resolve(draft, target)
+    return draft
+
+
+@rule(
+    "retired-model",
+    "Serves `deepseek-chat` and `deepseek-reasoner` as Flash, with thinking off and on.",
+    formats=ALL_FORMATS,
+    example={"model": "deepseek-chat"},
+    refusal="The supported API model names are",
+)
+def retired_model(draft: Draft) -> Draft:
+    target = RETIRED.get(draft.body["model"])
+    return _resolve(draft, target) if target else draft
+
+
+def _resolve(draft: Draft, target: JSON) -> Draft:
+    body = draft.format.with_defaults(draft.body, target) | {"model": target["model"]}
+    return draft if body == draft.body else draft.but(body=body)

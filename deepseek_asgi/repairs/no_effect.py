@@ -1,0 +1,78 @@
+"""What DeepSeek takes and ignores. These rules only report, so a field works once it is honoured."""
+
+from collections.abc import Callable
+from typing import Any
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.profiles import FLASH, PRO
+from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, DIALECTS, Rule, rule
+from deepseek_asgi.wire.chat import CHAT
+from deepseek_asgi.wire.completions import COMPLETIONS
+from deepseek_asgi.wire.dialect import Format
+from deepseek_asgi.wire.responses import RESPONSES
+
+
+def _ignored(
+    path: str,
+    sample: object,
+    formats: tuple[Format, ...],
+    matters: Callable[[Any, Draft], object] = lambda value, draft: value,
+    when: str = "",
+) -> Rule:
+    field, _, inner = path.partition(".")
+
+    def report(draft: Draft) -> Draft:
+        value = draft.body[field].get(inner) if inner else draft.body[field]
+        return draft.but() if matters(value, draft) else draft
+
+    does = f"Reports that `{path}` has no effect{when}."
+    example = {field: {inner: sample} if inner else sample}
+    return rule(f"ignored-{path}", does, formats=formats, field=field, example=example)(report)
+
+
+def _top_p_is_ignored(top_p: float, draft: Draft) -> bool:
+    if draft.body["model"] == PRO:
+        return top_p != 1 and draft.thinks
+    return draft.body["model"] == FLASH and top_p != 1 and (not draft.thinks or top_p < 0.95)
+
+
+@rule(
+    "ignored-name",
+    "Reports that the model doesn't see the `name` of a message's author.",
+    formats=(CHAT,),
+    example={"messages": [{**ASK, "name": "first"}]},
+)
+def _name(draft: Draft) -> Draft:
+    is_named = any(item.get("name") and item["role"] != "tool" for item in draft.history)
+    return draft.but() if is_named else draft
+
+
+RULES = (
+    _ignored("logit_bias", {"1": 5}, (CHAT, COMPLETIONS)),
+    _ignored("presence_penalty", 1, (CHAT,)),
+    _ignored("frequency_penalty", 1, (CHAT,)),
+    _ignored(
+        "temperature", 0, DIALECTS, lambda value, draft: value != 1 and draft.thinks, " in thinking"
+    ),
+    _ignored("top_p", 0.5, DIALECTS, _top_p_is_ignored, " in this mode, or is raised to 0.95"),
+    _ignored("prediction", {"type": "content", "content": "Noon."}, (CHAT,)),
+    _ignored("verbosity", "low", (CHAT,)),
+    _ignored("web_search_options", {}, (CHAT,), lambda value, draft: True),
+    _ignored("metadata", {"run": "1"}, (CHAT,)),
+    _ignored("best_of", 2, (COMPLETIONS,), lambda value, draft: value != 1),
+    _ignored("moderation", {"model": "omni-moderation-latest"}, DIALECTS),
+    _ignored(
+        "service_tier", "flex", ALL_FORMATS, lambda value, draft: value not in ("auto", "default")
+    ),
+    _ignored("prompt_cache_key", "a", DIALECTS),
+    _ignored("prompt_cache_retention", "24h", DIALECTS),
+    _ignored("prompt_cache_options", {"mode": "explicit"}, DIALECTS),
+    _ignored("safety_identifier", "a", (RESPONSES,)),
+    _ignored("include", ["reasoning.encrypted_content"], (RESPONSES,)),
+    _ignored("truncation", "auto", (RESPONSES,), lambda value, draft: value == "auto"),
+    _ignored("context_management", [{"type": "compaction"}], (RESPONSES,)),
+    _ignored("max_tool_calls", 1, (RESPONSES,)),
+    _ignored("reasoning.summary", "auto", (RESPONSES,)),
+    _ignored("text.verbosity", "low", (RESPONSES,)),
+    _name,
+)

@@ -1,0 +1,21 @@
+"""What each name in `x-deepseek-asgi-changes` means."""
+
+from types import MappingProxyType
+
+from deepseek_asgi.repairs.table import TABLE
+
+# These are not rules: they follow from a rule or from the owner's choice of backend.
+NOTES = MappingProxyType(
+    {
+        "schema-retry": "The first answer didn't fit the schema, so the model was asked again.",
+        "failover": "An upstream other than the first one answered.",
+        "upstream-model": "The upstream was sent its own name for the model.",
+        "parts-left-out": "Images, files or tool calls were left out of the single prompt.",
+        "labels-quoted": "Lines that look like role labels were quoted in the single prompt.",
+    }
+)
+
+
+def explain(change: str) -> str:
+    does = next((rule.does for rule in TABLE if rule.name == change), None) or NOTES.get(change)
+    return does or f"`{change.removeprefix('ignored-')}` has no effect on this backend."

@@ -1,0 +1,113 @@
+"""Answers in JSON."""
+
+from itertools import takewhile
+
+from deepseek_asgi.errors import bad_request
+from deepseek_asgi.repairs import schemas
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.rule import ASK, rule
+from deepseek_asgi.repairs.tool_schemas import has_strict_tools
+from deepseek_asgi.wire.chat import CHAT
+from deepseek_asgi.wire.codec import JSON, encode
+from deepseek_asgi.wire.dialect import text_of
+from deepseek_asgi.wire.responses import RESPONSES
+
+_A_DAY = {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}
+_NAMED_SCHEMA = {"name": "today", "schema": _A_DAY}
+
+
+def _with_instruction(draft: Draft, text: str) -> Draft:
+    """Add a system message where it stays put as the history grows, so that the cache hits."""
+    history = draft.history
+    start = len(list(takewhile(lambda item: item.get("role") in ("system", "developer"), history)))
+    instruction = {"role": "system", "content": text}
+    return draft.with_history([*history[:start], instruction, *history[start:]])
+
+
+def _checked_schema(wanted: JSON, param: str) -> JSON:
+    schema: JSON = wanted.get("schema") or {}
+    if fault := schemas.fault_in(schema):
+        message = (
+            f"The output schema is not valid JSON Schema, or refers outside itself: {fault.message}"
+        )
+        raise bad_request(message[:400], param, "invalid_json_schema")
+    return schema
+
+
+@rule(
+    "json-schema",
+    "Shows the model the schema, validates its answer, and asks again if that doesn't fit.",
+    formats=(CHAT,),
+    field="response_format",
+    example={"response_format": {"type": "json_schema", "json_schema": _NAMED_SCHEMA}},
+    refusal="This response_format type is unavailable",
+)
+def json_schema(draft: Draft) -> Draft:
+    wanted = CHAT.output_format(draft.body)
+    if wanted.get("type") != "json_schema":
+        return draft
+    schema = _checked_schema(wanted, "response_format")
+    instruction = "Give your final answer as JSON alone, with no code fence or other text."
+    if purpose := wanted.get("description"):
+        instruction += f" Its purpose: {purpose}"
+    instruction += f"\nIt must be valid against this JSON Schema:\n{encode(schema).decode()}"
+    # JSON mode helps, but it is for objects, and would cost strict tools their strictness.
+    use_json_mode = schema.get("type", "object") == "object" and not has_strict_tools(draft)
+    draft = draft.edit(response_format={"type": "json_object"} if use_json_mode else None)
+    return _with_instruction(draft, instruction).but(answer_schema=schema)
+
+
+@rule(
+    "strict-output",
+    "Drops `strict` from an output schema that DeepSeek can't enforce, and validates the answer.",
+    formats=(RESPONSES,),
+    field="text",
+    example={"text": {"format": {"type": "json_schema", "strict": True, **_NAMED_SCHEMA}}},
+    refusal="Invalid json schema",
+)
+def strict_output(draft: Draft) -> Draft:
+    wanted = RESPONSES.output_format(draft.body)
+    if not wanted.get("strict") or schemas.is_enforceable(wanted.get("schema")):
+        return draft
+    schema = _checked_schema(wanted, "text.format.schema")
+    text = {**draft.body["text"], "format": {**wanted, "strict": False}}
+    return draft.edit(text=text).but(answer_schema=schema)
+
+
+@rule(
+    "json-word",
+    'Asks for JSON in a system message, if the conversation\'s opening lacks the word "json".',
+    example={"response_format": {"type": "json_object"}},
+    refusal="must contain the word 'json'",
+)
+def json_word(draft: Draft) -> Draft:
+    if draft.dialect.output_format(draft.body).get("type") != "json_object":
+        return draft
+    # Only the opening counts: a later "JSON" would take our message away and spoil the cache.
+    history = draft.history
+    first_turn = next(draft.dialect.turns(history), None)
+    opening = history[: first_turn.start] if first_turn else history
+    texts = [text_of(item.get("content")) for item in opening if "role" in item]
+    if draft.format is RESPONSES:
+        texts.append(draft.body.get("instructions") or "")
+    if any("json" in text.lower() for text in texts):
+        return draft
+    return _with_instruction(draft, "Give your final answer as JSON.")
+
+
+@rule(
+    "json-with-prefix",
+    "Leaves out JSON mode where the model is to continue a prefix.",
+    formats=(CHAT,),
+    field="response_format",
+    example={
+        "messages": [ASK, {"role": "assistant", "content": '{"json":', "prefix": True}],
+        "response_format": {"type": "json_object"},
+    },
+    refusal="should not be used with prefix",
+)
+def json_with_prefix(draft: Draft) -> Draft:
+    is_json = draft.body["response_format"]["type"] == "json_object"
+    return (
+        draft.edit(response_format=None) if is_json and draft.history[-1].get("prefix") else draft
+    )

@@ -1,0 +1,144 @@
+"""Calls and their results. DeepSeek wants each turn's calls answered once, straight after it."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.rule import ASK, a_calling_turn, a_result, rule
+from deepseek_asgi.wire.codec import JSON
+
+NO_RESULT = "[This call returned no result. It may have been interrupted.]"
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str
+    position: int
+    result: int | None = None
+
+
+@dataclass(slots=True)
+class _Pairing:
+    turns: list[list[_Call]] = field(default_factory=list)
+    strays: list[int] = field(default_factory=list)
+
+
+def _pair(draft: Draft) -> _Pairing:
+    """Give each result to the latest turn that has a call with its id still open."""
+    dialect, pairing = draft.dialect, _Pairing()
+    waiting: dict[str, tuple[list[_Call], deque[_Call]]] = {}
+    turn: list[_Call] = []
+    for position, item in enumerate(draft.history):
+        if ids := dialect.call_ids(item):
+            if not (dialect.calls_are_items and turn and turn[-1].position == position - 1):
+                turn = []
+                pairing.turns.append(turn)
+            for call_id in ids:
+                if call_id not in waiting or waiting[call_id][0] is not turn:
+                    waiting[call_id] = (turn, deque())
+                turn.append(_Call(call_id, position))
+                waiting[call_id][1].append(turn[-1])
+        elif (answered := dialect.result_id(item)) is not None:
+            if answered in waiting and waiting[answered][1]:
+                waiting[answered][1].popleft().result = position
+            else:
+                pairing.strays.append(position)
+    return pairing
+
+
+@rule(
+    "repeated-call-id",
+    "Gives a new id to a call, and its result, where the id is already in use.",
+    example={"messages": [ASK, a_calling_turn("a", "a"), a_result("a"), a_result("a")]},
+    refusal="Duplicate value for 'tool_call_id'",
+)
+def repeated_call_id(draft: Draft) -> Draft:
+    dialect, history = draft.dialect, list(draft.history)
+    uses: dict[str, int] = {}
+    for turn in _pair(draft).turns:
+        if not dialect.calls_are_items:
+            uses = {}
+        ids_by_item: dict[int, list[str]] = {}
+        for call in turn:
+            new_id = call.id
+            while new_id in uses:
+                uses[call.id] += 1
+                new_id = f"{call.id}_{uses[call.id]}"
+            uses[new_id] = 1
+            ids_by_item.setdefault(call.position, []).append(new_id)
+            if new_id != call.id and call.result is not None:
+                history[call.result] = {**history[call.result], dialect.result_id_field: new_id}
+        for position, ids in ids_by_item.items():
+            if ids != list(dialect.call_ids(history[position])):
+                history[position] = dialect.with_call_ids(history[position], ids)
+    return draft.with_history(history)
+
+
+@rule(
+    "stray-result",
+    "Keeps a result that answers no call as a user message. An exact repeat is left out.",
+    example={"messages": [a_result("a"), ASK]},
+    refusal="must be a response to a preceding message",
+)
+def stray_result(draft: Draft) -> Draft:
+    strays = set(_pair(draft).strays)
+    if not strays:
+        return draft
+    dialect, history = draft.dialect, []
+    latest: dict[str, object] = {}
+    for position, item in enumerate(draft.history):
+        call_id = dialect.result_id(item)
+        if call_id is None or position not in strays:
+            history.append(item)
+        elif latest.get(call_id) != item.get(dialect.result_field):
+            history.append(_as_user_message(draft, item))
+        if call_id is not None:
+            latest[call_id] = item.get(dialect.result_field)
+    return draft.with_history(history)
+
+
+def _as_user_message(draft: Draft, result: JSON) -> JSON:
+    label, content = "[Result of an earlier tool call]", result[draft.dialect.result_field]
+    if isinstance(content, list):
+        return {"role": "user", "content": [draft.dialect.text_part(label), *content]}
+    return {"role": "user", "content": f"{label}\n{content}"}
+
+
+@rule(
+    "late-result",
+    "Moves a result up to its call, ahead of the messages that came between them.",
+    example={"messages": [ASK, a_calling_turn("a"), ASK, a_result("a")]},
+    refusal="must be followed by tool messages",
+)
+def late_result(draft: Draft) -> Draft:
+    history = draft.history
+    results_after = {
+        turn[-1].position: sorted(call.result for call in turn if call.result is not None)
+        for turn in _pair(draft).turns
+    }
+    placed = {position for results in results_after.values() for position in results}
+    order = []
+    for position in range(len(history)):
+        if position not in placed:
+            order += [position, *results_after.get(position, ())]
+    return draft.with_history([history[position] for position in order])
+
+
+@rule(
+    "missing-result",
+    "Answers a call that has no result with a note that says so.",
+    example={"messages": [ASK, a_calling_turn("a"), ASK]},
+    refusal="must be followed by tool messages",
+)
+def missing_result(draft: Draft) -> Draft:
+    notes_after = {}
+    for turn in _pair(draft).turns:
+        if unanswered := [call.id for call in turn if call.result is None]:
+            end = turn[-1].position + len(turn) - len(unanswered)
+            notes_after[end] = [draft.dialect.result(call_id, NO_RESULT) for call_id in unanswered]
+    if not notes_after:
+        return draft
+    history = []
+    for position, item in enumerate(draft.history):
+        history += [item, *notes_after.get(position, ())]
+    return draft.with_history(history)

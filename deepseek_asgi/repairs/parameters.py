@@ -1,0 +1,205 @@
+"""Parameters that DeepSeek names or bounds differently."""
+
+import hashlib
+import re
+
+from deepseek_asgi.errors import bad_request, unsupported
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.profiles import MAX_COMPLETION_ROUTE_TOKENS, MAX_OUTPUT_TOKENS
+from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, rule
+from deepseek_asgi.wire.chat import CHAT
+from deepseek_asgi.wire.completions import COMPLETIONS
+
+_PLAIN_USER_ID = re.compile(r"[a-zA-Z0-9_-]{1,512}")
+_SMALLEST_TOP_P = 1e-6
+
+
+@rule(
+    "thinking-boolean",
+    "Turns `thinking: true` or `false` into DeepSeek's object.",
+    formats=(CHAT,),
+    field="thinking",
+    example={"thinking": False},
+    refusal="invalid type: boolean",
+)
+def thinking_boolean(draft: Draft) -> Draft:
+    thinking = draft.body["thinking"]
+    if isinstance(thinking, dict) and "type" in thinking:
+        return draft
+    rest = thinking if isinstance(thinking, dict) else {}
+    return draft.edit(thinking={**rest, "type": "enabled" if draft.thinks else "disabled"})
+
+
+@rule(
+    "max-completion-tokens",
+    "Sends `max_completion_tokens`, which DeepSeek ignores, as `max_tokens`.",
+    formats=(CHAT,),
+    field="max_completion_tokens",
+    example={"max_completion_tokens": 1, "max_tokens": None, "thinking": {"type": "disabled"}},
+    understood=lambda reply: bool(reply["usage"]["completion_tokens"] <= 1),
+)
+def max_completion_tokens(draft: Draft) -> Draft:
+    return draft.edit(max_tokens=draft.body["max_completion_tokens"], max_completion_tokens=None)
+
+
+@rule(
+    "token-cap",
+    "Makes the token cap a whole number, and lowers it to the most that DeepSeek can write.",
+    formats=ALL_FORMATS,
+    example={"max_tokens": 500_000},
+    refusal="Invalid max_tokens value",
+)
+def token_cap(draft: Draft) -> Draft:
+    field = draft.format.token_cap_field
+    cap = draft.body.get(field)
+    most = MAX_COMPLETION_ROUTE_TOKENS if draft.format is COMPLETIONS else MAX_OUTPUT_TOKENS
+    if cap is None or (isinstance(cap, int) and cap <= most):
+        return draft
+    return draft.edit(**{field: min(int(cap), most)})
+
+
+@rule(
+    "top-p-zero",
+    "Raises a `top_p` of 0 to a millionth.",
+    formats=ALL_FORMATS,
+    field="top_p",
+    example={"top_p": 0},
+    refusal="Invalid top_p value",
+)
+def top_p_zero(draft: Draft) -> Draft:
+    return draft.edit(top_p=_SMALLEST_TOP_P) if 0 <= draft.body["top_p"] < 1e-30 else draft
+
+
+@rule(
+    "seed-range",
+    "Wraps a negative or huge `seed` into DeepSeek's range.",
+    formats=(CHAT, COMPLETIONS),
+    field="seed",
+    example={"seed": -1},
+    refusal="invalid value: integer",
+)
+def seed_range(draft: Draft) -> Draft:
+    seed = draft.body["seed"]
+    return draft if 0 <= seed < 2**63 else draft.edit(seed=seed % 2**63)
+
+
+@rule(
+    "empty-stop",
+    "Leaves out empty stop strings.",
+    formats=(CHAT, COMPLETIONS),
+    field="stop",
+    example={"stop": ""},
+    refusal="Invalid 'stop'",
+)
+def empty_stop(draft: Draft) -> Draft:
+    stop = draft.body["stop"]
+    stops = [stop] if isinstance(stop, str) else stop
+    return draft if all(stops) else draft.edit(stop=list(filter(None, stops)) or None)
+
+
+@rule(
+    "top-logprobs",
+    "Sets `logprobs` where only `top_logprobs` asks for them, or leaves out one that asks for none.",
+    formats=(CHAT,),
+    field="top_logprobs",
+    example={"top_logprobs": 0},
+    refusal="logprobs must be set to true",
+)
+def top_logprobs(draft: Draft) -> Draft:
+    logprobs = draft.body.get("logprobs")
+    if logprobs:
+        return draft
+    is_wanted = logprobs is None and draft.body["top_logprobs"]
+    return draft.edit(logprobs=True) if is_wanted else draft.edit(top_logprobs=None)
+
+
+@rule(
+    "stream-options",
+    "Leaves out `stream_options` where there is no stream.",
+    formats=(CHAT, COMPLETIONS),
+    field="stream_options",
+    example={"stream_options": {"include_usage": True}},
+    refusal="stream_options should be set along with",
+)
+def stream_options(draft: Draft) -> Draft:
+    return draft if draft.body.get("stream") else draft.edit(stream_options=None)
+
+
+@rule(
+    "ask-for-usage",
+    "With the generic profile only: asks for a stream's token counts, for budgets and records.",
+    formats=(CHAT, COMPLETIONS),
+    field="stream",
+)
+def ask_for_usage(draft: Draft) -> Draft:
+    options = draft.body.get("stream_options") or {}
+    if not draft.body["stream"] or options.get("include_usage"):
+        return draft
+    return draft.edit(stream_options={**options, "include_usage": True})
+
+
+@rule(
+    "user-id",
+    "Sends `user` or `safety_identifier` as `user_id`, hashed unless it is a plain word.",
+    formats=(CHAT,),
+    example={"user": "someone@example.com"},
+)
+def user_id(draft: Draft) -> Draft:
+    user = draft.body.get("safety_identifier") or draft.body.get("user")
+    if not user or draft.body.get("user_id"):
+        return draft
+    if not _PLAIN_USER_ID.fullmatch(user):
+        user = hashlib.sha256(user.encode()).hexdigest()
+    return draft.edit(user_id=user, user=None, safety_identifier=None)
+
+
+@rule(
+    "several-choices",
+    "Makes `n` calls at once, merges their choices and sums their usage.",
+    formats=(CHAT, COMPLETIONS),
+    field="n",
+    example={"n": 2},
+    refusal="Invalid n value",
+)
+def several_choices(draft: Draft) -> Draft:
+    count = draft.body["n"]
+    if count == 1:
+        return draft
+    _check_choice_count(draft, count * len(draft.parts), "n")
+    seed = draft.body.get("seed")
+    # One seed for all would give the same choice each time.
+    seeds = [{} if seed is None else {"seed": (seed + step) % 2**63} for step in range(count)]
+    return draft.edit(n=None).but(parts=tuple(part | own for part in draft.parts for own in seeds))
+
+
+@rule(
+    "several-prompts",
+    "Makes a call for each of a list of prompts, and merges their choices.",
+    formats=(COMPLETIONS,),
+    example={"prompt": ["1,", "2,"]},
+)
+def several_prompts(draft: Draft) -> Draft:
+    prompts = draft.body["prompt"]
+    if isinstance(prompts, str):
+        return draft
+    if not all(isinstance(prompt, str) for prompt in prompts):
+        raise unsupported("DeepSeek takes a prompt as text, not as token numbers.", "prompt")
+    _check_choice_count(draft, len(prompts), "prompt")
+    return draft.edit(prompt=prompts[0]).but(parts=tuple({"prompt": text} for text in prompts))
+
+
+def _check_choice_count(draft: Draft, count: int, param: str) -> None:
+    if count > (most := draft.policy.max_choices):
+        message = f"Each choice is a call to the upstream, and at most {most} are allowed."
+        raise bad_request(f"{message} You asked for {count}.", param)
+
+
+@rule(
+    "prefix-beta",
+    "Sends a last assistant message with `prefix: true` to the `/beta` route, which continues it.",
+    formats=(CHAT,),
+    example={"messages": [ASK, {"role": "assistant", "content": "It is", "prefix": True}]},
+    refusal="prefix is only available when using beta",
+)
+def prefix_beta(draft: Draft) -> Draft:
+    return draft.but(beta=True) if draft.history[-1].get("prefix") and not draft.beta else draft

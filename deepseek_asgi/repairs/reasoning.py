@@ -1,0 +1,82 @@
+"""Reasoning that the client dropped, and that DeepSeek wants back while it is thinking."""
+
+import re
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.rule import ASK, a_call_item, a_calling_turn, a_result, rule
+from deepseek_asgi.wire.dialect import Turn, text_of
+from deepseek_asgi.wire.responses import RESPONSES
+
+# DeepSeek marks the calls of a turn in which the model didn't reason.
+_NO_REASONING_MARK = re.compile(r"call_\d+_ET_")
+
+_WITHOUT_REASONING = {"messages": [ASK, a_calling_turn("a", reasoning=None), a_result("a")]}
+_SUMMARY = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Look."}]}
+
+
+def _bare_turns(draft: Draft) -> list[Turn]:
+    if not draft.thinks:
+        return []
+    return [turn for turn in draft.dialect.turns(draft.history) if turn.reasoning is None]
+
+
+def _with_reasoning(draft: Draft, texts: dict[int, str]) -> Draft:
+    return (
+        draft.with_history(draft.dialect.with_reasoning(draft.history, texts)) if texts else draft
+    )
+
+
+@rule(
+    "reasoning-restored",
+    "Puts back the real reasoning of a tool-calling turn, from this caller's short-lived memory.",
+)
+def reasoning_restored(draft: Draft) -> Draft:
+    if not draft.remembered:
+        return draft
+    texts = {}
+    for turn in _bare_turns(draft):
+        if thought := next(filter(None, map(draft.remembered.get, turn.call_ids)), None):
+            texts[turn.start] = thought.text
+    return _with_reasoning(draft, texts)
+
+
+@rule(
+    "reasoning-summary",
+    "Sends the summary of a turn's reasoning where that is all that is left of it.",
+    formats=(RESPONSES,),
+    example={"input": [ASK, _SUMMARY, a_call_item("a"), RESPONSES.result("a", "Noon.")]},
+    refusal="must be passed back",
+)
+def reasoning_summary(draft: Draft) -> Draft:
+    history = draft.history
+    summaries = {
+        turn.start: text_of(history[turn.start].get("summary"))
+        for turn in _bare_turns(draft)
+        if history[turn.start].get("type") == "reasoning"
+    }
+    return _with_reasoning(draft, {start: text for start, text in summaries.items() if text})
+
+
+@rule(
+    "reasoning-missing",
+    "Sends blank reasoning for a turn whose own is lost. The model would imitate a filler sentence.",
+    example=_WITHOUT_REASONING,
+    refusal="must be passed back",
+)
+def reasoning_missing(draft: Draft) -> Draft:
+    turns = _bare_turns(draft)
+    if not turns:
+        return draft
+    asked = [place for place, item in enumerate(draft.history) if item.get("role") == "user"]
+    last_asked, has_tools = max(asked, default=-1), bool(draft.body.get("tools"))
+
+    def is_needed(turn: Turn) -> bool:
+        if any(map(_NO_REASONING_MARK.match, turn.call_ids)):
+            return False
+        if turn.start > last_asked:
+            return has_tools or bool(turn.call_ids)
+        # Not enforced, but this turn was sent so while it was new, and the history must not shift.
+        return has_tools and bool(turn.call_ids)
+
+    blank = draft.dialect.blank_reasoning
+    return _with_reasoning(draft, {turn.start: blank for turn in turns if is_needed(turn)})

@@ -1,0 +1,74 @@
+"""What can't be done, or may not be: a clear 400 in place of an answer that ignores it."""
+
+from deepseek_asgi.errors import unsupported
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.profiles import PRO, Profile
+from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.dialect import Dialect
+
+_SHARED_ACCOUNT = "All callers share one account, so the gateway's owner must allow that with"
+
+
+def check_allowed(draft: Draft, profile: Profile) -> None:
+    if not isinstance(draft.format, Dialect):
+        return
+    if not draft.policy.allow_server_tools:
+        _refuse_server_tools(draft)
+    if profile.is_deepseek:
+        _refuse_what_deepseek_lacks(draft)
+    history = draft.history
+    if places := draft.dialect.part_lists(history):
+        _check_parts(draft, profile, places)
+
+
+def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:
+    kind = part["type"]
+    if kind == "input_audio":
+        return "DeepSeek's models take no audio."
+    if kind in ("file", "input_file") and not _file_id(part):
+        inline = (part.get("file") or part).get("file_data")
+        if kind == "input_file" or not str(inline).startswith("data:image/"):
+            return "DeepSeek reads no document that is sent inline or by URL. Send its text."
+    if kind in ("image_url", "input_image", "file", "input_file"):
+        if draft.body["model"] == PRO:
+            return f"{PRO} can't see images or files. Use deepseek-flash."
+        if item.get("role") == "assistant":
+            return "DeepSeek takes no image or file from the assistant."
+    return None
+
+
+def _refuse_server_tools(draft: Draft) -> None:
+    for position, tool in enumerate(draft.body.get("tools") or ()):
+        if any(each["type"].startswith("deepseek_") for each in [tool, *_inner_tools(tool)]):
+            message = f"The deepseek_* tools are billed for each use. {_SHARED_ACCOUNT}"
+            raise unsupported(f"{message} allow_server_tools.", f"tools[{position}].type")
+
+
+def _inner_tools(tool: JSON) -> list[JSON]:
+    inner = tool.get("tools") if tool["type"] == "namespace" else None
+    return [each for each in inner if "type" in each] if isinstance(inner, list) else []
+
+
+def _refuse_what_deepseek_lacks(draft: Draft) -> None:
+    if "audio" in (draft.body.get("modalities") or ()) or draft.body.get("audio"):
+        raise unsupported("DeepSeek's models can't answer with audio.", "modalities")
+
+
+def _check_parts(draft: Draft, profile: Profile, places: list[tuple[int, str]]) -> None:
+    history = draft.history
+    # What an earlier turn held is noted and passed over, or it would end the conversation for good.
+    last_turn = max((turn.start for turn in draft.dialect.turns(history)), default=-1)
+    for position, field in places:
+        item = history[position]
+        for index, part in enumerate(item[field]):
+            param = f"{draft.dialect.history_field}[{position}].{field}[{index}]"
+            if _file_id(part) and not draft.policy.allow_file_ids:
+                message = f"A file_id can name any of the account's files. {_SHARED_ACCOUNT}"
+                raise unsupported(f"{message} allow_file_ids.", param)
+            is_new = profile.is_deepseek and position > last_turn
+            if is_new and (reason := why_unreadable(draft, part, item)):
+                raise unsupported(reason, param)
+
+
+def _file_id(part: JSON) -> object:
+    return part.get("file_id") or (part.get("file") or {}).get("file_id")

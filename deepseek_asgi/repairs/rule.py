@@ -1,0 +1,78 @@
+"""What a rule is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.wire.chat import CHAT
+from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.completions import COMPLETIONS
+from deepseek_asgi.wire.dialect import Format
+from deepseek_asgi.wire.responses import RESPONSES
+
+DIALECTS: tuple[Format, ...] = (CHAT, RESPONSES)
+ALL_FORMATS: tuple[Format, ...] = (CHAT, RESPONSES, COMPLETIONS)
+
+Mend = Callable[[Draft], Draft]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    # Returns the very same draft if there is nothing to do.
+    mend: Mend
+    does: str
+    formats: tuple[Format, ...]
+    # A field without which the rule has nothing to do.
+    field: str | None
+    # The fields of a request, in the first of `formats`, that shows the difference.
+    example: JSON | None
+    # A piece of DeepSeek's error for the example. None if it answers 200 and misreads it.
+    refusal: str | None
+    # For a misread example: whether a reply shows that the upstream did understand it.
+    understood: Callable[[JSON], bool] | None
+
+    def example_request(self, model: str) -> JSON:
+        ask: dict[Format, JSON] = {
+            CHAT: {"messages": [ASK]},
+            RESPONSES: {"input": [ASK]},
+            COMPLETIONS: {"prompt": "1,"},
+        }
+        return {"model": model, **ask[self.formats[0]], **(self.example or {})}
+
+
+def rule(
+    name: str,
+    does: str,
+    *,
+    formats: tuple[Format, ...] = DIALECTS,
+    field: str | None = None,
+    example: JSON | None = None,
+    refusal: str | None = None,
+    understood: Callable[[JSON], bool] | None = None,
+) -> Callable[[Mend], Rule]:
+    return lambda mend: Rule(name, mend, does, formats, field, example, refusal, understood)
+
+
+# Pieces for the examples.
+
+ASK: JSON = {"role": "user", "content": "What time is it?"}
+NO_ARGUMENTS: JSON = {"type": "object", "properties": {}}
+
+
+def a_tool(name: str = "clock", **fields: object) -> JSON:
+    return {"type": "function", "function": {"name": name, "parameters": NO_ARGUMENTS, **fields}}
+
+
+def a_calling_turn(*ids: str, reasoning: str | None = "Look.") -> JSON:
+    function = {"name": "clock", "arguments": "{}"}
+    calls = [{"id": call_id, "type": "function", "function": function} for call_id in ids]
+    return {"role": "assistant", "reasoning_content": reasoning, "tool_calls": calls}
+
+
+def a_result(call_id: str) -> JSON:
+    return CHAT.result(call_id, "Noon.")
+
+
+def a_call_item(call_id: str) -> JSON:
+    return {"type": "function_call", "call_id": call_id, "name": "clock", "arguments": "{}"}

@@ -1,0 +1,172 @@
+"""JSON Schema: whether one is valid, how to mend it, and whether DeepSeek can enforce it."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+import jsonschema_rs
+
+from deepseek_asgi.wire.codec import JSON, decode, encode
+
+MAX_REMOVALS = 100
+
+_ONE_SCHEMA = (
+    *("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"),
+    *("additionalItems", "unevaluatedItems", "unevaluatedProperties"),
+)
+_SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_TYPE_SYNONYMS = {
+    "int": "integer",
+    "long": "integer",
+    "float": "number",
+    "double": "number",
+    "str": "string",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+    "none": "null",
+}
+_SCALARS: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "null": (type(None),),
+}
+_STRICT_FORMATS = (None, "email", "hostname", "ipv4", "ipv6", "uuid")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+
+
+def fault_in(schema: Any) -> jsonschema_rs.ValidationError | None:
+    # Not `jsonschema_rs.meta`, which fetches the URL in `$schema`.
+    try:
+        jsonschema_rs.validator_for(schema, offline=True)
+    except jsonschema_rs.ValidationError as fault:
+        return fault
+    except ValueError:
+        raise RecursionError from None
+    return None
+
+
+def resolve(root: JSON, reference: object) -> Any:
+    """What a pointer into the same schema names, or None."""
+    if not isinstance(reference, str) or reference.split("/")[0] != "#":
+        return None
+    target: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(target, list):
+            target = {str(index): each for index, each in enumerate(target)}
+        if not isinstance(target, dict):
+            return None
+        target = target.get(step.replace("~1", "/").replace("~0", "~"))
+    return target
+
+
+def mended(schema: Any) -> Any:
+    if fault_in(schema) is None:
+        return schema
+    root = decode(encode(schema))
+    for subschema in _walk(root):
+        _mend_habits(subschema)
+    for _ in range(MAX_REMOVALS):
+        for subschema in _walk(root):
+            if "$ref" in subschema and not isinstance(
+                resolve(root, subschema["$ref"]), dict | bool
+            ):
+                del subschema["$ref"]
+        fault = fault_in(root)
+        if fault is None or not _remove(root, fault.instance_path):
+            break
+    return root
+
+
+def _walk(schema: Any) -> Iterator[JSON]:
+    if not isinstance(schema, dict):
+        return
+    yield schema
+    for keyword, value in list(schema.items()):
+        if keyword in _SCHEMA_MAPS and isinstance(value, dict):
+            children = list(value.values())
+        elif keyword in _SCHEMA_LISTS and isinstance(value, list):
+            children = value
+        else:
+            children = [value] if keyword in _ONE_SCHEMA else []
+        for child in children:
+            yield from _walk(child)
+
+
+def _mend_habits(schema: JSON) -> None:
+    """Rewrite the usual slips, and the forms of older drafts, in today's words."""
+    for keyword, value in list(schema.items()):
+        if keyword in ("$schema", "$id") or (value is None and keyword not in ("const", "default")):
+            del schema[keyword]
+    if isinstance(kind := schema.get("type"), str):
+        schema["type"] = _TYPE_SYNONYMS.get(kind.lower(), kind.lower())
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if schema.get(exclusive) is True and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    required = schema.pop("required", None)
+    names = [name for name in required if isinstance(name, str)] if type(required) is list else []
+    properties = schema.get("properties")
+    for name, value in properties.items() if isinstance(properties, dict) else ():
+        if not isinstance(value, dict | bool):
+            schema["properties"][name] = {"type": value} if isinstance(value, str) else {}
+        elif isinstance(value, dict) and value.get("required") is True:
+            names.append(name)
+    if names:
+        schema["required"] = list(dict.fromkeys(names))
+
+
+def _remove(root: Any, path: list[str | int]) -> bool:
+    try:
+        for step in path[:-1]:
+            root = root[step]
+        del root[path[-1]]
+    except (LookupError, TypeError):
+        return False
+    return True
+
+
+def is_enforceable(schema: Any, *, is_root: bool = True) -> bool:
+    """Whether the schema is in the subset that DeepSeek takes with `strict`."""
+    if not isinstance(schema, dict):
+        return False
+    if isinstance(options := schema.get("anyOf"), list):
+        return all(is_enforceable(option, is_root=False) for option in options)
+    kind = schema.get("type")
+    if kind is None:
+        return isinstance(schema.get("$ref"), str)
+    if isinstance(kind, list):
+        return all(isinstance(each, str) and each in _SCALARS for each in kind)
+    if kind == "array":
+        return is_enforceable(schema.get("items"), is_root=False)
+    if kind == "object":
+        return _is_enforceable_object(schema, is_root)
+    return isinstance(kind, str) and kind in _SCALARS and _is_enforceable_scalar(schema, kind)
+
+
+def _is_enforceable_object(schema: JSON, is_root: bool) -> bool:
+    properties, required = schema.get("properties") or {}, schema.get("required")
+    if not isinstance(schema.get("properties", {}), dict | None) or not (properties or is_root):
+        return False
+    if schema.get("additionalProperties") not in (None, False):
+        return False
+    if required is not None and (
+        not isinstance(required, list) or sorted(required, key=str) != sorted(properties)
+    ):
+        return False
+    return all(is_enforceable(each, is_root=False) for each in properties.values())
+
+
+def _is_enforceable_scalar(schema: JSON, kind: str) -> bool:
+    if kind == "string":
+        values = schema.get("enum") or []
+        is_known = schema.get("format") in _STRICT_FORMATS and isinstance(values, list)
+        return is_known and all(isinstance(value, str) for value in values)
+    if kind not in ("integer", "number"):
+        return True
+    values = [schema.get(keyword) for keyword in (*_BOUNDS, "default", "const")]
+    return all(value is None or type(value) in _SCALARS[kind] for value in values)

@@ -1,0 +1,81 @@
+"""Which tools the model may or must call."""
+
+import msgspec
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.rule import a_tool, rule
+from deepseek_asgi.wire.codec import JSON
+
+_FORCED: JSON = {"tools": [a_tool()], "tool_choice": "required"}
+_ONLY_THE_CLOCK = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [a_tool()]}}
+
+
+@rule(
+    "allowed-tools",
+    "Declares only the tools that `allowed_tools` lists, with its mode as the `tool_choice`.",
+    field="tool_choice",
+    example={"tools": [a_tool(), a_tool("date")], "tool_choice": _ONLY_THE_CLOCK},
+    refusal="allowed_tools",
+)
+def allowed_tools(draft: Draft) -> Draft:
+    choice = draft.body["tool_choice"]
+    if not isinstance(choice, dict) or choice["type"] != "allowed_tools":
+        return draft
+    choice = draft.dialect.flat_tool(choice)
+    mentions = map(draft.dialect.flat_tool, choice["tools"])
+    allowed = {_identity(mention, mention.get("namespace")) for mention in mentions}
+    tools = []
+    for tool in draft.tools:
+        if _identity(tool) in allowed:
+            tools.append(tool)
+        elif tool["type"] == "namespace" and draft.dialect.calls_are_items:
+            inner = [each for each in tool["tools"] if _identity(each, tool["name"]) in allowed]
+            tools += [{**tool, "tools": inner}] if inner else []
+    return draft.with_tools(tools).edit(tool_choice=choice.get("mode", "auto") if tools else None)
+
+
+def _identity(tool: JSON, namespace: object = None) -> str:
+    return repr((tool["type"], namespace, tool.get("name")))
+
+
+def _is_forced(draft: Draft) -> bool:
+    return bool(draft.body.get("tools")) and draft.body["tool_choice"] not in ("auto", "none")
+
+
+@rule(
+    "forced-tool",
+    "Turns default thinking off for a request that forces a tool call.",
+    field="tool_choice",
+    example=_FORCED,
+    refusal="Thinking mode does not support this tool_choice",
+)
+def forced_tool(draft: Draft) -> Draft:
+    if _is_forced(draft) and draft.dialect.thinking(draft.body) is None:
+        return draft.but(body=draft.dialect.without_thinking(draft.body))
+    return draft
+
+
+@rule(
+    "forced-tool-over-thinking",
+    "Keeps a forced tool call and turns thinking off, where the request asked for both.",
+    field="tool_choice",
+    example={**_FORCED, "reasoning_effort": "high"},
+    refusal="Thinking mode does not support this tool_choice",
+)
+def forced_tool_over_thinking(draft: Draft) -> Draft:
+    if _is_forced(draft) and draft.dialect.thinking(draft.body):
+        return draft.but(body=draft.dialect.without_thinking(draft.body))
+    return draft
+
+
+@rule(
+    "one-call",
+    "Honours `parallel_tool_calls: false` by passing on only the first call of a turn.",
+    field="parallel_tool_calls",
+    example={"tools": [a_tool()], "parallel_tool_calls": False},
+)
+def one_call(draft: Draft) -> Draft:
+    if draft.body["parallel_tool_calls"] or not draft.body.get("tools"):
+        return draft
+    view = msgspec.structs.replace(draft.tool_view, first_call_only=True)
+    return draft.edit(parallel_tool_calls=None).but(tool_view=view)

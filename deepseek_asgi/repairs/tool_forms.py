@@ -1,0 +1,182 @@
+"""Kinds and names of tools that DeepSeek lacks. Each goes as a plain function, and comes back."""
+
+import hashlib
+import re
+from collections.abc import Callable
+
+import msgspec
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.rule import NO_ARGUMENTS, a_tool, rule
+from deepseek_asgi.wire.chat import CHAT, legacy_call_id
+from deepseek_asgi.wire.codec import JSON, encode, without
+from deepseek_asgi.wire.responses import RESPONSES
+from deepseek_asgi.wire.tool_view import ClientTool
+
+_GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+
+
+def _edit_mentions(draft: Draft, edit: Callable[[JSON], JSON]) -> Draft:
+    """Pass the earlier calls and a named `tool_choice` through `edit`."""
+    dialect, choice = draft.dialect, draft.body.get("tool_choice")
+    if isinstance(choice, dict) and choice["type"] in ("function", "custom"):
+        edited = dialect.wire_tool(without(edit(dialect.flat_tool(choice)), "arguments"))
+        draft = draft if edited == choice else draft.edit(tool_choice=edited)
+    return draft.edit_items(lambda item: dialect.edit_calls(item, edit))
+
+
+def _knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
+    return draft.but(tool_view=draft.tool_view.knowing(tools)) if tools else draft
+
+
+@rule(
+    "legacy-functions",
+    "Sends `functions`, `function_call` and the `function` role as tools, and answers in kind.",
+    formats=(CHAT,),
+    example={
+        "functions": [{"name": "clock", "parameters": NO_ARGUMENTS}],
+        "function_call": {"name": "clock"},
+        "thinking": {"type": "disabled"},
+    },
+    understood=lambda reply: reply["choices"][0]["finish_reason"].endswith(("call", "calls")),
+)
+def legacy_functions(draft: Draft) -> Draft:
+    history, call_id = list(draft.history), ""
+    for position, message in enumerate(draft.history):
+        if message.get("function_call") and not message.get("tool_calls"):
+            call_id = legacy_call_id(draft.history, position)
+            call = {"id": call_id, "type": "function", "function": message["function_call"]}
+            history[position] = {**without(message, "function_call"), "tool_calls": [call]}
+        elif message["role"] == "function":
+            history[position] = CHAT.result(call_id, message.get("content") or "")
+    draft = draft.with_history(history)
+    if not (functions := draft.body.get("functions")):
+        return draft
+    tools = [{**function, "type": "function"} for function in functions]
+    choice = draft.body.get("function_call")
+    if isinstance(choice, dict):
+        choice = {"type": "function", "function": choice}
+    if not draft.tools:
+        view = msgspec.structs.replace(draft.tool_view, legacy_functions=True, first_call_only=True)
+        draft = draft.but(tool_view=view)
+    return draft.with_tools(draft.tools + tools).edit(
+        functions=None, function_call=None, tool_choice=draft.body.get("tool_choice") or choice
+    )
+
+
+@rule(
+    "tool-namespaces",
+    "Declares the tools of a namespace one by one, as `namespace__name`.",
+    formats=(RESPONSES,),
+    example={
+        "tools": [
+            {"type": "namespace", "name": "time", "tools": [{"type": "custom", "name": "at"}]}
+        ]
+    },
+    refusal="not allowed inside a namespace",
+)
+def tool_namespaces(draft: Draft) -> Draft:
+    tools, known = [], {}
+    for group in draft.tools:
+        if group["type"] != "namespace":
+            tools.append(group)
+            continue
+        for tool in group["tools"]:
+            if name := tool.get("name"):
+                about = "\n\n".join(
+                    filter(None, (each.get("description") for each in (group, tool)))
+                )
+                tool = {**tool, "name": f"{group['name']}__{name}", "description": about}
+                known[tool["name"]] = ClientTool(name, namespace=group["name"])
+            tools.append(tool)
+
+    def qualify(mention: JSON) -> JSON:
+        if not (namespace := mention.get("namespace")):
+            return mention
+        return {**without(mention, "namespace"), "name": f"{namespace}__{mention['name']}"}
+
+    return _knowing(_edit_mentions(draft.with_tools(tools), qualify), known)
+
+
+@rule(
+    "custom-tools",
+    "Declares a custom tool as a function of one string. Its grammar is shown, not enforced.",
+    example={"tools": [{"type": "custom", "custom": {"name": "sql"}}]},
+    refusal="unknown variant `custom`",
+)
+def custom_tools(draft: Draft) -> Draft:
+    def is_foreign(tool: JSON) -> bool:
+        if tool["type"] != "custom":
+            return False
+        return not (draft.format is RESPONSES and tool["name"] == "apply_patch")
+
+    def as_function_call(mention: JSON) -> JSON:
+        if not is_foreign(mention):
+            return mention
+        arguments = encode({"input": mention.get("input") or ""}).decode()
+        return {**without(mention, "input"), "type": "function", "arguments": arguments}
+
+    known = {
+        tool["name"]: msgspec.structs.replace(draft.tool_view[tool["name"]], custom=True)
+        for tool in draft.tools
+        if is_foreign(tool)
+    }
+    if known:
+        draft = draft.with_tools([_as_function(t) if is_foreign(t) else t for t in draft.tools])
+    return _knowing(_edit_mentions(draft, as_function_call), known)
+
+
+def _as_function(custom: JSON) -> JSON:
+    wanted = custom.get("format") or {}
+    grammar = wanted["grammar"] if isinstance(wanted.get("grammar"), dict) else wanted
+    about = "The tool's whole input, as plain text."
+    if definition := grammar.get("definition"):
+        about += f" It must match this {grammar.get('syntax')} grammar:\n{definition}"
+    parameters = {
+        "type": "object",
+        "properties": {"input": {"type": "string", "description": about}},
+        "required": ["input"],
+    }
+    return {**without(custom, "format"), "type": "function", "parameters": parameters}
+
+
+@rule(
+    "tool-names",
+    "Renames a tool whose name has dots, slashes or the like, and restores the name in the reply.",
+    field="tools",
+    example={"tools": [a_tool("time.now")]},
+    refusal="string does not match pattern",
+)
+def tool_names(draft: Draft) -> Draft:
+    names = [tool["name"] for tool in draft.tools if tool["type"] == "function"]
+    new_names = {name: _safe_name(name) for name in names if not _GOOD_NAME.fullmatch(name)}
+    if not new_names:
+        return draft
+
+    def rename(named: JSON) -> JSON:
+        is_renamed = named["type"] == "function" and named["name"] in new_names
+        return {**named, "name": new_names[named["name"]]} if is_renamed else named
+
+    known = {new: draft.tool_view[old] for old, new in new_names.items()}
+    draft = draft.with_tools([rename(tool) for tool in draft.tools])
+    return _knowing(_edit_mentions(draft, rename), known)
+
+
+def _safe_name(name: str) -> str:
+    # The digest keeps `a.b` apart from `a/b` and `a_b`, whatever other tools there are.
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name)[:119]}_{digest}"
+
+
+@rule(
+    "repeated-tool",
+    "Keeps only the first of the tools that share a name.",
+    field="tools",
+    example={"tools": [a_tool(), a_tool()]},
+    refusal="Tool names must be unique",
+)
+def repeated_tool(draft: Draft) -> Draft:
+    first: dict[object, JSON] = {}
+    for position, tool in enumerate(draft.tools):
+        first.setdefault(tool["name"] if tool["type"] in ("function", "custom") else position, tool)
+    return draft.with_tools(list(first.values()))

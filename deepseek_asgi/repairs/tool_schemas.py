@@ -1,0 +1,125 @@
+"""The schemas of tools, and `strict`."""
+
+from collections.abc import Callable
+
+from deepseek_asgi.repairs import schemas
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.rule import NO_ARGUMENTS, a_tool, rule
+from deepseek_asgi.wire.chat import CHAT
+from deepseek_asgi.wire.codec import JSON, without
+
+_WITH_A_DATE = {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}
+
+
+def _offered(draft: Draft) -> list[JSON]:
+    """The tools that DeepSeek checks. Under `tool_choice: "none"` it checks none."""
+    if draft.body.get("tool_choice") == "none":
+        return []
+    return [tool for tool in draft.tools if tool["type"] in ("function", "custom", "tool_search")]
+
+
+def _edit_parameters(draft: Draft, edit: Callable[[object, JSON], object]) -> Draft:
+    if draft.body.get("tool_choice") == "none":
+        return draft
+    return draft.with_tools(
+        [
+            {**tool, "parameters": edit(tool["parameters"], tool)}
+            if tool["type"] == "function" and tool.get("parameters") is not None
+            else tool
+            for tool in draft.tools
+        ]
+    )
+
+
+def has_strict_tools(draft: Draft) -> bool:
+    return any(tool.get("strict") for tool in _offered(draft))
+
+
+def _without_strict(draft: Draft) -> Draft:
+    return draft.with_tools([without(tool, "strict") for tool in draft.tools])
+
+
+@rule(
+    "parameters-root",
+    "Makes `parameters` that are empty, or have no `type`, a schema of an object.",
+    field="tools",
+    example={"tools": [a_tool(parameters={})]},
+    refusal="schema must be a JSON Schema of",
+)
+def parameters_root(draft: Draft) -> Draft:
+    def as_object(parameters: object, tool: JSON) -> object:
+        if not parameters or not isinstance(parameters, dict):
+            return NO_ARGUMENTS
+        # Arguments are always an object, so a root of another type is the caller's to mend.
+        if parameters.get("type") in ("object", "array", "string", "number", "integer", "boolean"):
+            return parameters
+        return {**parameters, "type": "object"}
+
+    return _edit_parameters(draft, as_object)
+
+
+@rule(
+    "strict-schema",
+    "Drops `strict` where a schema is outside the subset that DeepSeek can enforce.",
+    field="tools",
+    example={"tools": [a_tool(parameters=_WITH_A_DATE, strict=True)]},
+    refusal="Invalid tool parameters schema",
+)
+def strict_schema(draft: Draft) -> Draft:
+    strict = [tool.get("parameters") for tool in _offered(draft) if tool.get("strict")]
+    fits = all(schema is None or schemas.is_enforceable(schema) for schema in strict)
+    return draft if fits else _without_strict(draft)
+
+
+@rule(
+    "strict-mixed",
+    "Drops `strict` where only some of the tools have it.",
+    field="tools",
+    example={"tools": [a_tool(strict=True), a_tool("date")]},
+    refusal="Cannot use strict tool with non-strict tool",
+)
+def strict_mixed(draft: Draft) -> Draft:
+    kinds = {bool(tool.get("strict")) for tool in _offered(draft)}
+    return _without_strict(draft) if len(kinds) > 1 else draft
+
+
+@rule(
+    "strict-with-format",
+    "Beside strict tools, leaves out the format `text`; for another format, drops `strict`.",
+    field="tools",
+    example={"tools": [a_tool(strict=True)], "response_format": {"type": "text"}},
+    refusal="response_format should not be used with tools",
+)
+def strict_with_format(draft: Draft) -> Draft:
+    kind = draft.dialect.output_format(draft.body).get("type")
+    if kind is None or not has_strict_tools(draft):
+        return draft
+    if kind != "text":
+        return _without_strict(draft)
+    return draft.edit(response_format=None) if draft.format is CHAT else draft
+
+
+@rule(
+    "sloppy-schema",
+    "Mends `parameters` that are not valid JSON Schema, and leaves out only what can't be mended.",
+    field="tools",
+    example={"tools": [a_tool(parameters={**NO_ARGUMENTS, "required": None})]},
+    refusal="Invalid schema for function",
+)
+def sloppy_schema(draft: Draft) -> Draft:
+    def mend(parameters: object, tool: JSON) -> object:
+        is_checked = isinstance(parameters, dict) and not tool.get("strict")
+        return schemas.mended(parameters) if is_checked else parameters
+
+    return _edit_parameters(draft, mend)
+
+
+@rule(
+    "strict-beta",
+    "Sends strict tools to the `/beta` route, the only one where DeepSeek promises to enforce them.",
+    formats=(CHAT,),
+    field="tools",
+    example={"tools": [a_tool(strict=True)]},
+)
+def strict_beta(draft: Draft) -> Draft:
+    return draft.but(beta=True) if not draft.beta and has_strict_tools(draft) else draft
