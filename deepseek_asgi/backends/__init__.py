@@ -1,0 +1,1 @@
+"""Where answers come from. Nothing here knows of ASGI."""

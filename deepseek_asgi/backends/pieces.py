@@ -1,0 +1,128 @@
+"""Text from a user's own prompt client, which may be synchronous or not."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import traceback
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import anyio
+
+from deepseek_asgi.backends.transport import Timeouts
+from deepseek_asgi.errors import GatewayError, UpstreamDown, timed_out
+from deepseek_asgi.wire.codec import JSON
+
+logger = logging.getLogger("deepseek_asgi")
+
+CLOSE_SECONDS = 5.0
+_END = object()
+
+
+class Pieces:
+    def __init__(
+        self, stream: Callable[..., Any], prompt: str, thread: str | None, timeouts: Timeouts
+    ) -> None:
+        self._stream = stream
+        self._prompt = prompt
+        self._earlier_thread = thread
+        self._timeouts = timeouts
+        self._iterable: Any = None
+        self._iterator: Any = None
+        # A thread for this answer alone, begun on first use. A slow client then holds up no other
+        # work, and `close()` queues behind a `next()` that is still running.
+        self._worker = ThreadPoolExecutor(1, "deepseek-asgi-prompt")
+        self._variables = contextvars.copy_context()
+        self._is_sync = not (
+            inspect.isasyncgenfunction(stream) or inspect.iscoroutinefunction(stream)
+        )
+
+    @property
+    def will_count(self) -> bool:
+        return hasattr(self._iterable, "usage")
+
+    @property
+    def usage(self) -> JSON | None:
+        usage = getattr(self._iterable, "usage", None)
+        if not isinstance(usage, dict) or not {"prompt_tokens", "completion_tokens"} <= set(usage):
+            return None
+        return {"total_tokens": usage["prompt_tokens"] + usage["completion_tokens"], **usage}
+
+    @property
+    def finish_reason(self) -> str:
+        return getattr(self._iterable, "finish_reason", None) or "stop"
+
+    @property
+    def thread(self) -> str | None:
+        thread = getattr(self._iterable, "conversation_id", None)
+        return None if thread is None else str(thread)
+
+    async def texts(self) -> AsyncGenerator[str, None]:
+        patience = self._timeouts.first_token
+        try:
+            while text := await self._next_text(patience):
+                patience = self._timeouts.between_tokens
+                yield text
+        finally:
+            await self._close()
+
+    async def _next_text(self, patience: float) -> str:
+        """The next piece that is not empty, or an empty one at the end."""
+        try:
+            with anyio.move_on_after(patience):
+                if self._iterable is None:
+                    await self._open()
+                while (piece := await self._next_piece()) is not _END:
+                    if piece and str.encode(piece):
+                        return str(piece)
+                    await anyio.lowlevel.checkpoint()
+                return ""
+        except GatewayError:
+            raise
+        except Exception as error:
+            # Where, but not what: the error's text may quote the prompt or the client's key.
+            kind, place = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+            logger.error("The prompt client raised %s:\n%s", kind, place)
+            message = f"The gateway's prompt client failed ({kind})."
+            raise UpstreamDown(502, message, code="upstream_error") from None
+        raise timed_out(patience)
+
+    async def _open(self) -> None:
+        def call() -> None:
+            self._iterable = self._stream(self._prompt, conversation_id=self._earlier_thread)
+
+        await self._off_loop(call) if self._is_sync else call()
+        if inspect.isawaitable(self._iterable):
+            self._iterable = await self._iterable
+        self._is_sync = not isinstance(self._iterable, AsyncIterable)
+        if self._is_sync:
+            self._iterator = await self._off_loop(iter, self._iterable)
+        else:
+            self._iterator = aiter(self._iterable)
+
+    async def _next_piece(self) -> Any:
+        if self._is_sync:
+            return await self._off_loop(next, self._iterator, _END)
+        return await anext(self._iterator, _END)
+
+    async def _off_loop(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._worker, self._variables.run, function, *arguments)
+
+    async def _close(self) -> None:
+        if self._is_sync:
+            self._worker.submit(self._close_sync)
+        self._worker.shutdown(wait=False)
+        with anyio.move_on_after(CLOSE_SECONDS, shield=True):
+            for aclose in self._methods("aclose"):
+                await aclose()
+
+    def _close_sync(self) -> None:
+        for close in self._methods("close"):
+            close()
+
+    def _methods(self, name: str) -> list[Callable[[], Any]]:
+        sources = {id(each): each for each in (self._iterator, self._iterable)}
+        return [getattr(each, name) for each in sources.values() if hasattr(each, name)]

@@ -1,0 +1,188 @@
+"""One attempt at one call over HTTP. No other module knows aiohttp."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+
+import aiohttp
+import anyio
+
+from deepseek_asgi.alarm import Alarm
+from deepseek_asgi.backends.endpoint import Endpoint
+from deepseek_asgi.backends.protocol import Batches, Call
+from deepseek_asgi.backends.upstream_errors import Translator
+from deepseek_asgi.errors import (
+    GatewayError,
+    UpstreamHiccup,
+    cut_short,
+    malformed_answer,
+    timed_out,
+)
+from deepseek_asgi.per_loop import PerLoop
+from deepseek_asgi.wire import sse
+from deepseek_asgi.wire.codec import JSON, decode_answer, encode
+from deepseek_asgi.wire.responses_answer import ENDINGS
+
+# Small reads keep down what a client that has stopped reading costs us.
+READ_BYTES = 32 << 10
+MAX_REPLY_BYTES = 256 << 20
+MAX_ERROR_BYTES = 64 << 10
+MAX_STREAM_BYTES = 1 << 30
+DRAIN_SECONDS = 0.05
+GET_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    connect: float = 10
+    first_token: float = 600
+    between_tokens: float = 120
+    total: float = 3600
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint, timeouts: Timeouts) -> None:
+        self._endpoint = endpoint
+        self._timeouts = timeouts
+        self._sessions = PerLoop(self._open_session)
+
+    def _open_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            # The default pool would queue the 101st stream in silence.
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(connect=self._timeouts.connect),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=READ_BYTES,
+            headers={"content-type": "application/json", "user-agent": "deepseek-asgi"},
+        )
+
+    async def aclose(self) -> None:
+        await self._sessions.aclose()
+
+    async def attempt(self, call: Call) -> Batches:
+        key = call.context.api_key or self._endpoint.api_key
+        errors = Translator(key, is_callers_key=call.context.api_key is not None)
+        patience = self._timeouts.first_token if call.is_stream else self._timeouts.total
+        patience = patience if call.body is not None else min(patience, GET_SECONDS)
+        started = time.monotonic()
+        response = await self._request(call, key, patience)
+
+        def give_up() -> None:
+            response.content.set_exception(timed_out(patience))
+
+        alarm = Alarm(give_up)
+        alarm.set(patience - (time.monotonic() - started))
+        try:
+            if response.status != 200:
+                call.is_billed = False
+                body = await _read(response, MAX_ERROR_BYTES)
+                raise errors.from_reply(response.status, response.headers, body)
+            if not call.is_stream or "json" in response.headers.get("content-type", ""):
+                yield [await _read_reply(response, call, errors)]
+                return
+            parser, has_events, has_ended = sse.EventParser(), False, False
+            while not has_ended and (piece := await response.content.read(READ_BYTES)):
+                events, has_ended, error = _decode(parser.feed(piece), errors)
+                if events:
+                    # Waiting for our own client is not the upstream's delay.
+                    alarm.clear()
+                    has_events, patience = True, self._timeouts.between_tokens
+                    yield events
+                    alarm.set(patience)
+                if error:
+                    call.is_billed = has_events
+                    raise error
+                if response.content.total_bytes > MAX_STREAM_BYTES:
+                    raise malformed_answer("the stream does not end")
+            if not has_events:
+                raise cut_short()
+            if not response.content.at_eof():
+                await _drain(response)
+        except aiohttp.ClientError:
+            raise cut_short() from None
+        finally:
+            alarm.close()
+            # This keeps the connection only if the body was read to its end.
+            response.release()
+
+    async def _request(self, call: Call, key: str, patience: float) -> aiohttp.ClientResponse:
+        session = await self._sessions.get()
+        call.is_billed = call.body is not None
+        with anyio.move_on_after(patience):
+            try:
+                response = await session.request(
+                    "GET" if call.body is None else "POST",
+                    self._endpoint.url(call.path, call.beta),
+                    data=None if call.body is None else _payload(call.body),
+                    headers={"authorization": f"Bearer {key}"} if key else None,
+                    proxy=self._endpoint.proxy,
+                    allow_redirects=False,
+                )
+            except (aiohttp.ClientError, OSError) as error:
+                call.is_billed = False
+                # Neither chained nor quoted: the repr of some of aiohttp's errors holds the key.
+                message = f"The gateway can't reach its upstream ({type(error).__name__})."
+                raise UpstreamHiccup(502, message, code="upstream_unreachable") from None
+            call.context.trace_id = response.headers.get("x-ds-trace-id")
+            return response
+        raise timed_out(patience)
+
+
+def _payload(body: JSON) -> aiohttp.Payload:
+    encoded = encode(body)
+    # aiohttp warns of large `bytes`, which it would write in one go.
+    is_large = len(encoded) > 1 << 20
+    return aiohttp.BytesIOPayload(BytesIO(encoded)) if is_large else aiohttp.BytesPayload(encoded)
+
+
+async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    """The body, or a little more than `limit` bytes of it."""
+    pieces, size = [], 0
+    while size <= limit and (piece := await response.content.readany()):
+        pieces.append(piece)
+        size += len(piece)
+    return b"".join(pieces)
+
+
+async def _read_reply(response: aiohttp.ClientResponse, call: Call, errors: Translator) -> JSON:
+    body = await _read(response, MAX_REPLY_BYTES)
+    if len(body) > MAX_REPLY_BYTES:
+        raise malformed_answer(f"it is longer than {MAX_REPLY_BYTES} bytes")
+    if not body or body.isspace():
+        raise cut_short()
+    reply = decode_answer(body)
+    if reply.get("error"):
+        call.is_billed = "usage" in reply
+        raise errors.from_event(reply)
+    if call.is_stream:
+        raise malformed_answer("a stream was asked for, and this is none")
+    return reply
+
+
+def _decode(
+    payloads: list[bytes], errors: Translator
+) -> tuple[list[JSON], bool, GatewayError | None]:
+    """The events up to any end or error, whether the stream ended, and the error."""
+    events: list[JSON] = []
+    for payload in payloads:
+        if payload == sse.DONE:
+            return events, True, None
+        try:
+            event = decode_answer(payload)
+        except GatewayError as error:
+            return events, True, error
+        if "type" in event or "error" in event:
+            kind = str(event.get("type"))
+            if event.get("error") or kind in ("error", "response.failed"):
+                return events, True, errors.from_event(event)
+            if kind in ENDINGS:
+                return [*events, event], True, None
+        events.append(event)
+    return events, False, None
+
+
+async def _drain(response: aiohttp.ClientResponse) -> None:
+    """Wait a moment for the body's end, so that the connection can be used again."""
+    with anyio.move_on_after(DRAIN_SECONDS), suppress(aiohttp.ClientError):
+        await _read(response, READ_BYTES)

@@ -1,0 +1,124 @@
+"""The upstream's failures, whatever their form, as errors that an OpenAI client understands."""
+
+import logging
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from deepseek_asgi.errors import GatewayError, UpstreamDown, UpstreamHiccup
+from deepseek_asgi.wire.codec import JSON, decode
+
+logger = logging.getLogger("deepseek_asgi")
+
+MAX_MESSAGE_LENGTH = 2000
+
+# DeepSeek's `code` doesn't tell its errors apart, so they are known by how they begin.
+_KNOWN_REFUSALS = (
+    ("The supported API model names", 404, "model_not_found", "model"),
+    ("Model Not Exist", 404, "model_not_found", "model"),
+    ("This model's maximum context length", 400, "context_length_exceeded", "messages"),
+    ("Content Exists Risk", 400, "content_filter", None),
+)
+_ACCOUNT_FAULTS = {
+    401: ("upstream_key_rejected", "The upstream rejected {whose} API key."),
+    402: ("upstream_out_of_credit", "The upstream says that {whose} account is out of credit."),
+    403: ("upstream_forbidden", "The upstream refused {whose} account access."),
+}
+_STATUS_BY_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "rate_limit_error": 429,
+    "service_unavailable_error": 503,
+}
+_STATUS_BY_OPENING = (
+    ("Insufficient Balance", 402),
+    ("We were unable to start processing", 503),
+    *((opening, 400) for opening, *_ in _KNOWN_REFUSALS),
+)
+_SHAPE_ERROR_PATH = re.compile(r"Failed to deserialize[^:]*: ([\w.\[\]]+): ")
+
+
+@dataclass(frozen=True, slots=True)
+class Translator:
+    api_key: str = field(repr=False)
+    is_callers_key: bool
+
+    def from_reply(self, status: int, headers: Mapping[str, str], body: bytes) -> GatewayError:
+        fields: JSON = {}
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            fields = _error_fields(decode(body))
+        text = body.decode(errors="replace").strip()
+        if not fields and not text.startswith("<"):
+            fields = {"message": text, "is_bare": True}
+        error = self._translate(status, fields)
+        if isinstance(error, UpstreamHiccup) and re.fullmatch(
+            r"[\w ,:.]{1,40}", delay := headers.get("retry-after", ""), re.ASCII
+        ):
+            error.headers["retry-after"] = delay
+        return error
+
+    def from_event(self, event: JSON) -> GatewayError:
+        """An error that came under HTTP 200, in the place of a reply or in a stream."""
+        fields = _error_fields(event.get("response") or event)
+        status = _STATUS_BY_TYPE.get(str(fields.get("type")), 502)
+        for opening, known_status in _STATUS_BY_OPENING:
+            if str(fields.get("message")).startswith(opening):
+                status = known_status
+        return self._translate(status, fields)
+
+    def _translate(self, status: int, fields: JSON) -> GatewayError:
+        if status in _ACCOUNT_FAULTS:
+            return self._account_fault(status)
+        said = self._redact(fields.get("message")) or ""
+        for opening, known_status, code, param in _KNOWN_REFUSALS:
+            if said.startswith(opening):
+                return GatewayError(known_status, said, code=code, param=param)
+        message = said or f"The upstream answered HTTP {status} and gave no reason."
+        if status == 429:
+            return UpstreamHiccup(429, message, code="rate_limit_exceeded")
+        if status >= 500:
+            code = "upstream_overloaded" if status == 503 else "upstream_error"
+            return UpstreamHiccup(status if status <= 504 else 502, message, code=code)
+        if status < 400 or (status in (404, 405, 407) and (not said or "is_bare" in fields)):
+            message = (
+                f"The upstream answered HTTP {status}. Check the gateway's base_url and proxy."
+            )
+            return UpstreamDown(502, message, code="upstream_wrong_url").forbid_retry()
+        path = _SHAPE_ERROR_PATH.match(said)
+        return GatewayError(
+            400 if status == 422 else status,
+            message,
+            code=self._redact(fields.get("code")),
+            param=path[1] if path else self._redact(fields.get("param")),
+        )
+
+    def _account_fault(self, status: int) -> GatewayError:
+        # Never the upstream's own words, which quote the end of the key.
+        code, message = _ACCOUNT_FAULTS[status]
+        if self.is_callers_key:
+            code = {401: "invalid_api_key", 402: "insufficient_quota"}.get(status, code)
+            return GatewayError(status, message.format(whose="your"), code=code)
+        # Passing a 401 on would log the host's users out.
+        fault = message.format(whose="the gateway's")
+        message = f"{fault} Only the gateway's owner can mend that."
+        logger.error("%s Run `deepseek-asgi doctor` to check its key and balance.", fault)
+        return UpstreamDown(502, message, code=code).forbid_retry()
+
+    def _redact(self, text: object) -> str | None:
+        if not isinstance(text, str):
+            return None
+        # A shorter key is a placeholder, and hiding it would only garble the message.
+        if len(self.api_key) >= 8:
+            text = text.replace(self.api_key, "****").replace(self.api_key[-4:], "****")
+        return text[:MAX_MESSAGE_LENGTH]
+
+
+def _error_fields(body: Any) -> JSON:
+    error = (body.get("error") or body) if isinstance(body, dict) else None
+    if isinstance(error, str):
+        return {"message": error}
+    return error if isinstance(error, dict) and "message" in error else {}

@@ -1,0 +1,59 @@
+"""Whether an answer fits a caller's schema, in bounded time whatever the schema."""
+
+import sys
+from typing import Any
+
+import anyio
+
+from deepseek_asgi.errors import bad_request
+from deepseek_asgi.repairs.schemas import resolve
+from deepseek_asgi.validation import check
+from deepseek_asgi.wire.codec import JSON, decode, encode
+
+MAX_PLAIN_NODES = 3000
+MAX_PROCESSES = 4
+PROCESS_SECONDS = 3.0
+
+_NOT_PLAIN = (
+    *("pattern", "patternProperties", "unevaluatedProperties", "unevaluatedItems"),
+    *("$id", "$dynamicRef", "$recursiveRef"),
+)
+
+
+class Validator:
+    def __init__(self) -> None:
+        self._processes = anyio.CapacityLimiter(MAX_PROCESSES)
+
+    async def misfit(self, schema: JSON, text: str) -> str | None:
+        if _is_plain(schema):
+            return check.misfit(schema, text)
+        # Patterns and recursion can take exponential time, and only a process can be stopped.
+        async with self._processes:
+            with anyio.move_on_after(PROCESS_SECONDS):
+                command = [sys.executable, "-P", check.__file__]
+                done = await anyio.run_process(command, input=encode([schema, text]), check=False)
+                if done.returncode == 0:
+                    verdict: str | None = decode(done.stdout)
+                    return verdict
+        message = "The output schema takes too long to check. Simplify its patterns and references."
+        raise bad_request(message, "response_format", "invalid_json_schema")
+
+
+def _is_plain(schema: JSON) -> bool:
+    """Whether it has no patterns, and stays small when its references are written out."""
+    pending: list[Any] = [schema]
+    for _ in range(MAX_PLAIN_NODES):
+        if not pending:
+            return True
+        node = pending.pop()
+        if isinstance(node, dict):
+            if not node.keys().isdisjoint(_NOT_PLAIN):
+                return False
+            if "$ref" in node:
+                if (target := resolve(schema, node["$ref"])) is None:
+                    return False
+                pending.append(target)
+            node = list(node.values())
+        if isinstance(node, list):
+            pending += [child for child in node if isinstance(child, dict | list)]
+    return False
