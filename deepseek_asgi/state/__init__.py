@@ -1,0 +1,1 @@
+"""What is kept between requests. Nothing here knows of ASGI or aiohttp."""

@@ -1,0 +1,116 @@
+"""Immutable histories by id, for both `conversation_id` and `previous_response_id`.
+
+A history is cut into blocks that are named by their content, and a record lists them. Turns and
+forks share their blocks, so a growing history is not stored again with each turn, and removing
+one record harms no other.
+"""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from deepseek_asgi.state.store import Store, StoreError, digest
+from deepseek_asgi.wire.codec import JSON, decode, encode
+
+# Large blocks keep a record short. Small ones let a history grow without rewriting its end.
+BLOCK_LENGTHS = (1024, 32, 1)
+
+
+class Record(Struct, omit_defaults=True):
+    blocks: list[str]
+    # The prompt client's own name for the conversation.
+    thread: str | None = None
+    # The Response object less its output, which is the history's last `output_length` items.
+    response: JSON | None = None
+    output_length: int = 0
+
+
+class Conversation(NamedTuple):
+    items: list[JSON]
+    thread: str | None = None
+    response: JSON | None = None
+    output_length: int = 0
+
+    @property
+    def input(self) -> list[JSON]:
+        return self.items[: len(self.items) - self.output_length]
+
+    @property
+    def output(self) -> list[JSON]:
+        return self.items[len(self.items) - self.output_length :]
+
+
+def new_conversation_id() -> str:
+    return "conv_" + secrets.token_hex(24)
+
+
+class Conversations:
+    def __init__(self, store: Store, ttl: float) -> None:
+        self._store = store
+        self._ttl = ttl
+
+    async def save(self, caller_id: str, conversation_id: str, conversation: Conversation) -> None:
+        blocks = [(digest(block), block) for block in _cut(conversation.items)]
+        entries = {f"b:{name}": block for name, block in blocks}
+        if conversation.response is not None:
+            entries |= {_key("i", item["id"]): encode(item) for item in _named(conversation.output)}
+        record = Record([name for name, _ in blocks], *conversation[1:])
+        entries[_key("r", conversation_id)] = encode(record)
+        await self._store.put(caller_id, entries, self._ttl)
+
+    async def load(self, caller_id: str, conversation_id: str) -> Conversation | None:
+        """The whole conversation, or None if any of it is gone."""
+        [stored] = await self._store.get(caller_id, [_key("r", conversation_id)])
+        if stored is None:
+            return None
+        try:
+            record = msgspec.json.decode(stored, type=Record)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise _damaged() from None
+        blocks = await self._store.get(caller_id, [f"b:{name}" for name in record.blocks])
+        items = []
+        for name, block in zip(record.blocks, blocks, strict=True):
+            if block is None:
+                return None
+            if digest(block) != name:
+                raise _damaged()
+            items += decode(block)
+        return Conversation(items, record.thread, record.response, record.output_length)
+
+    async def load_items(self, caller_id: str, item_ids: Sequence[str]) -> dict[str, JSON]:
+        """Those of the output items that are still there."""
+        found = await self._store.get(caller_id, [_key("i", item_id) for item_id in item_ids])
+        try:
+            return {name: decode(item) for name, item in zip(item_ids, found, strict=True) if item}
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise _damaged() from None
+
+    async def delete(
+        self, caller_id: str, conversation_id: str, conversation: Conversation
+    ) -> None:
+        items = [_key("i", item["id"]) for item in _named(conversation.output)]
+        await self._store.delete(caller_id, [_key("r", conversation_id), *items])
+
+
+def _cut(items: list[JSON]) -> Iterator[bytes]:
+    start = 0
+    for length in BLOCK_LENGTHS:
+        while start + length <= len(items):
+            yield encode(items[start : start + length])
+            start += length
+
+
+def _named(items: list[JSON]) -> list[JSON]:
+    return [item for item in items if item.get("id")]
+
+
+def _key(kind: str, name: str) -> str:
+    # Hashed, so that what a caller sends as an id never reaches the store as it is.
+    return f"{kind}:{digest(name.encode())}"
+
+
+def _damaged() -> StoreError:
+    return StoreError("a stored conversation is damaged")

@@ -1,0 +1,87 @@
+"""The store that lives and dies with the process."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+
+from deepseek_asgi.state.store import (
+    ENTRY_OVERHEAD,
+    LOW_WATER,
+    checked_bound,
+    evict_fairly,
+    size_of,
+    too_large,
+)
+
+SWEEP_SECONDS = 60
+
+
+class MemoryStore:
+    def __init__(self, *, max_bytes: int = 256 << 20) -> None:
+        self._max_bytes = checked_bound("max_bytes", max_bytes)
+        # For each caller, oldest first: the value and when it expires.
+        self._entries: dict[str, OrderedDict[str, tuple[bytes, float]]] = {}
+        self._sizes: dict[str, int] = {}
+        self._size = 0
+        self._next_sweep = 0.0
+
+    def __repr__(self) -> str:
+        return "memory"
+
+    async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
+        own, now = self._entries.get(caller_id, OrderedDict()), time.time()
+        return [entry[0] if entry and entry[1] > now else None for entry in map(own.get, keys)]
+
+    async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
+        if size_of(entries.values()) > self._max_bytes * LOW_WATER:
+            raise too_large()
+        now = time.time()
+        if now >= self._next_sweep:
+            self._sweep(now)
+        own = self._entries.setdefault(caller_id, OrderedDict())
+        added = 0
+        for key, value in entries.items():
+            if earlier := own.pop(key, None):
+                own[key] = (earlier[0], max(earlier[1], now + ttl))
+            else:
+                own[key] = (value, now + ttl)
+                added += len(value) + ENTRY_OVERHEAD
+        self._sizes[caller_id] = self._sizes.get(caller_id, 0) + added
+        self._size += added
+        if self._size > self._max_bytes:
+            excess = self._size - int(self._max_bytes * LOW_WATER)
+            evict_fairly(self._sizes, excess, self._evict_oldest)
+            if not entries.keys() <= own.keys():
+                raise too_large()
+
+    async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
+        for key in keys:
+            if key in self._entries.get(caller_id, ()):
+                self._remove(caller_id, key)
+
+    async def erase(self, caller_id: str) -> None:
+        self._entries.pop(caller_id, None)
+        self._size -= self._sizes.pop(caller_id, 0)
+
+    async def check(self) -> None:
+        pass
+
+    async def aclose(self) -> None:
+        pass
+
+    def _evict_oldest(self, caller_id: str) -> int:
+        return self._remove(caller_id, next(iter(self._entries[caller_id])))
+
+    def _remove(self, caller_id: str, key: str) -> int:
+        size = len(self._entries[caller_id].pop(key)[0]) + ENTRY_OVERHEAD
+        self._size -= size
+        self._sizes[caller_id] -= size
+        if not self._entries[caller_id]:
+            del self._entries[caller_id], self._sizes[caller_id]
+        return size
+
+    def _sweep(self, now: float) -> None:
+        self._next_sweep = now + SWEEP_SECONDS
+        for caller_id, own in list(self._entries.items()):
+            for key in [key for key, (_, expires) in own.items() if expires <= now]:
+                self._remove(caller_id, key)

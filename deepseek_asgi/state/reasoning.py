@@ -1,0 +1,45 @@
+"""The reasoning of tool-calling turns, kept for clients that drop it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+import msgspec
+
+from deepseek_asgi.state.store import Store, digest
+from deepseek_asgi.wire.codec import encode
+from deepseek_asgi.wire.dialect import Thought, Turn
+
+
+class ReasoningMemory:
+    def __init__(self, store: Store, ttl: float) -> None:
+        self._store = store
+        self._ttl = ttl
+
+    async def recall(self, caller_id: str, turns: list[Turn]) -> dict[str, Thought]:
+        """What we have for a history's calls, in one read, if any of them lacks its reasoning."""
+        if not any(turn.call_ids and turn.reasoning is None for turn in turns):
+            return {}
+        ids = list({call_id for turn in turns for call_id in turn.call_ids})
+        stored = await self._store.get(caller_id, [_key(call_id) for call_id in ids])
+        thoughts = {}
+        for call_id, value in zip(ids, stored, strict=True):
+            if value is not None:
+                with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                    thoughts[call_id] = msgspec.json.decode(value, type=Thought)
+        return thoughts
+
+    async def remember(
+        self, caller_id: str, new_turns: Iterable[Turn], in_use: Mapping[str, Thought]
+    ) -> None:
+        """Keep the new turns' reasoning, and renew that of a conversation that is still going."""
+        thoughts = dict(in_use)
+        for turn in new_turns:
+            if turn.reasoning and turn.call_ids:
+                thoughts |= dict.fromkeys(turn.call_ids, Thought(turn.reasoning, turn.call_ids[0]))
+        if thoughts:
+            entries = {_key(call_id): encode(thought) for call_id, thought in thoughts.items()}
+            await self._store.put(caller_id, entries, self._ttl)
+
+
+def _key(call_id: str) -> str:
+    return f"t:{digest(call_id.encode())}"

@@ -1,0 +1,199 @@
+"""The store in a file, which the workers of one machine can share."""
+
+import asyncio
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+
+from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.state.store import (
+    ENTRY_OVERHEAD,
+    FORMAT_VERSION,
+    LOW_WATER,
+    StoreError,
+    checked_bound,
+    evict_fairly,
+    size_of,
+    too_large,
+)
+
+APPLICATION_ID = int.from_bytes(b"dsag")
+LOCK_SECONDS = 5.0
+WAIT_SECONDS = 10.0
+
+Result = TypeVar("Result")
+
+# Values have a table of their own, so that renewing an entry doesn't rewrite its bytes.
+_SCHEMA = (
+    "CREATE TABLE entries (id INTEGER PRIMARY KEY, caller TEXT NOT NULL, key TEXT NOT NULL,"
+    " size INTEGER NOT NULL, written REAL NOT NULL, expires REAL NOT NULL, UNIQUE (caller, key))",
+    "CREATE INDEX entries_by_age ON entries (caller, written)",
+    "CREATE INDEX entries_by_expiry ON entries (expires)",
+    "CREATE TABLE contents (id INTEGER PRIMARY KEY, value BLOB NOT NULL)",
+    "CREATE TABLE total (size INTEGER NOT NULL)",
+    "INSERT INTO total VALUES (0)",
+    "CREATE TRIGGER added AFTER INSERT ON entries BEGIN UPDATE total SET size = size + new.size; END",
+    "CREATE TRIGGER removed AFTER DELETE ON entries BEGIN"
+    " UPDATE total SET size = size - old.size; DELETE FROM contents WHERE id = old.id; END",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+class SQLiteStore:
+    """Without a path, the file is in the user's data folder. Only its owner can read it."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, *, max_bytes: int = 1 << 30
+    ) -> None:
+        self.path = (Path(path).expanduser() if path else _default_path()).absolute()
+        self._max_bytes = checked_bound("max_bytes", max_bytes)
+        # All work runs on this one thread, which alone touches the connection.
+        self._worker = ThreadPoolExecutor(1, "deepseek-asgi-sqlite")
+        self._connection: sqlite3.Connection | None = None
+        try:
+            self._create()
+        except (sqlite3.Error, OSError) as error:
+            raise ConfigurationError(
+                f"The store {self.path} can't be opened ({error}). It was left as it is: "
+                "move it away, or name another file."
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"sqlite:///{self.path}"
+
+    async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
+        query = (
+            "SELECT value FROM entries JOIN contents USING (id)"
+            " WHERE caller = ? AND key = ? AND expires > ?"
+        )
+
+        def read(db: sqlite3.Connection) -> list[bytes | None]:
+            rows = (db.execute(query, (caller_id, key, time.time())).fetchone() for key in keys)
+            return [row and row[0] for row in rows]
+
+        return await self._run(read)
+
+    async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
+        if size_of(entries.values()) > self._max_bytes * LOW_WATER:
+            raise too_large()
+        await self._run(lambda db: self._put(db, caller_id, entries, ttl))
+
+    async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
+        statement = "DELETE FROM entries WHERE caller = ? AND key = ?"
+        await self._run(lambda db: db.executemany(statement, [(caller_id, key) for key in keys]))
+
+    async def erase(self, caller_id: str) -> None:
+        def erase(db: sqlite3.Connection) -> None:
+            db.execute("DELETE FROM entries WHERE caller = ?", (caller_id,))
+            # The log would still hold the text.
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        await self._run(erase)
+
+    async def check(self) -> None:
+        await self._run(_remove_expired)
+
+    async def aclose(self) -> None:
+        await asyncio.wrap_future(self._worker.submit(self._disconnect))
+
+    def _create(self) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Closing a file drops the process's locks on it, so never open one that may be in use.
+        with suppress(FileExistsError):
+            self.path.touch(mode=0o600, exist_ok=False)
+        with closing(self._connect()) as db, _transaction(db):
+            version = db.execute("PRAGMA user_version").fetchone()[0]
+            is_ours = db.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID
+            if not version and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                self.path.chmod(0o600)
+                for statement in _SCHEMA:
+                    db.execute(statement)
+            elif not is_ours:
+                raise sqlite3.DatabaseError("it is another program's database")
+            elif version != FORMAT_VERSION:
+                known = f"this release knows version {FORMAT_VERSION}"
+                raise sqlite3.DatabaseError(f"it has format version {version}, and {known}")
+            elif db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+                raise sqlite3.DatabaseError("it is damaged")
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self.path, timeout=LOCK_SECONDS, isolation_level=None)
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    async def _run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        with anyio.move_on_after(WAIT_SECONDS):
+            return await asyncio.wrap_future(self._worker.submit(self._work, work))
+        raise StoreError(f"{self!r} did not answer within {WAIT_SECONDS:g} seconds")
+
+    def _work(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        try:
+            if self._connection is None:
+                self._connection = self._connect()
+                for setting in ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON"):
+                    self._connection.execute(f"PRAGMA {setting}")
+            return work(self._connection)
+        except sqlite3.Error as error:
+            self._disconnect()
+            raise StoreError(f"{self!r}: {error}") from None
+
+    def _put(
+        self, db: sqlite3.Connection, caller_id: str, entries: Mapping[str, bytes], ttl: float
+    ) -> None:
+        renew = (
+            "UPDATE entries SET written = ?, expires = max(expires, ?) WHERE caller = ? AND key = ?"
+        )
+        with _transaction(db):
+            _remove_expired(db)
+            now = time.time()
+            for key, value in entries.items():
+                if not db.execute(renew, (now, now + ttl, caller_id, key)).rowcount:
+                    row = (caller_id, key, len(value) + ENTRY_OVERHEAD, now, now + ttl)
+                    added = db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)", row)
+                    db.execute("INSERT INTO contents VALUES (?, ?)", (added.lastrowid, value))
+            total = db.execute("SELECT size FROM total").fetchone()[0]
+            if total > self._max_bytes:
+                _evict(db, total - int(self._max_bytes * LOW_WATER))
+                kept = "SELECT count(*) FROM entries WHERE caller = ? AND written = ?"
+                if db.execute(kept, (caller_id, now)).fetchone()[0] < len(entries):
+                    raise too_large()
+
+
+def _default_path() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("deepseek-asgi", appauthor=False) / "store.sqlite3"
+
+
+@contextmanager
+def _transaction(db: sqlite3.Connection) -> Iterator[None]:
+    # Taking the write lock first lets other workers wait their turn, where an upgrade would fail.
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        yield
+
+
+def _remove_expired(db: sqlite3.Connection) -> None:
+    db.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
+
+
+def _evict(db: sqlite3.Connection, excess: int) -> None:
+    def evict_oldest(caller_id: str) -> int:
+        oldest = "SELECT id, size FROM entries WHERE caller = ? ORDER BY written LIMIT 1"
+        entry_id, size = db.execute(oldest, (caller_id,)).fetchone()
+        db.execute("DELETE FROM entries WHERE id = ?", (entry_id,))
+        return int(size)
+
+    sizes = dict(db.execute("SELECT caller, sum(size) FROM entries GROUP BY caller"))
+    evict_fairly(sizes, excess, evict_oldest)
