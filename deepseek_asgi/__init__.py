@@ -1,0 +1,33 @@
+"""One line gives any ASGI app an OpenAI API that DeepSeek answers."""
+
+from deepseek_asgi.app import create_app
+from deepseek_asgi.auth import Caller, allow_anyone, api_keys, host_user, local_only, own_keys
+from deepseek_asgi.backends.client import DeepSeekClient
+from deepseek_asgi.backends.failover import Failover
+from deepseek_asgi.backends.prompt import PromptBackend
+from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.middleware import DeepSeekMiddleware
+from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.state.redis import RedisStore
+from deepseek_asgi.state.sqlite import SQLiteStore
+from deepseek_asgi.usage.record import Usage
+
+__all__ = [
+    "Caller",
+    "ConfigurationError",
+    "DeepSeekClient",
+    "DeepSeekMiddleware",
+    "Failover",
+    "GatewayError",
+    "MemoryStore",
+    "PromptBackend",
+    "RedisStore",
+    "SQLiteStore",
+    "Usage",
+    "allow_anyone",
+    "api_keys",
+    "create_app",
+    "host_user",
+    "local_only",
+    "own_keys",
+]

@@ -1,0 +1,4 @@
+from deepseek_asgi.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="deepseek-asgi")

@@ -1,0 +1,1 @@
+"""What each of our paths does."""

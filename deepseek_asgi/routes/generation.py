@@ -1,0 +1,72 @@
+"""The way of a request that generates text: recall, repair, relay, remember."""
+
+import time
+from contextlib import aclosing
+from typing import ClassVar
+
+from deepseek_asgi.allowances import check_model
+from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.relay import Relay
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.services import Services
+from deepseek_asgi.streaming import Frames, Unlogged
+from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.completions import COMPLETIONS
+from deepseek_asgi.wire.dialect import Format
+
+
+class Generation:
+    """As it stands, text completions, which have no history."""
+
+    format: ClassVar[Format] = COMPLETIONS
+
+    def __init__(self, services: Services, exchange: Exchange) -> None:
+        self.services = services
+        self.exchange = exchange
+        self.caller_id = exchange.caller.id
+
+    @classmethod
+    async def answer(cls, services: Services, exchange: Exchange) -> JSON | Frames:
+        draft = services.repairs.read(cls.format, exchange.body)
+        exchange.body, exchange.request = b"", draft.body
+        exchange.context.requested_model = draft.body["model"]
+        exchange.draft = draft = services.repairs.name_model(draft, services.backend.profile)
+        check_model(exchange)
+        generation = cls(services, exchange)
+        exchange.draft = draft = await generation.recall(draft)
+        frames = generation._frames(draft)
+        if draft.body.get("stream"):
+            return frames
+        await anext(frames, None)
+        return exchange.relays[-1].answer.reply()
+
+    async def recall(self, draft: Draft) -> Draft:
+        """Add what the store holds for this request."""
+        return draft
+
+    async def remember(self, draft: Draft, relay: Relay) -> None:
+        """Store what a whole answer leaves for later requests."""
+
+    async def _frames(self, draft: Draft) -> Frames:
+        """Get the answer. If it is not a stream, nothing is yielded."""
+        services, exchange = self.services, self.exchange
+        for attempt in services.backend.attempts(exchange.context):
+            with attempt as upstream:
+                mended = services.repairs.mend(draft, upstream.profile)
+                backend = services.slots.around(upstream)
+                relay = Relay(
+                    backend, exchange.request, mended, exchange.context, services.validator
+                )
+                exchange.relays.append(relay)
+                async with aclosing(relay.events()) as batches:
+                    async for events in batches:
+                        if exchange.first_token_at is None and relay.has_output():
+                            exchange.first_token_at = time.monotonic()
+                        yield Unlogged(relay.answer.frame(events))
+                break
+        # Both before the client sees the end, since its next request may follow at once.
+        await services.allowances.charge(exchange)
+        await self.remember(draft, relay)
+        if draft.body.get("stream"):
+            yield Unlogged(relay.answer.frame(relay.answer.closing_events(), last=True))
+            exchange.is_delivered = True

@@ -1,0 +1,76 @@
+"""Prometheus metrics. Every label's values are a set that callers can't add to."""
+
+import os
+from collections.abc import Iterable
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    generate_latest,
+    multiprocess,
+)
+
+from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.usage.record import Usage
+
+_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+
+
+class Metrics:
+    content_type = CONTENT_TYPE_LATEST
+
+    def __init__(self, registry: CollectorRegistry | None, known_models: Iterable[str]) -> None:
+        self._registry = registry or CollectorRegistry()
+        self._known_models = frozenset(known_models)
+        try:
+            self._requests = self._counter(
+                "requests", "Requests.", "route", "model", "outcome", "status"
+            )
+        except ValueError:
+            raise ConfigurationError(
+                "Give each gateway a Prometheus registry of its own."
+            ) from None
+        self._tokens = self._counter(
+            "tokens", "Tokens. Hits and reasoning are subsets.", "model", "kind"
+        )
+        self._cost = self._counter("cost", "Estimated cost.", "model", "currency")
+        self._attempts = self._counter("upstream_attempts", "Calls to an upstream.", "model")
+        self._changes = self._counter("changes", "Repairs that acted.", "change")
+        self._duration = self._histogram("request_duration_seconds", "Time to a request's end.")
+        self._first_token = self._histogram(
+            "time_to_first_token_seconds", "Time to the first token."
+        )
+
+    def observe(self, usage: Usage) -> None:
+        model = usage.model if usage.model in self._known_models else "other"
+        self._requests.labels(usage.route, model, usage.outcome, usage.status).inc()
+        for change in usage.changes:
+            self._changes.labels(change).inc()
+        if not usage.attempts:
+            return
+        self._attempts.labels(model).inc(usage.attempts)
+        self._duration.labels(model).observe(usage.duration)
+        if usage.time_to_first_token is not None:
+            self._first_token.labels(model).observe(usage.time_to_first_token)
+        self._tokens.labels(model, "prompt").inc(usage.prompt_tokens)
+        self._tokens.labels(model, "cache_hit").inc(usage.cache_hit_tokens)
+        self._tokens.labels(model, "completion").inc(usage.completion_tokens)
+        self._tokens.labels(model, "reasoning").inc(usage.reasoning_tokens)
+        if usage.cost:
+            self._cost.labels(model, usage.currency).inc(usage.cost)
+
+    def render(self) -> bytes:
+        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+            return generate_latest(self._registry)
+        of_all_workers = CollectorRegistry()
+        multiprocess.MultiProcessCollector(of_all_workers)  # type: ignore[no-untyped-call]
+        return generate_latest(of_all_workers)
+
+    def _counter(self, name: str, about: str, *labels: str) -> Counter:
+        return Counter(f"deepseek_asgi_{name}", about, labels, registry=self._registry)
+
+    def _histogram(self, name: str, about: str) -> Histogram:
+        name = f"deepseek_asgi_{name}"
+        return Histogram(name, about, ["model"], registry=self._registry, buckets=_SECONDS)

@@ -1,0 +1,59 @@
+"""What tokens cost."""
+
+from datetime import date, datetime
+
+from msgspec import Struct
+
+from deepseek_asgi.wire.tokens import Tokens
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """For a million tokens, in peak hours."""
+
+    cache_hit: float
+    cache_miss: float
+    output: float
+
+
+class PriceTable(Struct, frozen=True, forbid_unknown_fields=True):
+    as_of: date
+    models: dict[str, Price]
+    currency: str = "USD"
+    off_peak_factor: float = 1
+    # In UTC. Monday is 0, and an hour counts from its start.
+    peak_weekdays: tuple[int, ...] = (0, 1, 2, 3, 4)
+    peak_hours: tuple[int, ...] = ()
+    holidays: tuple[date, ...] = ()
+
+    def cost(self, model: str, tokens: Tokens, when: datetime) -> float | None:
+        price = self.models.get(model)
+        if price is None:
+            return None
+        at_peak = (
+            tokens.cache_hit * price.cache_hit
+            + (tokens.prompt - tokens.cache_hit) * price.cache_miss
+            + tokens.completion * price.output
+        ) / 1e6
+        is_peak = when.hour in self.peak_hours and when.weekday() in self.peak_weekdays
+        return (
+            at_peak
+            if is_peak and when.date() not in self.holidays
+            else at_peak * self.off_peak_factor
+        )
+
+
+_FLASH = Price(cache_hit=0.006, cache_miss=0.30, output=1.20)
+
+# From https://api-docs.deepseek.com/quick_start/pricing. China's public holidays are off-peak too,
+# but are not listed here, so the estimate is high on those days.
+DEEPSEEK_PRICES = PriceTable(
+    as_of=date(2026, 12, 25),
+    models={
+        "deepseek-flash": _FLASH,
+        "deepseek-v4-flash": _FLASH,
+        "deepseek-v4-flash-vision-exp": _FLASH,
+        "deepseek-v4-pro": Price(cache_hit=0.044, cache_miss=1.32, output=3.96),
+    },
+    off_peak_factor=0.5,
+    peak_hours=(1, 2, 3, 6, 7, 8, 9),
+)
