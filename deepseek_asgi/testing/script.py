@@ -1,0 +1,66 @@
+"""What the simulator is to say, and what it was asked."""
+
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
+
+from deepseek_asgi.wire.codec import JSON
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: JSON | str = "{}"
+    id: str = field(default_factory=lambda: f"call_00_{secrets.token_hex(12)}")
+
+    @property
+    def arguments_text(self) -> str:
+        arguments = self.arguments
+        return (
+            arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        )
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One answer. `reasoning` is sent only if the request has thinking on."""
+
+    text: str = ""
+    _: KW_ONLY
+    reasoning: str = "Simulated reasoning."
+    tool_calls: Sequence[ToolCall] = ()
+    finish_reason: str | None = None
+
+    # Seconds before the headers, of keep-alives after them, and between events.
+    delay: float = 0
+    queue: float = 0
+    pace: float = 0
+
+    # After so many events the answer ends cleanly, drops its connection, sends only keep-alives,
+    # or sends an error under HTTP 200. A reply that is not streamed does so at once.
+    fault: Literal["cut", "reset", "stall", "error", "garbage"] | None = None
+    after: int = 0
+
+    # An answer given exactly. With a status but no body, `text` is the message of an error.
+    status: int = 200
+    body: bytes | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Received:
+    path: str
+    body: JSON
+    headers: dict[str, str] = field(repr=False)
+    bytes_sent: int = 0
+    finished: bool = False
+    disconnected: bool = False
+
+
+def default_reply(request: Received) -> Reply:
+    text = "This answer is simulated. DeepSeek was not called."
+    wanted = request.body.get("response_format") or (request.body.get("text") or {}).get("format")
+    is_json = wanted and wanted.get("type") != "text"
+    return Reply(json.dumps({"simulated": text}) if is_json else text)
