@@ -1,0 +1,125 @@
+"""The `deepseek-asgi` command. The library never imports it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from deepseek_asgi.cli import configuration, server
+from deepseek_asgi.errors import ConfigurationError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_config = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE.toml",
+    help="Read settings from here.",
+)
+_store = click.option(
+    "--store",
+    metavar="memory|sqlite:///FILE|redis://...",
+    help="Where conversations are kept. Default: SQLite in your data folder on loopback, else memory.",
+)
+_profile = click.option(
+    "--profile",
+    metavar="deepseek|generic",
+    help="generic is for vLLM, llama.cpp and the like: it turns off what is particular to DeepSeek.",
+)
+
+
+def _switch(name: str, help: str) -> Callable[[Command], Command]:
+    return click.option(name, is_flag=True, default=None, help=help)
+
+
+@contextmanager
+def _one_sentence_errors() -> Iterator[None]:
+    try:
+        yield
+    except ConfigurationError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="deepseek-asgi")
+def main() -> None:
+    """An OpenAI API that DeepSeek answers.
+
+    \b
+    Examples:
+      deepseek-asgi serve --offline --inspect
+      DEEPSEEK_API_KEY=sk-... deepseek-asgi serve
+      deepseek-asgi doctor
+    """
+
+
+@main.command()
+@click.option("--host", help="The address to listen on. Default: 127.0.0.1.")
+@click.option("--port", type=int, help="The port, or 0 for any free one. Default: 8000.")
+@click.option("--workers", type=int, help="How many processes serve. Default: 1.")
+@_store
+@click.option("--backend", metavar="chat|prompt", help="prompt is for models that take one string.")
+@_profile
+@_config
+@click.option(
+    "--allow-origin",
+    "allowed_origins",
+    multiple=True,
+    metavar="ORIGIN",
+    help="Let this site's pages call the gateway, and answer CORS for it. May be repeated.",
+)
+@_switch("--own-keys", "Have each caller send their own DeepSeek key.")
+@_switch("--allow-anyone", "Ask for no key, even on an address that others can reach.")
+@_switch("--offline", "Answer from a simulated DeepSeek. Needs no key.")
+@click.option("--record", metavar="DIR", help="Save each upstream exchange as a file here.")
+@click.option("--replay", metavar="DIR", help="Answer from such files, with no network and no key.")
+@_switch("--inspect", "Serve a page that shows each request. On loopback only.")
+@click.option("--log-format", metavar="text|json", help="The form of each request's line.")
+def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -> None:
+    """Run the gateway.
+
+    \b
+    It reads these variables, from the environment or from ./.env:
+      DEEPSEEK_API_KEY      your DeepSeek key
+      DEEPSEEK_BASE_URL     another upstream than https://api.deepseek.com
+      DEEPSEEK_ASGI_KEYS    name:key,name:key for callers; without it, only this machine may call
+      DEEPSEEK_ASGI_<NAME>  any setting in docs/configuration.md
+
+    Flags outrank the environment, which outranks .env, which outranks --config.
+
+    \b
+    Examples:
+      deepseek-asgi serve --inspect
+      deepseek-asgi serve --record tapes        (and later: --replay tapes)
+      DEEPSEEK_ASGI_KEYS=web:s3cret deepseek-asgi serve --host 0.0.0.0 --store redis://localhost
+      DEEPSEEK_BASE_URL=http://127.0.0.1:8081 deepseek-asgi serve --profile generic
+    """
+    with _one_sentence_errors():
+        server.serve(
+            configuration.load({**flags, "allowed_origins": allowed_origins or None}, config)
+        )
+
+
+@main.command()
+@_config
+@_store
+@_profile
+@click.option("--probe", is_flag=True, help="Also try each difference that the repairs assume.")
+@click.option("--model", default="deepseek-flash", show_default=True, help="The model to probe.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+def doctor(config: Path | None, probe: bool, model: str, as_json: bool, **flags: Any) -> None:
+    """Check the settings, store, connection, key, balance and model list.
+
+    The exit status is 1 if a check fails. Only --probe costs tokens.
+
+    \b
+    Examples:
+      deepseek-asgi doctor --config sidecar.toml
+      deepseek-asgi doctor --probe --json > differences.json
+    """
+    from deepseek_asgi.cli import checkup
+
+    is_well = checkup.run(flags, config, probe_model=model if probe else None, as_json=as_json)
+    raise SystemExit(not is_well)

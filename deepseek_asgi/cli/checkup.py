@@ -1,0 +1,136 @@
+"""`deepseek-asgi doctor`."""
+
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, Literal
+
+import anyio
+import click
+import msgspec
+from msgspec import Struct
+
+from deepseek_asgi.app import not_found
+from deepseek_asgi.backends.client import DeepSeekClient
+from deepseek_asgi.backends.protocol import Call, Context, fetch
+from deepseek_asgi.cli import configuration, probes
+from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.gateway import Gateway
+from deepseek_asgi.services import Services, backend_for, clients_for, open_store
+from deepseek_asgi.settings import Settings
+from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.state.store import StoreError
+
+_UNREACHABLE = "Check DEEPSEEK_BASE_URL, the network and HTTPS_PROXY."
+_MENDS = {
+    "upstream_key_rejected": (
+        "key",
+        "Make one at platform.deepseek.com, and set DEEPSEEK_API_KEY.",
+    ),
+    "upstream_forbidden": ("key", "Check the account, and any proxy or firewall on the way."),
+    "upstream_out_of_credit": ("balance", "Top up at platform.deepseek.com."),
+}
+
+
+class Check(Struct):
+    name: str
+    result: Literal["ok", "failed", "skipped"]
+    detail: str
+
+
+def run(
+    flags: Mapping[str, Any], file: Path | None, probe_model: str | None, as_json: bool
+) -> bool:
+    checks, findings = anyio.run(_examine, flags, file, probe_model)
+    if as_json:
+        report = msgspec.json.encode({"checks": checks, "probes": findings})
+        click.echo(msgspec.json.format(report).decode())
+    else:
+        _print_table(checks)
+        _print_table(findings)
+    return all(check.result != "failed" for check in checks)
+
+
+async def _examine(
+    flags: Mapping[str, Any], file: Path | None, probe_model: str | None
+) -> tuple[list[Check], list[probes.Finding]]:
+    try:
+        settings, keys = configuration.load(flags, file)
+        auth = configuration.access_rule(settings)
+        backend = backend_for(settings, auth, keys)
+        Gateway(not_found, Services(settings, auth=auth, backend=backend, store=MemoryStore()))
+    except ConfigurationError as error:
+        return [Check("settings", "failed", str(error))], []
+    checks = [Check("settings", "ok", f"access by {auth}"), await _check_store(settings)]
+    if settings.own_keys:
+        return [*checks, Check("key", "skipped", "each caller brings their own")], []
+    findings = []
+    for position, client in enumerate(clients_for(settings, auth, keys)):
+        async with client:
+            own = [check async for check in _check_upstream(client)]
+            if probe_model and position == 0 and all(check.result != "failed" for check in own):
+                click.echo(f"Probing {client.base_url}. This costs a few tokens.", err=True)
+                findings = await probes.run(client, probe_model)
+        checks += own
+    return checks, findings
+
+
+async def _check_store(settings: Settings) -> Check:
+    caller_id = f"doctor-{secrets.token_hex(8)}"
+    try:
+        async with aclosing(open_store(settings.store)) as store:
+            await store.check()
+            await store.put(caller_id, {"probe": b"1"}, ttl=60)
+            found = await store.get(caller_id, ["probe"])
+            await store.erase(caller_id)
+    except ConfigurationError as error:
+        return Check("store", "failed", str(error))
+    except StoreError as error:
+        return Check("store", "failed", f"{error} Start it, or name another with --store.")
+    if found != [b"1"]:
+        return Check(
+            "store", "failed", f"{store!r} loses what it is given. Check its memory limit."
+        )
+    return Check("store", "ok", repr(store))
+
+
+async def _check_upstream(client: DeepSeekClient) -> AsyncIterator[Check]:
+    try:
+        names = [model["id"] for model in await client.models()]
+    except GatewayError as error:
+        name, mend = _MENDS.get(error.code or "", ("connection", _UNREACHABLE))
+        if name != "connection":
+            yield Check("connection", "ok", client.base_url)
+        yield Check(name, "failed", f"{error.message.partition(' Only the')[0]} {mend}")
+        return
+    yield Check("connection", "ok", client.base_url)
+    yield Check("key", "ok", "accepted")
+    yield await _check_balance(client)
+    if names:
+        yield Check("models", "ok", ", ".join(map(str, names)))
+    else:
+        yield Check("models", "failed", "The upstream lists no model. Load one, or check the URL.")
+
+
+async def _check_balance(client: DeepSeekClient) -> Check:
+    if not client.profile.is_deepseek:
+        return Check("balance", "skipped", "only DeepSeek's service has one")
+    try:
+        reply = await fetch(client, Call("/user/balance", None, Context()))
+        left = ", ".join(f"{b['total_balance']} {b['currency']}" for b in reply["balance_infos"])
+    except (GatewayError, KeyError, TypeError):
+        return Check("balance", "skipped", "this upstream doesn't tell")
+    if reply.get("is_available"):
+        return Check("balance", "ok", left)
+    return Check("balance", "failed", f"{left} is too little. Top up at platform.deepseek.com.")
+
+
+def _print_table(rows: Sequence[Check | probes.Finding]) -> None:
+    width = max((len(row.name) for row in rows), default=0)
+    for row in rows:
+        # The detail may quote the upstream, which must not steer the terminal.
+        detail = "".join(char if char.isprintable() else " " for char in row.detail)
+        click.echo(f"{row.name:<{width}}  {row.result:<8}  {detail}")
+    if rows:
+        click.echo()

@@ -1,0 +1,116 @@
+"""The command's settings: flags, then the environment, then `.env`, then the `--config` file."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from io import StringIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dotenv import dotenv_values
+
+from deepseek_asgi.auth import AccessRule, allow_anyone, api_keys, is_loopback, local_only, own_keys
+from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
+from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.settings import Settings, from_mapping, from_variables, variable_for
+
+DOTENV = Path(".env")
+
+
+class Configuration(NamedTuple):
+    settings: Settings
+    # The variables that hold the keys of `settings.upstreams`.
+    upstream_keys: dict[str, str]
+
+    def __repr__(self) -> str:
+        return "Configuration(...)"
+
+
+def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
+    # Without interpolation, which would let the file copy a key out of the environment.
+    text = _read(DOTENV) if DOTENV.is_file() else ""
+    dotenv = dotenv_values(stream=StringIO(text), interpolate=False)
+    above = from_variables(os.environ) | from_mapping(flags)
+    from_dotenv = {
+        name: value for name, value in from_variables(dotenv).items() if name not in above
+    }
+    defaults: dict[str, Any] = {"healthz": True, "metrics": True}
+    values = defaults | _from_file(config_file) | from_dotenv | above
+    values.setdefault("store", "sqlite" if is_loopback(Settings(**values).host) else "memory")
+    settings = Settings(**values)
+    _check_combination(settings)
+    names = [each.api_key_variable for each in settings.upstreams if each.api_key_variable]
+    _guard_keys(settings, from_dotenv, names)
+    return Configuration(settings, {n: os.environ.get(n) or dotenv.get(n) or "" for n in names})
+
+
+def callers_keys(settings: Settings) -> dict[str, str]:
+    if not isinstance(settings.keys, str):
+        return settings.keys or {}
+    pairs = [entry.partition(":") for entry in settings.keys.split(",") if entry.strip()]
+    keys = {name.strip(): key.strip() for name, _, key in pairs}
+    if not keys or len(keys) < len(pairs) or not all([*keys, *keys.values()]):
+        raise ConfigurationError(
+            "DEEPSEEK_ASGI_KEYS must be name:key,name:key, each name used once."
+        )
+    return keys
+
+
+def access_rule(settings: Settings) -> AccessRule:
+    keys = callers_keys(settings)
+    if bool(keys) + settings.own_keys + settings.allow_anyone > 1:
+        raise ConfigurationError("Choose one of DEEPSEEK_ASGI_KEYS, --own-keys and --allow-anyone.")
+    if keys:
+        return api_keys(keys)
+    if settings.own_keys or settings.allow_anyone:
+        return own_keys if settings.own_keys else allow_anyone
+    if not is_loopback(settings.host):
+        raise ConfigurationError(
+            f"Whoever reaches {settings.host} could spend your credit: "
+            "set DEEPSEEK_ASGI_KEYS=name:key, or pass --allow-anyone."
+        )
+    return local_only
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except OSError as error:
+        raise ConfigurationError(f"Can't read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigurationError(f"Can't read {file}: save it as UTF-8.") from None
+
+
+def _from_file(file: Path | None) -> dict[str, Any]:
+    try:
+        return from_mapping(tomllib.loads(_read(file)), f" in {file}") if file else {}
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigurationError(f"{file} is not valid TOML: {error}.") from None
+
+
+def _check_combination(settings: Settings) -> None:
+    if settings.replay and (settings.offline or settings.record):
+        raise ConfigurationError("--replay answers by itself: drop --offline and --record.")
+    if settings.workers > 1 and (settings.inspect or settings.record or settings.replay):
+        raise ConfigurationError("--inspect, --record and --replay need a single worker.")
+    if settings.record and len(settings.upstreams) > 1:
+        raise ConfigurationError("--record needs a single upstream.")
+    if settings.inspect and not is_loopback(settings.host):
+        raise ConfigurationError("--inspect shows prompts, so it needs a loopback --host.")
+
+
+def _guard_keys(settings: Settings, from_dotenv: Mapping[str, Any], key_names: list[str]) -> None:
+    """`.env` may have come with a cloned repository, so its URLs get only its own keys."""
+    if settings.offline or settings.replay:
+        return
+    if settings.upstreams:
+        field, is_key_foreign = "upstreams", any(map(os.environ.get, key_names))
+    elif (settings.base_url or "").rstrip("/").removesuffix("/v1") == DEEPSEEK_URL:
+        return
+    else:
+        field, is_key_foreign = "base_url", bool(settings.api_key) and "api_key" not in from_dotenv
+    if field in from_dotenv and (is_key_foreign or settings.own_keys):
+        raise ConfigurationError(
+            f".env sets {variable_for(field)} but the key comes from elsewhere, and is not sent "
+            "there: set both in .env, or both in the environment."
+        )

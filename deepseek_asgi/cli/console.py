@@ -1,0 +1,78 @@
+"""What `serve` prints."""
+
+import logging
+import os
+import shlex
+import sys
+
+import click
+
+from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
+from deepseek_asgi.repairs.profiles import FLASH
+from deepseek_asgi.services import Services
+from deepseek_asgi.settings import Settings
+from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.wire.codec import encode
+
+_GREETING = {"model": FLASH, "messages": [{"role": "user", "content": "Hello"}], "stream": True}
+
+
+class _JSONLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        if record.name == "deepseek_asgi.requests":
+            return text
+        return encode({"level": record.levelname.lower(), "message": text}).decode()
+
+
+def set_up_logging(settings: Settings) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    plain = logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S")
+    handler.setFormatter(_JSONLines() if settings.log_format == "json" else plain)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("deepseek_asgi").setLevel(logging.INFO)
+
+
+def origin_of(settings: Settings) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+
+
+def print_banner(services: Services, inspector_path: str | None) -> None:
+    settings = services.settings
+    base_url = origin_of(settings) + settings.prefix.rstrip("/")
+    store = repr(services.store)
+    if settings.workers > 1 and isinstance(services.store, MemoryStore):
+        store += " (one for each worker, so conversations will get lost: use sqlite or redis)"
+    rows = {
+        "Base URL": base_url,
+        "Upstream": _upstream(settings),
+        "Access": services.gate.rule.name,
+        "Store": store,
+        "Recording": settings.record,
+        "Inspector": inspector_path and origin_of(settings) + inspector_path,
+    }
+    lines = [f"{name:<10} {value}" for name, value in rows.items() if value]
+    curl = f"curl -N {shlex.quote(base_url + '/chat/completions')}{key_header(settings)}"
+    click.echo("\n".join([*lines, "", f"{curl} -d {shlex.quote(encode(_GREETING).decode())}", ""]))
+
+
+def key_header(settings: Settings) -> str:
+    """curl's argument for the caller's key. The shell looks it up, since we print no key."""
+    if settings.own_keys:
+        return ' -H "Authorization: Bearer $DEEPSEEK_API_KEY"'
+    if not settings.keys:
+        return ""
+    first_key = '$(echo "$DEEPSEEK_ASGI_KEYS" | cut -d, -f1 | cut -d: -f2-)'
+    key = first_key if os.environ.get("DEEPSEEK_ASGI_KEYS") else "$YOUR_KEY"
+    return f' -H "Authorization: Bearer {key}"'
+
+
+def _upstream(settings: Settings) -> str:
+    if settings.offline:
+        return "offline: a simulator answers, and DeepSeek is not called"
+    if settings.replay:
+        return f"none: replaying {settings.replay}"
+    upstreams = [(each.base_url, each.profile) for each in settings.upstreams]
+    upstreams = upstreams or [(settings.base_url or DEEPSEEK_URL, settings.profile)]
+    return ", then ".join(f"{url} ({profile}, {settings.backend})" for url, profile in upstreams)
