@@ -1,0 +1,1 @@
+"""`make clients`: real OpenAI clients, unchanged, through a real gateway."""

@@ -1,0 +1,28 @@
+from agents import Agent, Runner, function_tool, set_default_openai_client
+from openai import AsyncOpenAI
+
+from . import task
+from .task import MODEL, QUESTION, Forecast
+
+client = AsyncOpenAI(base_url=task.BASE_URL, api_key=task.API_KEY)
+set_default_openai_client(client, use_for_tracing=False)
+
+
+async def stream():
+    run = Runner.run_streamed(Agent(name="Forecaster", model=MODEL), QUESTION)
+    events = [each.data async for each in run.stream_events() if each.type == "raw_response_event"]
+    return [each.delta for each in events if each.type == "response.output_text.delta"]
+
+
+async def tools():
+    functions = [function_tool(task.find_city), function_tool(task.get_weather)]
+    agent = Agent(name="Forecaster", model=MODEL, tools=functions)
+    return (await Runner.run(agent, QUESTION)).final_output
+
+
+async def structured():
+    agent = Agent(name="Forecaster", model=MODEL, output_type=Forecast)
+    return (await Runner.run(agent, QUESTION)).final_output
+
+
+task.run(stream, tools, structured)

@@ -1,0 +1,46 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from string import Template
+
+from ..installation import NODE_MODULES
+from . import task
+from .task import QUESTION, Forecast
+
+template = Template(Path(__file__).with_suffix(".toml").read_text())
+config = Path.home() / ".codex" / "config.toml"
+config.parent.mkdir()
+config.write_text(template.substitute(MODEL=task.MODEL, BASE_URL=task.BASE_URL))
+
+
+def codex_exec(*options):
+    """The agent's messages."""
+    command = [NODE_MODULES / ".bin" / "codex", "exec", "--strict-config", "--skip-git-repo-check"]
+    done = subprocess.run([*command, "--json", *options, QUESTION], stdout=subprocess.PIPE)
+    if done.returncode:
+        sys.exit(done.stdout.decode())
+    events = map(json.loads, done.stdout.splitlines())
+    items = [event["item"] for event in events if event["type"] == "item.completed"]
+    return [item["text"] for item in items if item["type"] == "agent_message"]
+
+
+def stream():
+    return codex_exec()
+
+
+def tools():
+    for name, text in (task.CITIES | task.WEATHER).items():
+        Path(f"{name}.txt").write_text(text, "utf-8")
+    [answer] = codex_exec()
+    return answer
+
+
+def structured():
+    schema = Forecast.model_json_schema() | {"additionalProperties": False}
+    Path("schema.json").write_text(json.dumps(schema))
+    [answer] = codex_exec("--output-schema", "schema.json")
+    return json.loads(answer)
+
+
+task.run(stream, tools, structured)

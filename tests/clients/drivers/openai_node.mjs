@@ -1,0 +1,73 @@
+import OpenAI from "openai";
+import { zodFunction, zodResponseFormat, zodResponsesFunction, zodTextFormat } from "openai/helpers/zod";
+import { z } from "zod";
+
+const client = new OpenAI({ baseURL: process.env.BASE_URL, apiKey: process.env.API_KEY });
+const model = process.env.MODEL;
+
+const ask = { role: "user", content: "What is the weather where Ada lives?" };
+const Forecast = z.object({ city: z.string(), celsius: z.int(), warnings: z.array(z.string()) });
+const functions = [
+  {
+    name: "find_city",
+    parameters: z.object({ person: z.string() }),
+    function: ({ person }) => ({ Ada: "Zürich" })[person],
+  },
+  {
+    name: "get_weather",
+    parameters: z.object({ city: z.string() }),
+    function: ({ city }) => ({ Zürich: "Snow, -3 °C" })[city],
+  },
+];
+
+const chat = {
+  async stream() {
+    const pieces = [];
+    const stream = client.chat.completions.stream({ model, messages: [ask] });
+    await stream.on("content", (delta) => delta && pieces.push(delta)).done();
+    return pieces;
+  },
+
+  tools() {
+    const tools = functions.map(zodFunction);
+    return client.chat.completions.runTools({ model, messages: [ask], tools, stream: true }).finalContent();
+  },
+
+  async structured() {
+    const response_format = zodResponseFormat(Forecast, "forecast");
+    const reply = await client.chat.completions.parse({ model, messages: [ask], response_format });
+    return reply.choices[0].message.parsed;
+  },
+};
+
+const responses = {
+  async stream() {
+    const pieces = [];
+    const stream = client.responses.stream({ model, input: [ask] });
+    await stream.on("response.output_text.delta", ({ delta }) => pieces.push(delta)).done();
+    return pieces;
+  },
+
+  async tools() {
+    const tools = functions.map(zodResponsesFunction);
+    const input = [ask];
+    for (;;) {
+      const response = await client.responses.create({ model, input, tools });
+      const calls = response.output.filter((item) => item.type === "function_call");
+      if (calls.length === 0) return response.output_text;
+      input.push(...response.output);
+      for (const call of calls) {
+        const output = functions.find(({ name }) => name === call.name).function(JSON.parse(call.arguments));
+        input.push({ type: "function_call_output", call_id: call.call_id, output });
+      }
+    }
+  },
+
+  async structured() {
+    const text = { format: zodTextFormat(Forecast, "forecast") };
+    return (await client.responses.parse({ model, input: [ask], text })).output_parsed;
+  },
+};
+
+const [api, scenario] = process.argv.slice(2);
+console.log(JSON.stringify(await { chat, responses }[api][scenario]()));

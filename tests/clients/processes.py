@@ -1,0 +1,97 @@
+"""The gateway and the drivers as processes. Neither sees the user's keys, proxies or settings."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from tests.clients.installation import ROOT, VENV
+
+MODEL = "deepseek-flash"
+CALLER_KEY = "key-of-the-caller"
+UPSTREAM_KEY = "key-of-the-gateway"
+TIMEOUT_SECONDS = 120
+
+# Codex has its switches in drivers/codex.toml. The two openai packages have nothing to turn off.
+_NO_CALLING_HOME = {
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+class Failure(Exception):
+    """Why a scenario did not pass."""
+
+
+@contextmanager
+def gateway(upstream_url: str) -> Iterator[str]:
+    """Run `deepseek-asgi serve` and give its base URL."""
+    command = [sys.executable, "-m", "deepseek_asgi", "serve", "--store", "memory", "--port", "0"]
+    variables = {
+        "DEEPSEEK_API_KEY": UPSTREAM_KEY,
+        "DEEPSEEK_BASE_URL": upstream_url,
+        "DEEPSEEK_ASGI_KEYS": f"clients:{CALLER_KEY}",
+    }
+    with TemporaryFile("a+") as log, _process(command, variables, stderr=log) as server:
+        watchdog = threading.Timer(TIMEOUT_SECONDS, server.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        banner = next((line for line in server.stdout if line.startswith("Base URL")), None)
+        watchdog.cancel()
+        if banner is None:
+            log.seek(0)
+            sys.exit(f"{log.read()}The gateway did not start.")
+        yield banner.split()[-1]
+        log.seek(0)
+        if "Traceback" in (text := log.read()):
+            sys.exit(f"{text}The gateway logged an exception.")
+
+
+def run_driver(command: Sequence[str | Path], base_url: str) -> object:
+    """What the driver printed, as JSON."""
+    variables = {"BASE_URL": base_url, "API_KEY": CALLER_KEY, "MODEL": MODEL, **_NO_CALLING_HOME}
+    with _process(command, variables, stderr=subprocess.PIPE) as driver:
+        try:
+            output, errors = driver.communicate(timeout=TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise Failure(f"The client did not finish in {TIMEOUT_SECONDS} seconds.") from None
+    if driver.returncode:
+        raise Failure(f"The client exited with {driver.returncode}:\n{errors[-3000:].rstrip()}")
+    try:
+        return json.loads(output)
+    except ValueError:
+        raise Failure(f"The client printed something other than JSON: {output!r}") from None
+
+
+@contextmanager
+def _process(
+    command: Sequence[str | Path], variables: dict[str, str], *, stderr: object
+) -> Iterator[subprocess.Popen[str]]:
+    """A process with an empty home and working folder. It ends with the block, children too."""
+    # Codex won't set up its helpers in a home under the system's temporary folder.
+    with TemporaryDirectory(dir=VENV) as home, TemporaryDirectory() as folder:
+        inherited = {
+            name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") & os.environ.keys()
+        }
+        with subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**inherited, "HOME": home, "PYTHONPATH": str(ROOT), **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            encoding="utf-8",
+            start_new_session=True,
+        ) as process:
+            try:
+                yield process
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
