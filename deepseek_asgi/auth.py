@@ -152,7 +152,7 @@ own_keys = AccessRule(
 host_user = AccessRule(
     "host_user",
     _host_user,
-    "You are not logged in, or the app's AuthenticationMiddleware is not outside DeepSeekMiddleware.",
+    "You are not logged in, or AuthenticationMiddleware is not outside DeepSeekMiddleware.",
 )
 local_only = AccessRule(
     "local_only",

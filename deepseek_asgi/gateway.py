@@ -14,6 +14,7 @@ from deepseek_asgi.responder import Responder
 from deepseek_asgi.routes.table import Match, Route, Router
 from deepseek_asgi.services import Services
 from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.wire.codec import nested_too_deeply
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -83,6 +84,9 @@ def _as_gateway_error(error: Exception, exchange: Exchange) -> GatewayError:
         # Without its frames, which hold the request and would keep it alive in a cycle.
         error.__context__ = error.__cause__ = None
         return error.with_traceback(None)
+    if isinstance(error, RecursionError):
+        # JSON that could just be decoded may be too deep for a later step.
+        return nested_too_deeply()
     if isinstance(error, HTTPException):
         # From the owner's `auth`, or from the host's own limit on bodies.
         return GatewayError(error.status_code, str(error.detail), headers=error.headers)

@@ -1,4 +1,4 @@
-"""Our end of one client's connection: what it sends, what it gets, and whether it is still there."""
+"""Our end of one client's connection: what it sends and gets, and whether it is still there."""
 
 import asyncio
 import signal
@@ -80,7 +80,7 @@ class Responder:
             await stream(reply, self._exchange.http.scope, self._send_streamed, self._settings)
 
     async def send_error(self, error: GatewayError) -> None:
-        """The one place that renders an error: as a response if there is still time, else an event."""
+        """The one place that renders an error: as a response if it still can, else an event."""
         exchange = self._exchange
         if self._is_complete or error.status == CLIENT_GONE:
             return
@@ -117,7 +117,7 @@ class Responder:
             # Held until the first event or ping, so that an early failure gets a real status.
             self._stream_start = message
             return
-        if self._is_sending and message["body"] is sse.PING:
+        if self._is_sending and message["body"] == sse.PING:
             return
         if not self._exchange.context.has_answered:
             await self._start(self._stream_start, {})

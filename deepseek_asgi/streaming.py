@@ -7,21 +7,30 @@ they apply to every request and must end a stream with an error event, not quiet
 
 from collections.abc import AsyncGenerator
 from math import inf
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import anyio
-from sse_starlette import EventSourceResponse
+from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.types import Message, Scope, Send
 
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.wire.sse import PING
 
-# Each item is whole events, since a ping can fall between any two.
-Frames: TypeAlias = AsyncGenerator["Unlogged", None]
+Frames: TypeAlias = AsyncGenerator["Frame", None]
 
 
-class Unlogged(bytes):
-    """Bytes that stay out of sse-starlette's debug log, which prints every item."""
+class Frame(ServerSentEvent):
+    """Events that we have framed. Always whole ones, since a ping can fall between any two."""
+
+    def __init__(self, framed: bytes) -> None:
+        self._framed = _Unlogged(framed)
+
+    def encode(self) -> bytes:
+        return self._framed
+
+
+class _Unlogged(bytes):
+    """Stays out of sse-starlette's debug log, which prints all that it sends."""
 
     __slots__ = ()
 
@@ -38,8 +47,8 @@ async def stream(frames: Frames, scope: Scope, send: Send, settings: Settings) -
     await response(scope, _never, send)
 
 
-def _ping() -> Any:
-    return PING
+def _ping() -> Frame:
+    return Frame(PING)
 
 
 async def _never() -> Message:

@@ -21,12 +21,12 @@ _config = click.option(
 _store = click.option(
     "--store",
     metavar="memory|sqlite:///FILE|redis://...",
-    help="Where conversations are kept. Default: SQLite in your data folder on loopback, else memory.",
+    help="Keeps conversations. Default: SQLite in your data folder on loopback, else memory.",
 )
 _profile = click.option(
     "--profile",
     metavar="deepseek|generic",
-    help="generic is for vLLM, llama.cpp and the like: it turns off what is particular to DeepSeek.",
+    help="generic, for vLLM or llama.cpp, turns off what is particular to DeepSeek's service.",
 )
 
 

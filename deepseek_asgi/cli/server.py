@@ -62,7 +62,7 @@ def serve(configuration: Configuration) -> None:
             "proxy_headers": False,
             "ws": "none",
             "lifespan": "on",
-            # Longer than proxies and clients keep a connection, so that they are the ones to close it.
+            # Longer than proxies and clients keep a connection, so that they close it first.
             "timeout_keep_alive": 75,
             "timeout_graceful_shutdown": int(settings.shutdown_grace) + FAREWELL_SECONDS,
         }

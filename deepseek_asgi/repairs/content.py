@@ -26,7 +26,7 @@ def lone_surrogate(draft: Draft) -> Draft:
 
 @rule(
     "developer-role",
-    "Sends `developer` as `system`. Chat refuses the role, and Responses on Pro reads it as `user`.",
+    "Sends `developer` as `system`. Chat refuses it, and Pro's Responses takes it for `user`.",
     example={"messages": [{"role": "developer", "content": "Be brief."}, ASK]},
     refusal="unknown variant `developer`",
 )

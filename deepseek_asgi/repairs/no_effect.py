@@ -1,4 +1,4 @@
-"""What DeepSeek takes and ignores. These rules only report, so a field works once it is honoured."""
+"""What DeepSeek takes and ignores. These only report, so a field works once it is honoured."""
 
 from collections.abc import Callable
 from typing import Any

@@ -54,7 +54,8 @@ def _pair(draft: Draft) -> _Pairing:
 )
 def repeated_call_id(draft: Draft) -> Draft:
     dialect, history = draft.dialect, list(draft.history)
-    uses: dict[str, int] = {}
+    # Responses refuses an empty id, so there it counts as taken.
+    uses = {"": 1}
     for turn in _pair(draft).turns:
         if not dialect.calls_are_items:
             uses = {}

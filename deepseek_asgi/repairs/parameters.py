@@ -99,7 +99,7 @@ def empty_stop(draft: Draft) -> Draft:
 
 @rule(
     "top-logprobs",
-    "Sets `logprobs` where only `top_logprobs` asks for them, or leaves out one that asks for none.",
+    "Sets `logprobs` where only `top_logprobs` asks for them, or drops one that asks for none.",
     formats=(CHAT,),
     field="top_logprobs",
     example={"top_logprobs": 0},

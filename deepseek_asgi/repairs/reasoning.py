@@ -59,7 +59,7 @@ def reasoning_summary(draft: Draft) -> Draft:
 
 @rule(
     "reasoning-missing",
-    "Sends blank reasoning for a turn whose own is lost. The model would imitate a filler sentence.",
+    "Sends blank reasoning for a turn whose own is lost. The model would imitate a filler.",
     example=_WITHOUT_REASONING,
     refusal="must be passed back",
 )

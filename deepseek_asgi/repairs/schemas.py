@@ -134,10 +134,10 @@ def is_enforceable(schema: Any, *, is_root: bool = True) -> bool:
     """Whether the schema is in the subset that DeepSeek takes with `strict`."""
     if not isinstance(schema, dict):
         return False
-    if isinstance(options := schema.get("anyOf"), list):
-        return all(is_enforceable(option, is_root=False) for option in options)
     kind = schema.get("type")
-    if kind is None:
+    if "type" not in schema:
+        if isinstance(options := schema.get("anyOf"), list):
+            return all(is_enforceable(option, is_root=False) for option in options)
         return isinstance(schema.get("$ref"), str)
     if isinstance(kind, list):
         return all(isinstance(each, str) and each in _SCALARS for each in kind)

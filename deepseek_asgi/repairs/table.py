@@ -127,10 +127,7 @@ class Repairs:
     def mend(self, draft: Draft, profile: Profile) -> Draft:
         if profile is not PROMPT:
             check_allowed(draft, profile)
-        try:
-            return _apply(self._mending[draft.format, profile], draft)
-        except RecursionError:
-            raise codec.nested_too_deeply() from None
+        return _apply(self._mending[draft.format, profile], draft)
 
     def _select(self, rules: Iterable[Rule], format: Format, profile: Profile) -> list[Rule]:
         enabled = (rule for rule in rules if rule.name not in self._policy.disabled)

@@ -116,7 +116,7 @@ def sloppy_schema(draft: Draft) -> Draft:
 
 @rule(
     "strict-beta",
-    "Sends strict tools to the `/beta` route, the only one where DeepSeek promises to enforce them.",
+    "Sends strict tools to the `/beta` route, the only one that promises to enforce them.",
     formats=(CHAT,),
     field="tools",
     example={"tools": [a_tool(strict=True)]},

@@ -80,8 +80,8 @@ class ConversationGeneration(Generation, ABC):
 def not_found(services: Services, what: str, param: str | None, code: str) -> GatewayError:
     """One answer for every cause, so that it tells nothing of other callers' ids."""
     causes = (
-        "It may have expired, been evicted or deleted, or belong to another caller. With the memory "
-        "store it is also lost at a restart, and unknown to other workers: use SQLite or Redis."
+        "It may have expired, been evicted or deleted, or belong to another caller. With the "
+        "memory store it is also lost at a restart, and unknown to other workers."
         if services.settings.conversations
         else "This gateway keeps no conversations. Send the whole history."
     )

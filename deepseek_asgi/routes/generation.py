@@ -9,7 +9,7 @@ from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.services import Services
-from deepseek_asgi.streaming import Frames, Unlogged
+from deepseek_asgi.streaming import Frame, Frames
 from deepseek_asgi.wire.codec import JSON
 from deepseek_asgi.wire.completions import COMPLETIONS
 from deepseek_asgi.wire.dialect import Format
@@ -62,11 +62,11 @@ class Generation:
                     async for events in batches:
                         if exchange.first_token_at is None and relay.has_output():
                             exchange.first_token_at = time.monotonic()
-                        yield Unlogged(relay.answer.frame(events))
+                        yield Frame(relay.answer.frame(events))
                 break
         # Both before the client sees the end, since its next request may follow at once.
         await services.allowances.charge(exchange)
         await self.remember(draft, relay)
         if draft.body.get("stream"):
-            yield Unlogged(relay.answer.frame(relay.answer.closing_events(), last=True))
+            yield Frame(relay.answer.frame(relay.answer.closing_events(), last=True))
             exchange.is_delivered = True

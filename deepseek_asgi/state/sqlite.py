@@ -39,7 +39,8 @@ _SCHEMA = (
     "CREATE TABLE contents (id INTEGER PRIMARY KEY, value BLOB NOT NULL)",
     "CREATE TABLE total (size INTEGER NOT NULL)",
     "INSERT INTO total VALUES (0)",
-    "CREATE TRIGGER added AFTER INSERT ON entries BEGIN UPDATE total SET size = size + new.size; END",
+    "CREATE TRIGGER added AFTER INSERT ON entries BEGIN"
+    " UPDATE total SET size = size + new.size; END",
     "CREATE TRIGGER removed AFTER DELETE ON entries BEGIN"
     " UPDATE total SET size = size - old.size; DELETE FROM contents WHERE id = old.id; END",
     f"PRAGMA application_id = {APPLICATION_ID}",

@@ -27,7 +27,7 @@ class Store(Protocol):
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]: ...
 
     async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
-        """Keep all the entries for `ttl` seconds from now, or raise. A key's value never changes."""
+        """Keep all the entries for `ttl` more seconds, or raise. A key's value never changes."""
 
     async def delete(self, caller_id: str, keys: Sequence[str]) -> None: ...
 

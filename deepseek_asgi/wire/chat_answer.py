@@ -1,5 +1,7 @@
 """A chat completion's choices, in the shape that OpenAI specifies."""
 
+from typing import ClassVar
+
 from deepseek_asgi.wire.choices import Choice, ChoicesAnswer
 from deepseek_asgi.wire.codec import JSON, without
 from deepseek_asgi.wire.tool_view import ToolView, custom_input
@@ -135,3 +137,4 @@ class ChatAnswer(ChoicesAnswer):
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
     choice_type = ChatChoice
+    empty_choice: ClassVar[JSON] = {"delta": {}}

@@ -8,7 +8,7 @@ from typing import ClassVar
 from deepseek_asgi.errors import GatewayError, UpstreamDown, cut_short
 from deepseek_asgi.wire import sse
 from deepseek_asgi.wire.answer import Answer, Reader
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.codec import JSON, without
 from deepseek_asgi.wire.tool_view import ToolView
 
 # DeepSeek's own finish reasons, which an OpenAI client would take for a normal end.
@@ -104,12 +104,14 @@ class ChoicesAnswer(Answer):
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
     choice_type: ClassVar[type[Choice]]
+    empty_choice: ClassVar[JSON]
 
     def __init__(self, request: JSON, tools: ToolView) -> None:
         super().__init__(request, tools)
         self.id = self.id_prefix + secrets.token_hex(16)
         self._parts: dict[int, ChoicesReader] = {}
         self._closing_fields: JSON = {}
+        self._has_begun = False
 
     def _start_part(self, part: int) -> Reader:
         reader = self._parts[part] = ChoicesReader(self, part)
@@ -149,7 +151,17 @@ class ChoicesAnswer(Answer):
         return chunks
 
     def frame(self, events: list[JSON], *, last: bool = False) -> bytes:
+        if not self._has_begun:
+            self._has_begun = True
+            if len(self._parts) > 1:
+                events = self._roll_call(events[0]) + events
         return sse.frame(events) + sse.DONE_EVENT if last else sse.frame(events)
+
+    def _roll_call(self, sample: JSON) -> list[JSON]:
+        """An empty chunk for each choice: the SDK fails unless they first appear in order."""
+        head = without(sample, "usage", *self._closing_fields)
+        empty = {**self.empty_choice, "finish_reason": None}
+        return [{**head, "choices": [{"index": part, **empty}]} for part in sorted(self._parts)]
 
     @staticmethod
     def error_event(error: GatewayError) -> JSON:

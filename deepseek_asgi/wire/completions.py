@@ -1,5 +1,7 @@
 """Text completions, which are also how editors fill in the middle."""
 
+from typing import ClassVar
+
 from deepseek_asgi.wire import shapes
 from deepseek_asgi.wire.choices import Choice, ChoicesAnswer
 from deepseek_asgi.wire.codec import JSON
@@ -22,6 +24,7 @@ class TextAnswer(ChoicesAnswer):
     id_prefix = "cmpl-"
     whole_object = chunk_object = "text_completion"
     choice_type = TextChoice
+    empty_choice: ClassVar[JSON] = {"text": "", "logprobs": None}
 
 
 class Completions(Format):

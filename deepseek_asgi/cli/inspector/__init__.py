@@ -30,7 +30,7 @@ _HEADERS = {
     "cross-origin-resource-policy": "same-origin",
     "cross-origin-opener-policy": "same-origin",
     "x-content-type-options": "nosniff",
-    # The token is in the address. `no-referrer` would also blank the Origin of the page's own posts.
+    # The token is in the address. `no-referrer` would blank the Origin of our own posts too.
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }

@@ -100,7 +100,8 @@ class Journal:
             return command
         # ASCII on one line, in a quoted here-document: nothing in it can reach shell or terminal.
         body = json.dumps(exchange.request).replace("\x7f", "\\u007f")
-        return f"{command} -H 'Content-Type: application/json' --data-binary @- <<'JSON'\n{body}\nJSON\n"
+        command += " -H 'Content-Type: application/json' --data-binary @-"
+        return f"{command} <<'JSON'\n{body}\nJSON\n"
 
 
 def _history(exchange: Exchange) -> list[JSON]:
