@@ -1,0 +1,139 @@
+import itertools
+import os
+import re
+import sys
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from deepseek_asgi import allow_anyone, create_app
+from deepseek_asgi.testing.script import default_reply
+from tests.support.judge import judge
+from tests.support.servers import (
+    COMMAND,
+    Client,
+    Process,
+    Redis,
+    free_port,
+    is_listening,
+    uvicorn_thread,
+)
+from tests.support.shared import shared
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=2500)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    """No test meets the developer's key, proxy or data folder."""
+    for name in list(os.environ):
+        if name.startswith("DEEPSEEK_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def upstream(clean_environment, deepseek):
+    """The simulator, with DeepSeek's validator judging every request."""
+    deepseek.judge, deepseek.answer = judge, default_reply
+    return deepseek
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def host(upstream, stack):
+    """Serve any app with uvicorn."""
+
+    def start(app, key="unused", **options):
+        origin = stack.enter_context(uvicorn_thread(app, **options))
+        return stack.enter_context(closing(Client(origin, key)))
+
+    return start
+
+
+@pytest.fixture
+def serve(host):
+    """Serve a gateway with these keywords. Its `records` are its usage records."""
+
+    def start(key="unused", **keywords):
+        records = []
+
+        async def on_usage(record):
+            records.append(record)
+
+        defaults = {"auth": allow_anyone, "max_retries": 0, "on_usage": on_usage}
+        app = create_app(**defaults | keywords)
+        client = host(app, key)
+        client.records, client.services = records, app._gateway.services
+        return client
+
+    return start
+
+
+@pytest.fixture
+def gateway(serve):
+    return serve()
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture
+def spawn(stack, tmp_path):
+    numbers = itertools.count()
+
+    def start(*command, cwd=tmp_path, **variables):
+        log = tmp_path / f"process-{next(numbers)}.log"
+        return stack.enter_context(Process(command, log, cwd, **variables))
+
+    return start
+
+
+@pytest.fixture
+def command(upstream, spawn, stack):
+    """Run `deepseek-asgi serve`. The client's `process` is that command."""
+
+    def start(*arguments, key="unused", **variables):
+        process = spawn(*COMMAND, "serve", "--port", 0, *arguments, **variables)
+        found = process.wait_for(
+            lambda: re.search(r"Base URL +(\S+)/v1.*curl", process.output, re.S)
+        )
+        client = stack.enter_context(closing(Client(found[1], key)))
+        process.wait_for(lambda: is_listening(client.port))
+        client.process = process
+        return client
+
+    return start
+
+
+@pytest.fixture
+def standin(spawn):
+    """The URL of a DeepSeek that is built on DeepSeek's own validator and chunk writer."""
+    port = free_port()
+    process = spawn(sys.executable, shared("tools/deepseek_standin.py"), port)
+    process.wait_for(lambda: is_listening(port))
+    return f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def redis(tmp_path):
+    server = Redis(tmp_path)
+    server.start()
+    yield server
+    server.stop()

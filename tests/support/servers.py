@@ -1,0 +1,192 @@
+"""Real servers on loopback, and clients for them."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx2
+import openai
+import pytest
+import uvicorn
+
+PATIENCE = 30
+ASK = [{"role": "user", "content": "Hello"}]
+
+
+def eventually(condition):
+    """Wait until `condition()` is truthy. The bound is for failing, and measures nothing."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def need(what, is_there):
+    """Skip where a tool is absent, except under CI, where that is a failure."""
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not there")
+
+
+def events_of(response):
+    data = re.findall(r"^data: (.*)$", response.text, re.MULTILINE)
+    return [each if each == "[DONE]" else json.loads(each) for each in data]
+
+
+def changes_of(response):
+    return [
+        each for each in response.headers.get("x-deepseek-asgi-changes", "").split(", ") if each
+    ]
+
+
+class Client:
+    """The OpenAI SDK, and plain HTTP, for one gateway and one key."""
+
+    def __init__(self, origin, key="unused", prefix="/v1"):
+        self.origin, self.port = origin, int(origin.rsplit(":", 1)[1])
+        self.http = httpx2.Client(
+            base_url=origin,
+            headers={"authorization": f"Bearer {key}"},
+            timeout=PATIENCE,
+            verify=False,
+        )
+        self.openai = openai.OpenAI(
+            base_url=origin + prefix, api_key=key, max_retries=0, http_client=self.http
+        )
+
+    def close(self):
+        self.http.close()
+
+    def post(self, path, key=None, **body):
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        content = json.dumps({"model": "deepseek-flash", **body})
+        return self.http.post(f"/v1{path}", content=content, headers=headers)
+
+    def chat(self, messages=ASK, **body):
+        return self.post("/chat/completions", messages=messages, **body)
+
+    def respond(self, input="Hello", **body):
+        return self.post("/responses", input=input, **body)
+
+    def sdk_chat(self, messages=ASK, model="deepseek-flash", **body):
+        return self.openai.chat.completions.create(model=model, messages=messages, **body)
+
+    def streamed_text(self, **body):
+        chunks = self.sdk_chat(stream=True, **body)
+        return "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
+
+    def turn(self, stream, messages=ASK, **body):
+        """A turn's message and conversation id, gathered by the SDK whether streamed or not."""
+        arguments = {"model": "deepseek-flash", "messages": messages, "extra_body": body}
+        if not stream:
+            reply = self.openai.chat.completions.create(**arguments)
+            return reply.choices[0].message, reply.conversation_id
+        with self.openai.chat.completions.stream(**arguments) as events:
+            chunks = [event.chunk for event in events if event.type == "chunk"]
+            message = events.get_final_completion().choices[0].message
+        [last] = [c for c in chunks if any(x.finish_reason and not x.index for x in c.choices)]
+        return message, last.conversation_id
+
+    def open_socket(self, key="unused", length=None, **body):
+        """Send a chat request by hand, and leave the reading to the test."""
+        content = json.dumps({"model": "deepseek-flash", "messages": ASK, **body}).encode()
+        connection = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+        head = (
+            f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {key}"
+            f"\r\ncontent-length: {length or len(content)}\r\n\r\n"
+        )
+        connection.sendall(head.encode() + content)
+        return connection
+
+
+def read_until(connection, marker):
+    received = b""
+    while marker not in received:
+        piece = connection.recv(65536)
+        assert piece, f"the connection ended after {received[-300:]!r}"
+        received += piece
+    return received
+
+
+@contextmanager
+def uvicorn_thread(app, **options):
+    port = options.pop("port", 0)
+    config = uvicorn.Config(app, port=port, log_config=None, access_log=False, ws="none", **options)
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    try:
+        eventually(lambda: server.started or not thread.is_alive())
+        yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        thread.join(PATIENCE)
+        assert not thread.is_alive(), "a request never ended"
+
+
+class Process:
+    """A program with its output in a file, ended with the `with` block."""
+
+    def __init__(self, command, log, cwd=None, **variables):
+        self._log = log
+        environment = {k: v for k, v in {**os.environ, **variables}.items() if v is not None}
+        with open(log, "wb") as output:
+            self.popen = subprocess.Popen(
+                list(map(str, command)), stdout=output, stderr=output, cwd=cwd, env=environment
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.popen.terminate()
+        try:
+            self.popen.wait(PATIENCE)
+        finally:
+            self.popen.kill()
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    def wait_for(self, condition):
+        eventually(lambda: condition() or self.popen.poll() is not None)
+        result = condition()
+        assert result, self.output
+        return result
+
+
+COMMAND = [sys.executable, "-m", "deepseek_asgi"]
+
+
+class Redis:
+    def __init__(self, folder):
+        need("redis-server", shutil.which("redis-server"))
+        self._folder, self._port = folder, free_port()
+        self.url = f"redis://127.0.0.1:{self._port}/0"
+
+    def start(self):
+        options = ["--port", self._port, "--bind", "127.0.0.1", "--dir", self._folder]
+        command = ["redis-server", *options, "--appendonly", "yes", "--save", ""]
+        self._process = Process(command, self._folder / "redis.log")
+        self._process.wait_for(lambda: "Ready to accept" in self._process.output)
+
+    def stop(self):
+        self._process.__exit__()
