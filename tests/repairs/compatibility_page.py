@@ -1,0 +1,32 @@
+"""Writes the table in docs/compatibility.md. Run it with `make compatibility`."""
+
+from deepseek_asgi.repairs.notes import NOTES
+from deepseek_asgi.repairs.table import TABLE
+from tests.support.shared import ROOT
+
+PAGE = ROOT / "docs/compatibility.md"
+MARK = "<!-- `make compatibility` writes the rest of this page from the repair table. -->\n"
+
+
+def page():
+    lines = [
+        "",
+        "| Name | Routes | What it does | DeepSeek's error without it |",
+        "|---|---|---|---|",
+    ]
+    for rule in TABLE:
+        routes = ", ".join(each.name for each in rule.formats)
+        error = f"…{rule.refusal}…" if rule.refusal else ""
+        lines.append(f"| `{rule.name}` | {routes} | {rule.does} | {error} |")
+    lines += [
+        "",
+        "These names can appear too. They are not repairs, and can't be switched off.",
+        "",
+    ]
+    lines += ["| Name | What it means |", "|---|---|"]
+    lines += [f"| `{name}` | {meaning} |" for name, meaning in NOTES.items()]
+    return PAGE.read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

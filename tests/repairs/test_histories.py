@@ -1,0 +1,163 @@
+import pytest
+
+from deepseek_asgi.repairs.pairing import NO_RESULT
+from deepseek_asgi.wire.dialect import Thought
+from tests.repairs.mending import accepted
+from tests.support.samples import (
+    IMAGE,
+    assistant,
+    call_item,
+    calling,
+    flat_tool,
+    output_item,
+    result,
+    thought_item,
+    user,
+)
+
+LABEL = "[Result of an earlier tool call]"
+
+
+def text(words, kind="text"):
+    return {"type": kind, "text": words}
+
+
+@pytest.mark.parametrize(
+    ("sent", "mended", "changes"),
+    [
+        (
+            [user(), calling("a", "b", "c"), result("b"), user("Stop.")],
+            [
+                user(),
+                calling("a", "b", "c"),
+                result("b"),
+                result("a", NO_RESULT),
+                result("c", NO_RESULT),
+                user("Stop."),
+            ],
+            "missing-result",
+        ),
+        ([user(), calling("a")], [user(), calling("a"), result("a", NO_RESULT)], "missing-result"),
+        ([result("a", "7"), user()], [user(f"{LABEL}\n7"), user()], "stray-result"),
+        ([result("a", [IMAGE])], [user([text(LABEL), IMAGE])], "stray-result"),
+        (
+            [user(), calling("a"), result("a"), result("a")],
+            [user(), calling("a"), result("a")],
+            "stray-result",
+        ),
+        (
+            [user(), calling("a"), result("a", "7"), result("a", "8")],
+            [user(), calling("a"), result("a", "7"), user(f"{LABEL}\n8")],
+            "stray-result",
+        ),
+        (
+            [user(), calling("a"), user("Hurry."), calling("b"), result("b"), result("a")],
+            [user(), calling("a"), result("a"), user("Hurry."), calling("b"), result("b")],
+            "late-result",
+        ),
+        (
+            [user(), calling("a", "a"), result("a", "1"), result("a", "2")],
+            [user(), calling("a", "a_2"), result("a", "1"), result("a_2", "2")],
+            "repeated-call-id",
+        ),
+        ([user(), *[calling("a"), result("a")] * 2], None, ""),
+        ([user(), calling("a", "b"), result("b"), result("a")], None, ""),
+        ([user(), assistant(None), user(None)], [user(), assistant(""), user("")], "empty-message"),
+        ([user(), assistant("a", tool_calls=[])], [user(), assistant("a")], "empty-message"),
+        ([user(), assistant(None, refusal="No.")], [user(), assistant("No.")], "refusal-text"),
+        (
+            [user(), assistant([{"type": "refusal", "refusal": "No."}])],
+            [user(), assistant([text("No.")])],
+            "refusal-text",
+        ),
+        ([user("\ud83d 😀 \\ud83d \ude00")], [user("\ufffd 😀 \\ud83d \ufffd")], "lone-surrogate"),
+        (
+            [user([{"type": "file", "file": {"file_data": IMAGE["image_url"]["url"]}}])],
+            [user([{"type": "file", "file_data": IMAGE["image_url"]["url"]}])],
+            "part-shape",
+        ),
+        (
+            [user(), calling("a", reasoning=None), result("a")],
+            [user(), calling("a", reasoning=""), result("a")],
+            "reasoning-missing",
+        ),
+        ([user(), calling("call_00_ET_a", reasoning=None), result("call_00_ET_a")], None, ""),
+        ([user(), assistant(), user()], None, ""),
+    ],
+)
+def test_chat(sent, mended, changes):
+    draft = accepted(messages=sent)
+    assert draft.body["messages"] == (mended or sent)
+    assert list(draft.changes) == changes.split()
+    assert "thinking" not in draft.body
+
+
+SUMMARY = {
+    "type": "reasoning",
+    "summary": [text("In short.", "summary_text")],
+    "encrypted_content": "x",
+}
+A, B = call_item("a"), call_item("b")
+DEVELOPER = {"role": "developer", "content": "A hook ran."}
+
+
+@pytest.mark.parametrize(
+    ("sent", "mended", "changes"),
+    [
+        ([A, output_item("a")], [thought_item(" "), A, output_item("a")], "reasoning-missing"),
+        (
+            [thought_item(""), A, output_item("a")],
+            [thought_item(" "), A, output_item("a")],
+            "reasoning-missing",
+        ),
+        (
+            [SUMMARY, A, output_item("a")],
+            [SUMMARY | {"content": [text("In short.", "reasoning_text")]}, A, output_item("a")],
+            "reasoning-summary",
+        ),
+        ([thought_item(), A], [thought_item(), A, output_item("a", NO_RESULT)], "missing-result"),
+        ([output_item("a")], [user(f"{LABEL}\n7")], "stray-result"),
+        (
+            [thought_item(), A, DEVELOPER, output_item("a")],
+            [thought_item(), A, output_item("a"), DEVELOPER],
+            "late-result",
+        ),
+        (
+            [thought_item(), A, assistant(), B, output_item("a"), output_item("b")],
+            [thought_item(), assistant(), A, B, output_item("a"), output_item("b")],
+            "interleaved-calls",
+        ),
+        (
+            [thought_item(), A, output_item("a"), thought_item(), A, output_item("a", "8")],
+            [
+                thought_item(),
+                A,
+                output_item("a"),
+                thought_item(),
+                call_item("a_2"),
+                output_item("a_2", "8"),
+            ],
+            "repeated-call-id",
+        ),
+    ],
+)
+def test_responses(sent, mended, changes):
+    draft = accepted(input=[user(), *sent], tools=[flat_tool()])
+    assert draft.body["input"] == [user(), *mended]
+    assert list(draft.changes) == changes.split()
+
+
+def test_calls_that_were_made_together_are_rejoined_and_others_are_not():
+    together = {"a": Thought("Both.", "a"), "b": Thought("Both.", "a"), "c": Thought("Then.", "c")}
+    sent = [user(), A, output_item("a"), B, output_item("b"), call_item("c"), output_item("c")]
+    assert accepted(together, input=sent).body["input"] == [
+        *(user(), thought_item("Both."), A, B, output_item("a"), output_item("b")),
+        *(thought_item("Then."), call_item("c"), output_item("c")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "role"), [("deepseek-flash", "developer"), ("deepseek-v4-pro", "system")]
+)
+def test_developer_means_system_on_both_models(model, role):
+    assert accepted(model=model, input=[DEVELOPER]).body["input"][0]["role"] == role

@@ -1,0 +1,130 @@
+import json
+
+import openai
+import pydantic
+import pytest
+
+from deepseek_asgi import validation
+from deepseek_asgi.testing import Reply, ToolCall
+from tests.repairs.mending import accepted
+from tests.support.samples import OBJECT, schema_format, tool, user
+from tests.support.servers import ASK, changes_of, events_of
+
+FORMAT = schema_format(OBJECT)
+GOOD = '{"part": "bolt"}'
+
+
+class Part(pydantic.BaseModel):
+    name: str = pydantic.Field(pattern="^[a-z]+$")
+    parts: list["Part"]
+
+
+def test_the_sdks_parse_works_after_retries_with_summed_usage(gateway, upstream):
+    good = '{"name": "a", "parts": [{"name": "b", "parts": []}]}'
+    upstream.script("```json\n{}\n```", '{"name": "A", "parts": []}', good)
+    reply = gateway.openai.chat.completions.parse(
+        model="deepseek-chat", messages=ASK, response_format=Part
+    )
+    assert reply.choices[0].message.parsed == Part(name="a", parts=[Part(name="b", parts=[])])
+    assert reply.usage.completion_tokens == 3 + 4 + 7
+
+    first, _, third = (request.body for request in upstream.requests)
+    assert first["response_format"] == {"type": "json_object"}
+    assert '"^[a-z]+$"' in first["messages"][0]["content"]
+    assert third["messages"][-2]["content"] == '{"name": "A", "parts": []}'
+    assert 'at /name, "A" does not match' in third["messages"][-1]["content"]
+
+    gateway.chat(conversation_id=reply.conversation_id)
+    assert [each["content"] for each in upstream.requests[-1].body["messages"]] == [
+        "Hello",
+        good,
+        "Hello",
+    ]
+
+
+@pytest.mark.parametrize("text", ['{"part": 7}', "   ", ""])
+def test_an_answer_that_never_fits_is_an_error(text, gateway, upstream):
+    upstream.answer = lambda request: Reply(text)
+    reply = gateway.chat(response_format=FORMAT)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (502, "schema_mismatch")
+    assert (len(upstream.requests), reply.headers["x-should-retry"]) == (3, "false")
+    assert changes_of(reply) == ["json-schema", "schema-retry"]
+
+
+def test_in_a_stream_a_misfit_is_an_error_event_in_place_of_the_finish(gateway, upstream):
+    upstream.script('{"part": 7}', GOOD)
+    with pytest.raises(openai.APIError, match="does not fit"):
+        for chunk in gateway.sdk_chat(response_format=FORMAT, stream=True):
+            assert chunk.choices[0].finish_reason is None
+    assert gateway.streamed_text(response_format=FORMAT) == GOOD
+
+
+@pytest.mark.parametrize(
+    ("reply", "finish_reason"),
+    [
+        (Reply('{"pa', finish_reason="length"), "length"),
+        (Reply(tool_calls=[ToolCall("stock")]), "tool_calls"),
+    ],
+)
+def test_other_endings_pass_as_they_are(reply, finish_reason, gateway, upstream, stream):
+    upstream.script(reply)
+    answer = gateway.chat(response_format=FORMAT, tools=[tool(strict=True)], stream=stream)
+    last = events_of(answer)[-2] if stream else answer.json()
+    assert last["choices"][0]["finish_reason"] == finish_reason
+    assert [request.body["tools"] for request in upstream.requests] == [[tool(strict=True)]]
+
+
+def test_a_schema_cannot_make_us_fetch_or_read(gateway, upstream, host, tmp_path):
+    fetched = []
+
+    async def spy(scope, receive, send):
+        fetched.append(scope["path"])
+
+    (tmp_path / "schema.json").write_text("{}")
+    for place in (
+        f"{host(spy, lifespan='off').origin}/schema.json",
+        (tmp_path / "schema.json").as_uri(),
+    ):
+        for keyword in ("$ref", "$schema"):
+            schema = {"type": "object", keyword: place}
+            reply = gateway.chat(response_format=schema_format(schema))
+            assert (reply.status_code, reply.json()["error"]["code"]) == (
+                400,
+                "invalid_json_schema",
+            )
+            assert gateway.chat(tools=[tool(parameters=schema)]).status_code == 200
+    assert not fetched
+
+
+DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(60)} | {
+    "d60": {"type": "string"}
+}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [{"pattern": "(?=.*x)(?=.*y)"}, {"$defs": DOUBLING, "$ref": "#/$defs/d0"}],
+    ids=["pattern", "references"],
+)
+def test_a_slow_schema_is_stopped(schema, gateway, upstream, monkeypatch):
+    monkeypatch.setattr(validation, "PROCESS_SECONDS", 0.5)
+    upstream.script(json.dumps("a" * 1_000_000))
+    assert (
+        "takes too long"
+        in gateway.chat(response_format=schema_format(schema)).json()["error"]["message"]
+    )
+
+
+def test_json_object_needs_no_magic_word():
+    system = {"role": "system", "content": "Be brief."}
+    sent = accepted(messages=[system, user()], response_format={"type": "json_object"}).body[
+        "messages"
+    ]
+    assert sent == [
+        system,
+        {"role": "system", "content": "Give your final answer as JSON."},
+        user(),
+    ]
+    assert not accepted(
+        messages=[user("In Json.")], response_format={"type": "json_object"}
+    ).changes

@@ -1,0 +1,150 @@
+"""Seeded properties, with DeepSeek's validator as the oracle."""
+
+import json
+from contextlib import suppress
+
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from deepseek_asgi import GatewayError
+from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
+from deepseek_asgi.repairs.rule import ALL_FORMATS
+from deepseek_asgi.repairs.schemas import is_enforceable
+from deepseek_asgi.repairs.table import TABLE
+from tests.repairs import strategies
+from tests.repairs.mending import REPAIRS, mend, path_of
+from tests.support.judge import refusal, rendered_prompt
+from tests.support.samples import assistant, calling, result, tool, user
+
+requests = strategies.chat_requests | strategies.responses_requests
+
+# These act where DeepSeek answers 200 but doesn't do what was meant.
+MISREAD = {rule.name for rule in TABLE if not rule.refusal}
+# These also act on a history that DeepSeek takes, so that it doesn't shift from turn to turn.
+FOR_THE_CACHE = {"reasoning-missing", "reasoning-summary", "json-word"}
+
+
+@given(requests)
+def test_any_request_is_accepted_after_repair(request):
+    draft = mend(request)
+    for part in draft.parts:
+        assert refusal(path_of(draft), draft.body | part) is None
+
+
+@given(requests)
+def test_repair_is_idempotent(request):
+    once = mend(request)
+    assert mend(once.body).body == once.body
+
+
+@given(requests, st.data())
+def test_a_request_that_deepseek_takes_as_meant_is_left_alone(request, data):
+    # Mended requests, less any one field or message, are often but not always still acceptable.
+    draft = mend(request)
+    body, history = dict(draft.body), draft.history
+    body.pop(data.draw(st.sampled_from(["tools", "thinking", "stream", "tool_choice", ""])), None)
+    body[draft.dialect.history_field] = history[data.draw(st.integers(0, 1)) :]
+    assume(refusal(path_of(draft), body) is None)
+    again = mend(body)
+    assert set(again.changes) <= MISREAD | FOR_THE_CACHE | {"strict-beta"}
+    if all(name.startswith("ignored-") for name in again.changes):
+        assert again.body == body
+
+
+@given(strategies.schemas)
+def test_strict_is_dropped_exactly_where_deepseek_would_refuse_it(schema):
+    request = {
+        "model": "deepseek-flash",
+        "messages": [user()],
+        "tools": [tool(parameters=schema, strict=True)],
+    }
+    assert is_enforceable(schema) == (refusal("/beta/chat/completions", request) is None)
+
+
+@given(
+    st.tuples(strategies.chat_requests, st.lists(strategies.messages, max_size=4))
+    | st.tuples(strategies.responses_requests, st.lists(strategies.items, max_size=4))
+)
+def test_a_turns_history_stays_a_prefix_of_the_next(case):
+    request, more = case
+    field = "messages" if "messages" in request else "input"
+    request[field] = [*request[field], user()]
+    earlier = mend(request)
+    later = mend({**request, field: [*request[field], assistant(), *more, user()]})
+    # A result for a call of the earlier turn is a late one.
+    open_calls = "missing-result" in earlier.changes
+    assume(
+        not (
+            open_calls
+            and any(each.get("role") in ("tool", "function") or "output" in each for each in more)
+        )
+    )
+    assert later.history[: len(earlier.history)] == earlier.history
+
+
+@given(strategies.chat_settings(), st.integers(1, 4))
+def test_a_tool_loop_without_reasoning_keeps_its_rendered_prefix(settings, steps):
+    settings |= {"tools": [tool()], "tool_choice": "auto"}
+    history, earlier = [user()], ""
+    for step in range(steps):
+        history += [calling(str(step), reasoning=None), result(str(step))]
+        history += [assistant(), user()] * (step % 2)
+        draft = mend({**settings, "messages": history})
+        prompt = rendered_prompt(path_of(draft), draft.body)
+        assert prompt.startswith(earlier)
+        earlier = prompt[: prompt.rindex("<｜Assistant｜>")]
+
+
+def only_our_errors(body):
+    for wire_format in ALL_FORMATS:
+        for profile in (DEEPSEEK, GENERIC, PROMPT):
+            with suppress(GatewayError):
+                REPAIRS.mend(REPAIRS.name_model(REPAIRS.read(wire_format, body), profile), profile)
+
+
+@given(
+    st.binary()
+    | st.builds(
+        lambda r, cut, junk: json.dumps(r).encode()[:cut] + junk,
+        requests,
+        st.integers(0, 400),
+        st.binary(),
+    )
+)
+def test_arbitrary_bytes_give_only_our_own_errors(body):
+    only_our_errors(body)
+
+
+def places_in(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places_in(value[key])
+
+
+JUNK = [
+    None,
+    True,
+    0,
+    -1.5,
+    "",
+    "function",
+    "namespace",
+    "reasoning",
+    [],
+    [1],
+    [{}],
+    {},
+    {"type": []},
+]
+
+
+@given(requests, st.data())
+def test_a_wrong_value_anywhere_gives_only_our_own_errors(request, data):
+    request = json.loads(json.dumps(request))
+    holder, key = data.draw(st.sampled_from(list(places_in(request))))
+    for junk in JUNK:
+        holder[key] = junk
+        only_our_errors(json.dumps(request).encode())
+    del holder[key]
+    only_our_errors(json.dumps(request).encode())
