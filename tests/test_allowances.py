@@ -1,0 +1,102 @@
+import pytest
+
+from deepseek_asgi import Caller, ConfigurationError, api_keys
+from deepseek_asgi.testing import Reply
+from tests.support.samples import OBJECT, schema_format, user
+from tests.support.servers import eventually, read_until
+from tests.support.shared import assert_valid
+
+
+@pytest.fixture(params=["memory", "redis"])
+def replicas(request, serve):
+    """Two gateways that share their counts. In memory, that is one gateway twice."""
+
+    def start(**keywords):
+        if request.param == "memory":
+            return [serve(**keywords)] * 2
+        store = request.getfixturevalue("redis").url
+        return [serve(store=store, **keywords) for _ in range(2)]
+
+    return start
+
+
+def test_requests_a_minute(replicas, upstream):
+    one, other = replicas(
+        auth=api_keys({Caller("ann", requests_per_minute=2): "unused", "bob": "bob"})
+    )
+    replies = [gateway.chat() for gateway in (one, other, one)]
+    assert [reply.status_code for reply in replies] == [200, 200, 429]
+    assert [reply.headers["x-ratelimit-remaining-requests"] for reply in replies] == ["1", "0", "0"]
+    assert 1 <= int(replies[2].headers["retry-after"]) <= 61
+    assert_valid("ErrorResponse", replies[2].json())
+    assert len(upstream.requests) == 2
+    assert one.chat(key="bob").status_code == 200
+
+
+def test_a_token_budget(replicas, upstream, stream):
+    one, other = replicas(auth=lambda request: Caller("ann", token_budget=30, budget_period="hour"))
+    spent = one.chat().json()["usage"]["total_tokens"]
+    assert other.chat(stream=stream).headers["x-ratelimit-remaining-tokens"] == str(30 - spent)
+    refused = one.chat(stream=stream)
+    assert (refused.status_code, refused.json()["error"]["code"]) == (429, "insufficient_quota")
+    assert 3000 < int(refused.headers["retry-after"]) <= 3601
+    assert len(upstream.requests) == 2
+
+
+def test_n_schema_retries_and_leaving_early_all_count(serve, upstream):
+    gateway = serve(callers={"*": {"token_budget": 10_000}})
+    gateway.chat(n=3)
+    gateway.chat(response_format=schema_format(OBJECT))
+    upstream.script(Reply("word " * 100, reasoning="", fault="stall", after=101))
+    with gateway.open_socket(stream=True, messages=[user("x" * 4000)]) as connection:
+        read_until(connection, b" word")
+    eventually(lambda: len(gateway.records) == 3)
+
+    assert [record.attempts for record in gateway.records] == [3, 3, 1]
+    assert (gateway.records[0].completion_tokens, gateway.records[2].estimated) == (30, True)
+    assert gateway.records[2].prompt_tokens > 1000
+    assert gateway.records[2].completion_tokens > 0
+    used = sum(record.prompt_tokens + record.completion_tokens for record in gateway.records)
+    assert gateway.chat().headers["x-ratelimit-remaining-tokens"] == str(10_000 - used)
+
+
+def test_models_are_checked_after_aliasing(serve, upstream, stream):
+    gateway = serve(
+        callers={"anyone": {"models": ["*-flash"]}}, aliases={"my-flash": "deepseek-v4-pro"}
+    )
+    assert gateway.chat(model="deepseek-chat").status_code == 200
+    for refused in (
+        gateway.chat(model="my-flash", stream=stream),
+        gateway.respond(model="deepseek-v4-pro"),
+    ):
+        assert (refused.status_code, refused.json()["error"]["code"]) == (403, "model_not_allowed")
+    assert len(upstream.requests) == 1
+    assert [model.id for model in gateway.openai.models.list()] == ["deepseek-flash"]
+
+
+def test_a_callers_own_limit_outranks_its_entry_which_outranks_the_default(serve):
+    keys = api_keys({Caller("a", requests_per_minute=1): "a", "b": "b", "c": "c"})
+    limits = {
+        name: {"requests_per_minute": count} for name, count in {"a": 9, "b": 2, "*": 3}.items()
+    }
+    gateway = serve(auth=keys, callers=limits)
+    assert [gateway.chat(key=key).headers["x-ratelimit-limit-requests"] for key in "abc"] == list(
+        "123"
+    )
+
+
+def test_a_limit_that_cannot_be_counted_is_not_waived(serve, redis, upstream):
+    gateway = serve(store=redis.url, callers={"*": {"requests_per_minute": 9}})
+    assert gateway.chat().status_code == 200
+    redis.stop()
+    assert (gateway.chat().status_code, len(upstream.requests)) == (503, 1)
+    redis.start()
+    assert gateway.chat().status_code == 200
+
+
+@pytest.mark.parametrize(
+    "limits", [{"models": "deepseek-flash"}, {"token_budget": 0}, {"budget_period": "week"}]
+)
+def test_a_wrong_limit_is_refused(limits):
+    with pytest.raises(ConfigurationError, match=next(iter(limits))):
+        Caller("ann", **limits)
