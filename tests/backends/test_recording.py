@@ -1,0 +1,92 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from deepseek_asgi import ConfigurationError, DeepSeekClient
+from deepseek_asgi.testing import Recorder, Replay, Reply, ToolCall
+from tests.support.samples import calling, result, tool, user
+from tests.support.servers import events_of, read_until
+
+# Format version 1, which every later release must open. Never rewrite these files.
+VERSION_1 = Path(__file__).parent / "recordings-1"
+
+
+def script_tool_loop(upstream):
+    upstream.script(Reply(reasoning="Look.", tool_calls=[ToolCall("stock", id="c1")]), "七 bolts.")
+
+
+def run_tool_loop(gateway, stream):
+    asked, _ = gateway.turn(stream, [user()], tools=[tool()])
+    call_id = asked.tool_calls[0].id
+    history = [user(), calling(call_id, reasoning=None), result(call_id)]
+    return gateway.turn(stream, history, tools=[tool()])[0].content
+
+
+def test_the_command_records_a_tool_loop_and_replays_it_without_key_or_network(
+    command, upstream, tmp_path, stream
+):
+    script_tool_loop(upstream)
+    assert run_tool_loop(command("--record", "tapes", "--store", "memory"), stream) == "七 bolts."
+    replaying = command("--replay", "tapes", "--store", "memory", DEEPSEEK_API_KEY=None)
+    assert [run_tool_loop(replaying, stream) for _ in range(2)] == ["七 bolts."] * 2
+    assert len(upstream.requests) == 2
+    texts = [file.read_text() for file in (tmp_path / "tapes").iterdir()]
+    assert [json.loads(text)["format_version"] for text in texts] == [1, 1]
+    assert "七" in "".join(texts)
+    assert "sk-simulated" not in "".join(texts)
+
+
+def test_version_1_opens(serve, stream):
+    assert run_tool_loop(serve(backend=Replay(VERSION_1)), stream) == "七 bolts."
+
+
+def test_the_file_is_on_disk_before_the_last_event(serve, tmp_path):
+    with serve(backend=Recorder(DeepSeekClient(), tmp_path)).open_socket(stream=True) as connection:
+        read_until(connection, b'"finish_reason":"stop"')
+        [file] = tmp_path.glob("*.json")
+    assert json.loads(file.read_text())["answer"][-1]["choices"][0]["finish_reason"] == "stop"
+
+
+def test_repeats_failures_and_other_routes_replay_as_they_were(serve, upstream, tmp_path):
+    def use(gateway):
+        return [
+            gateway.streamed_text(),
+            gateway.streamed_text(),
+            events_of(gateway.chat(stream=True))[-1]["error"]["code"],
+            gateway.chat().status_code,
+            events_of(gateway.respond(stream=True))[-1]["response"]["output"],
+            gateway.http.get("/v1/models").json(),
+        ]
+
+    upstream.script("First.", "Second.", Reply("a b", fault="cut", after=2), Reply(status=400))
+    live = use(serve(backend=Recorder(DeepSeekClient(), tmp_path)))
+    assert live[:4] == ["First.", "Second.", "upstream_cut_short", 400]
+    assert use(serve(backend=Replay(tmp_path))) == live
+
+    upstream.script("Anew.")
+    serve(backend=Recorder(DeepSeekClient(), tmp_path)).streamed_text()
+    replaying = serve(backend=Replay(tmp_path))
+    assert [replaying.streamed_text() for _ in range(2)] == ["Anew."] * 2
+
+
+def test_a_miss_names_the_nearest_recording_and_the_difference(serve, upstream, tmp_path):
+    recording = serve(backend=Recorder(DeepSeekClient(), tmp_path))
+    for text in ("Weather in Oslo?", "Bolts left today?"):
+        recording.chat([user(text)])
+    [nearest] = [file.name for file in tmp_path.glob("*.json") if "Bolts" in file.read_text()]
+    reply = serve(backend=Replay(tmp_path)).chat([user("Bolts left now?")])
+    assert (reply.status_code, len(upstream.requests)) == (404, 2)
+    assert reply.json()["error"]["message"].endswith(
+        f"{nearest}, and differs so: "
+        'messages[0].content is "Bolts left now?", but was "Bolts left today?".'
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "said"), [('{"format_version": 2}', "format version 2"), ("{", "a.json")]
+)
+def test_an_unreadable_recording_is_named(content, said, tmp_path):
+    (tmp_path / "a.json").write_text(content)
+    with pytest.raises(ConfigurationError, match=said):
+        Replay(tmp_path)

@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import pytest
+
+from deepseek_asgi import ConfigurationError, allow_anyone, create_app
+from deepseek_asgi.cli.configuration import load
+from deepseek_asgi.settings import FIELDS
+from tests.support.shared import ROOT
+
+CONFIG, DOTENV = Path("gateway.toml"), Path(".env")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_flags_outrank_the_environment_then_dotenv_then_the_file(monkeypatch):
+    CONFIG.write_text("port = 1\nworkers = 1\nmax_choices = 1\nmax_in_flight = 1")
+    DOTENV.write_text("DEEPSEEK_ASGI_PORT=2\nDEEPSEEK_ASGI_WORKERS=2\nDEEPSEEK_ASGI_MAX_CHOICES=2")
+    monkeypatch.setenv("DEEPSEEK_ASGI_PORT", "3")
+    monkeypatch.setenv("DEEPSEEK_ASGI_WORKERS", "3")
+    settings = load({"port": 4, "workers": None}, CONFIG).settings
+    assert (settings.port, settings.workers, settings.max_choices, settings.max_in_flight) == (
+        4,
+        3,
+        2,
+        1,
+    )
+
+
+def test_lists_switches_and_tables_come_from_variables(monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_ASGI_DISABLED_REPAIRS", "alias, user-id")
+    monkeypatch.setenv("DEEPSEEK_ASGI_ALLOW_FILE_IDS", "Yes")
+    monkeypatch.setenv("DEEPSEEK_ASGI_CALLERS", '{"web": {"token_budget": 5}}')
+    monkeypatch.setenv("DEEPSEEK_ASGI_MAX_IN_FLIGHT", "")
+    settings = load({}, None).settings
+    assert (settings.disabled_repairs, settings.allow_file_ids) == (("alias", "user-id"), True)
+    assert (settings.callers["web"].token_budget, settings.max_in_flight) == (5, None)
+
+
+def test_the_default_store_is_a_file_on_loopback_only():
+    assert [load({"host": host}, None).settings.store for host in ("::1", "0.0.0.0")] == [
+        "sqlite",
+        "memory",
+    ]
+
+
+def test_files_saved_on_windows_work():
+    CONFIG.write_text("port = 1\n[aliases]\n'七' = 'a'\n", "utf-8-sig", newline="\r\n")
+    DOTENV.write_text("DEEPSEEK_API_KEY=sk-1\nOTHER=2\n", "utf-8-sig", newline="\r\n")
+    settings = load({}, CONFIG).settings
+    assert (settings.port, settings.aliases, settings.api_key) == (1, {"七": "a"}, "sk-1")
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"prot = 1", "no setting prot in gateway.toml. Did you mean port?"),
+        (b"port = 'a'", "port in gateway.toml is invalid"),
+        (b"[callers.web]\nmodel = []", "unknown field `model`"),
+        (b"port =", "not valid TOML"),
+        ("port = 1".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(content, said):
+    CONFIG.write_bytes(content)
+    with pytest.raises(ConfigurationError) as raised:
+        load({}, CONFIG)
+    assert said in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("dotenv", "flags"),
+    [
+        ("DEEPSEEK_BASE_URL=http://127.0.0.1:1", {}),
+        ("DEEPSEEK_BASE_URL=http://127.0.0.1:1\nDEEPSEEK_API_KEY=outranked", {}),
+        ("DEEPSEEK_BASE_URL=http://127.0.0.1:1", {"own_keys": True}),
+        (
+            """DEEPSEEK_ASGI_UPSTREAMS='[{"base_url":"http://127.0.0.1:1","api_key_variable":"DEEPSEEK_API_KEY"}]'""",
+            {},
+        ),
+    ],
+)
+def test_a_key_from_elsewhere_is_not_sent_to_a_url_from_dotenv(dotenv, flags, monkeypatch):
+    DOTENV.write_text(dotenv)
+    if not flags:
+        monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-mine")
+    with pytest.raises(ConfigurationError, match="key comes from elsewhere"):
+        load(flags, None)
+
+
+def test_dotenv_may_pair_its_own_url_and_key_but_cannot_copy_a_key(monkeypatch):
+    monkeypatch.setenv("MY_KEY", "sk-mine")
+    DOTENV.write_text("DEEPSEEK_BASE_URL=http://127.0.0.1:1\nDEEPSEEK_API_KEY=${MY_KEY}")
+    assert load({}, None).settings.api_key == "${MY_KEY}"
+
+
+def test_the_library_does_not_read_dotenv():
+    DOTENV.write_text("DEEPSEEK_API_KEY=sk-1")
+    with pytest.raises(ConfigurationError, match="DEEPSEEK_API_KEY"):
+        create_app(auth=allow_anyone)
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/configuration.md").read_text()
+    assert [name for name in FIELDS if f"`{name}`" not in page] == []

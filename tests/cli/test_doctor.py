@@ -1,0 +1,89 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from starlette.responses import JSONResponse
+
+from deepseek_asgi.cli import main
+from deepseek_asgi.repairs.table import TABLE
+from deepseek_asgi.testing import Reply, ToolCall
+from tests.support.servers import free_port
+
+OBSERVABLE = {rule.name for rule in TABLE if rule.refusal or rule.understood}
+
+
+@pytest.fixture
+def doctor(upstream, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, **variables):
+        variables["DEEPSEEK_ASGI_MAX_RETRIES"] = "0"
+        return CliRunner().invoke(
+            main, ["doctor", *arguments], env=variables, catch_exceptions=False
+        )
+
+    return run
+
+
+def with_result(outcome, table, result):
+    return {row["name"] for row in json.loads(outcome.stdout)[table] if row["result"] == result}
+
+
+def test_a_healthy_set_up_costs_no_tokens(doctor, upstream):
+    outcome = doctor()
+    names = ["settings", "store", "connection", "key", "balance", "models"]
+    assert [line.split()[:2] for line in outcome.stdout.strip().splitlines()] == [
+        [name, "ok"] for name in names
+    ]
+    assert (outcome.exit_code, len(upstream.requests)) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("variables", "failed", "mend"),
+    [
+        ({"DEEPSEEK_API_KEY": None}, "settings", "set DEEPSEEK_API_KEY"),
+        ({"DEEPSEEK_ASGI_STORE": "redis://127.0.0.1:CLOSED"}, "store", "Start it"),
+        ({"DEEPSEEK_BASE_URL": "http://127.0.0.1:CLOSED"}, "connection", "Check DEEPSEEK_BASE_URL"),
+    ],
+)
+def test_a_failure_comes_with_its_mend(variables, failed, mend, doctor):
+    outcome = doctor(
+        "--json", **{k: v and v.replace("CLOSED", str(free_port())) for k, v in variables.items()}
+    )
+    assert (outcome.exit_code, with_result(outcome, "checks", "failed")) == (1, {failed})
+    assert mend in outcome.stdout
+
+
+@pytest.mark.parametrize(("status", "failed"), [(401, "key"), (200, "balance")])
+def test_a_bad_key_or_an_empty_account(status, failed, doctor, host):
+    body = {
+        "data": [{"id": "a"}],
+        "is_available": False,
+        "balance_infos": [{"currency": "USD", "total_balance": "0"}],
+    }
+    url = host(JSONResponse(body, status), lifespan="off").origin
+    outcome = doctor("--json", "--probe", DEEPSEEK_BASE_URL=url)
+    assert with_result(outcome, "checks", "failed") == {failed}
+    assert "platform.deepseek.com" in outcome.stdout
+    assert json.loads(outcome.stdout)["probes"] == []
+
+
+def test_on_deepseeks_validator_the_differences_hold(doctor, standin):
+    outcome = doctor("--probe", "--json", DEEPSEEK_BASE_URL=standin)
+    assert "costs a few tokens" in outcome.stderr
+    # Unlike the service, the validator takes a prefix outside /beta.
+    assert with_result(outcome, "probes", "gone") == {"prefix-beta"}
+    assert with_result(outcome, "probes", "holds") == OBSERVABLE - {"prefix-beta"}
+
+
+def test_on_a_lenient_upstream_they_are_gone(doctor, upstream):
+    upstream.judge = lambda request: None
+    upstream.answer = lambda request: Reply(reasoning="", tool_calls=[ToolCall("clock")])
+    assert with_result(doctor("--probe", "--json"), "probes", "gone") == OBSERVABLE
+    assert "developer-role  " in doctor("--probe").stdout
+
+
+@pytest.mark.parametrize(("status", "result"), [(400, "broken"), (503, "unknown")])
+def test_an_upstream_that_refuses_everything_proves_nothing(status, result, doctor, upstream):
+    upstream.judge = lambda request: Reply(status=status)
+    assert with_result(doctor("--probe", "--json"), "probes", result) == OBSERVABLE
