@@ -1,0 +1,92 @@
+"""The import rules of docs/architecture.md, and the public names."""
+
+import ast
+import re
+import subprocess
+import sys
+
+import pytest
+
+import deepseek_asgi
+import deepseek_asgi.testing
+from tests.support.shared import ROOT
+
+PACKAGE = ROOT / "deepseek_asgi"
+ASGI = {"starlette", "sse_starlette", "uvicorn"}
+IO = ASGI | {
+    "aiohttp",
+    "anyio",
+    "asyncio",
+    "os",
+    "pathlib",
+    "socket",
+    "sqlite3",
+    "redis",
+    "logging",
+}
+BASE = {"errors", "alarm", "per_loop", "wire"}
+
+
+def imports_in(part):
+    """The packages from outside, and our own parts, that a part imports anywhere."""
+    foreign, own = set(), set()
+    for file in (
+        (PACKAGE / part).rglob("*.py") if (PACKAGE / part).is_dir() else [PACKAGE / f"{part}.py"]
+    ):
+        for node in ast.walk(ast.parse(file.read_text())):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom):
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+            for top, *rest in (name.split(".") for name in names):
+                own.add(rest[0]) if top == "deepseek_asgi" else foreign.add(top)
+    return foreign, own - {part}
+
+
+PARTS = sorted(
+    path.stem
+    for path in PACKAGE.iterdir()
+    if re.fullmatch(r"[a-z_]+(\.py)?", path.name) and not path.name.startswith("__")
+)
+
+
+@pytest.mark.parametrize(
+    ("part", "unknown_to_it", "may_use"),
+    [
+        ("wire", IO, {"errors"}),
+        ("repairs", IO, {"errors", "wire"}),
+        ("state", ASGI | {"aiohttp"}, BASE),
+        ("validation", ASGI | {"aiohttp"}, BASE | {"repairs"}),
+        ("relay", ASGI | {"aiohttp"}, BASE | {"repairs", "backends", "validation"}),
+        ("backends", ASGI, BASE | {"repairs", "relay", "validation"}),
+    ],
+)
+def test_each_inner_part_knows_only_what_is_below_it(part, unknown_to_it, may_use):
+    foreign, own = imports_in(part)
+    assert not foreign & unknown_to_it
+    assert own <= may_use
+
+
+def test_aiohttp_the_simulator_and_the_command_stay_where_they_are():
+    assert [part for part in PARTS if "aiohttp" in imports_in(part)[0]] == ["backends", "testing"]
+    assert [part for part in PARTS if imports_in(part)[1] & {"testing", "cli"}] == ["cli"]
+
+
+def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path):
+    program = (
+        "import logging, sys, deepseek_asgi as d\n"
+        "d.create_app(auth=d.local_only)\n"
+        "print(*sys.modules, *logging.root.handlers, *logging.getLogger('deepseek_asgi').handlers)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    unwanted = (
+        r"deepseek_asgi\.(cli|testing|backends\.recording)"
+        r"|limits|redis|prometheus_client|dotenv|platformdirs|<"
+    )
+    assert [word for word in output.split() if re.match(unwanted, word)] == []
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("module", [deepseek_asgi, deepseek_asgi.testing])
+def test_the_docs_teach_every_public_name(module):
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [name for name in module.__all__ if not re.search(rf"`{name}\b", manual)] == []
