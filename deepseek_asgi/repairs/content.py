@@ -97,11 +97,12 @@ def empty_message(draft: Draft) -> Draft:
 def call_shape(draft: Draft) -> Draft:
     def spell_out(call: JSON) -> JSON:
         arguments = call.get("arguments")
-        if call["type"] != "function" or isinstance(arguments, str):
+        if call["type"] == "custom" or (call["type"] and isinstance(arguments, str)):
             return call
-        return {**call, "arguments": encode(arguments or {}).decode()}
+        text = arguments if isinstance(arguments, str) else encode(arguments or {}).decode()
+        return {**call, "type": "function", "arguments": text}
 
-    return draft.edit_items(lambda item: draft.dialect.edit_calls(item, spell_out))
+    return draft.edit_calls(spell_out)
 
 
 @rule(

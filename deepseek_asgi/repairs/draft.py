@@ -1,6 +1,7 @@
 """A request on its way through the rules."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, cast
 
 import msgspec
@@ -22,7 +23,7 @@ class Policy(Struct, frozen=True):
     allow_server_tools: bool = False
 
 
-class Draft(Struct, frozen=True):
+class Draft(Struct, frozen=True, dict=True):
     """Never changed in place, down to the last message: the client's own request is stored."""
 
     format: Format
@@ -39,17 +40,31 @@ class Draft(Struct, frozen=True):
     tool_view: ToolView = ToolView()
     answer_schema: JSON | None = None
 
-    @property
+    # Views of the body, worked out once for all the rules that find nothing to do.
+
+    @cached_property
     def dialect(self) -> Dialect:
         return cast(Dialect, self.format)
 
-    @property
+    @cached_property
     def history(self) -> list[JSON]:
         return self.dialect.history(self.body)
 
-    @property
+    @cached_property
     def tools(self) -> list[JSON]:
         return [self.dialect.flat_tool(tool) for tool in self.body.get("tools") or ()]
+
+    @cached_property
+    def calls(self) -> list[JSON]:
+        return self.dialect.flat_calls(self.history)
+
+    @cached_property
+    def part_lists(self) -> list[tuple[int, str]]:
+        return self.dialect.part_lists(self.history)
+
+    @cached_property
+    def is_well_paired(self) -> bool:
+        return self.dialect.is_well_paired(self.history)
 
     @property
     def thinks(self) -> bool:
@@ -72,10 +87,18 @@ class Draft(Struct, frozen=True):
     def edit_items(self, edit: Callable[[JSON], JSON]) -> "Draft":
         return self.with_history([edit(item) for item in self.history])
 
+    def edit_calls(self, edit: Callable[[JSON], JSON]) -> "Draft":
+        """Pass each earlier call through `edit`, flat and typed `function` or `custom`."""
+        if all(edit(call) is call for call in self.calls):
+            return self
+        return self.edit_items(lambda item: self.dialect.edit_calls(item, edit))
+
     def edit_parts(self, edit: Callable[[JSON, JSON], JSON]) -> "Draft":
         """Pass each content part, and the item that holds it, through `edit`."""
+        if not self.part_lists:
+            return self
         history = list(self.history)
-        for position, field in self.dialect.part_lists(history):
+        for position, field in self.part_lists:
             item = history[position]
             history[position] = {**item, field: [edit(part, item) for part in item[field]]}
         return self.with_history(history)

@@ -67,7 +67,10 @@ def json_schema(draft: Draft) -> Draft:
 )
 def strict_output(draft: Draft) -> Draft:
     wanted = RESPONSES.output_format(draft.body)
-    if not wanted.get("strict") or schemas.is_enforceable(wanted.get("schema")):
+    given = wanted.get("schema") or {}
+    if not wanted.get("strict") or (
+        given.get("type") == "object" and schemas.is_enforceable(given)
+    ):
         return draft
     schema = _checked_schema(wanted, "text.format.schema")
     text = {**draft.body["text"], "format": {**wanted, "strict": False}}

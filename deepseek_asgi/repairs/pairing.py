@@ -53,6 +53,8 @@ def _pair(draft: Draft) -> _Pairing:
     refusal="Duplicate value for 'tool_call_id'",
 )
 def repeated_call_id(draft: Draft) -> Draft:
+    if draft.is_well_paired:
+        return draft
     dialect, history = draft.dialect, list(draft.history)
     # Responses refuses an empty id, so there it counts as taken.
     uses = {"": 1}
@@ -82,9 +84,9 @@ def repeated_call_id(draft: Draft) -> Draft:
     refusal="must be a response to a preceding message",
 )
 def stray_result(draft: Draft) -> Draft:
-    strays = set(_pair(draft).strays)
-    if not strays:
+    if draft.is_well_paired:
         return draft
+    strays = set(_pair(draft).strays)
     dialect, history = draft.dialect, []
     latest: dict[str, object] = {}
     for position, item in enumerate(draft.history):
@@ -112,6 +114,8 @@ def _as_user_message(draft: Draft, result: JSON) -> JSON:
     refusal="must be followed by tool messages",
 )
 def late_result(draft: Draft) -> Draft:
+    if draft.is_well_paired:
+        return draft
     history = draft.history
     results_after = {
         turn[-1].position: sorted(call.result for call in turn if call.result is not None)
@@ -132,13 +136,13 @@ def late_result(draft: Draft) -> Draft:
     refusal="must be followed by tool messages",
 )
 def missing_result(draft: Draft) -> Draft:
+    if draft.is_well_paired:
+        return draft
     notes_after = {}
     for turn in _pair(draft).turns:
         if unanswered := [call.id for call in turn if call.result is None]:
             end = turn[-1].position + len(turn) - len(unanswered)
             notes_after[end] = [draft.dialect.result(call_id, NO_RESULT) for call_id in unanswered]
-    if not notes_after:
-        return draft
     history = []
     for position, item in enumerate(draft.history):
         history += [item, *notes_after.get(position, ())]

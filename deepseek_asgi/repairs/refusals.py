@@ -16,9 +16,8 @@ def check_allowed(draft: Draft, profile: Profile) -> None:
         _refuse_server_tools(draft)
     if profile.is_deepseek:
         _refuse_what_deepseek_lacks(draft)
-    history = draft.history
-    if places := draft.dialect.part_lists(history):
-        _check_parts(draft, profile, places)
+    if draft.part_lists:
+        _check_parts(draft, profile)
 
 
 def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:
@@ -54,11 +53,11 @@ def _refuse_what_deepseek_lacks(draft: Draft) -> None:
         raise unsupported("DeepSeek's models can't answer with audio.", "modalities")
 
 
-def _check_parts(draft: Draft, profile: Profile, places: list[tuple[int, str]]) -> None:
+def _check_parts(draft: Draft, profile: Profile) -> None:
     history = draft.history
     # What an earlier turn held is noted and passed over, or it would end the conversation for good.
     last_turn = max((turn.start for turn in draft.dialect.turns(history)), default=-1)
-    for position, field in places:
+    for position, field in draft.part_lists:
         item = history[position]
         for index, part in enumerate(item[field]):
             param = f"{draft.dialect.history_field}[{position}].{field}[{index}]"

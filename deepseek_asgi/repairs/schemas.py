@@ -137,7 +137,7 @@ def is_enforceable(schema: Any, *, is_root: bool = True) -> bool:
     kind = schema.get("type")
     if "type" not in schema:
         if isinstance(options := schema.get("anyOf"), list):
-            return all(is_enforceable(option, is_root=False) for option in options)
+            return all(map(_is_enforceable_option, options))
         return isinstance(schema.get("$ref"), str)
     if isinstance(kind, list):
         return all(isinstance(each, str) and each in _SCALARS for each in kind)
@@ -146,6 +146,11 @@ def is_enforceable(schema: Any, *, is_root: bool = True) -> bool:
     if kind == "object":
         return _is_enforceable_object(schema, is_root)
     return isinstance(kind, str) and kind in _SCALARS and _is_enforceable_scalar(schema, kind)
+
+
+def _is_enforceable_option(schema: Any) -> bool:
+    # It needs one type, so it can't be a reference, as pydantic writes for an optional model.
+    return is_enforceable(schema, is_root=False) and isinstance(schema.get("type"), str)
 
 
 def _is_enforceable_object(schema: JSON, is_root: bool) -> bool:

@@ -43,6 +43,7 @@ MENDING = (
     parameters.prefix_beta,
     # Tools come before the history, since a forced call decides whether there is thinking.
     tool_forms.legacy_functions,
+    content.call_shape,
     tool_choice.allowed_tools,
     tool_forms.tool_namespaces,
     items.hosted_tools,
@@ -59,7 +60,6 @@ MENDING = (
     content.developer_role,
     content.refusal_text,
     content.empty_message,
-    content.call_shape,
     content.part_shape,
     content.unreadable_part,
     items.hosted_items,

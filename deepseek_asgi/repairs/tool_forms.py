@@ -22,7 +22,7 @@ def _edit_mentions(draft: Draft, edit: Callable[[JSON], JSON]) -> Draft:
     if isinstance(choice, dict) and choice["type"] in ("function", "custom"):
         edited = dialect.wire_tool(without(edit(dialect.flat_tool(choice)), "arguments"))
         draft = draft if edited == choice else draft.edit(tool_choice=edited)
-    return draft.edit_items(lambda item: dialect.edit_calls(item, edit))
+    return draft.edit_calls(edit)
 
 
 def _knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:

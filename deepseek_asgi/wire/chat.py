@@ -39,14 +39,18 @@ class Chat(Dialect):
         calls = zip(item["tool_calls"], ids, strict=True)
         return {**item, "tool_calls": [{**call, "id": call_id} for call, call_id in calls]}
 
+    def flat_calls(self, history: list[JSON]) -> list[JSON]:
+        return [_flat_call(call) for item in history for call in item.get("tool_calls") or ()]
+
     def edit_calls(self, item: JSON, edit: Callable[[JSON], JSON]) -> JSON:
         if not item.get("tool_calls"):
             return item
         calls = []
         for call in item["tool_calls"]:
-            kind = call.get("type", "function")
-            edited = edit({**call[kind], "type": kind})
-            calls.append(without(call, kind) | self.wire_tool(edited))
+            flat = _flat_call(call)
+            if (edited := edit(flat)) is not flat:
+                call = without(call, "function", "custom") | self.wire_tool(edited)
+            calls.append(call)
         return {**item, "tool_calls": calls}
 
     def result_id(self, item: JSON) -> str | None:
@@ -93,6 +97,11 @@ class Chat(Dialect):
 
     def without_thinking(self, request: JSON) -> JSON:
         return {**request, "thinking": {"type": "disabled"}}
+
+
+def _flat_call(call: JSON) -> JSON:
+    # A call without a type stays without one, for `call-shape` to find.
+    return {**call[call.get("type", "function")], "type": call.get("type")}
 
 
 def legacy_call_id(history: list[JSON], position: int) -> str:

@@ -66,8 +66,12 @@ class Dialect(Format, ABC):
     def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON: ...
 
     @abstractmethod
+    def flat_calls(self, history: list[JSON]) -> list[JSON]:
+        """Each call, with its name and arguments beside a `type` of `function` or `custom`."""
+
+    @abstractmethod
     def edit_calls(self, item: JSON, edit: Callable[[JSON], JSON]) -> JSON:
-        """Pass each call in the item through `edit`, flat and typed `function` or `custom`."""
+        """Pass each call in the item through `edit`, in that flat form."""
 
     @abstractmethod
     def result_id(self, item: JSON) -> str | None:
@@ -100,6 +104,25 @@ class Dialect(Format, ABC):
 
     @abstractmethod
     def without_thinking(self, request: JSON) -> JSON: ...
+
+    def is_well_paired(self, history: list[JSON]) -> bool:
+        """Whether each call has an id of its own, and one result straight after its turn."""
+        used, waiting = {""}, set[str]()
+        is_calling = False
+        for item in history:
+            if ids := self.call_ids(item):
+                count = len(used)
+                used.update(ids)
+                if len(used) < count + len(ids) or (waiting and not is_calling):
+                    return False
+                waiting.update(ids)
+                is_calling = self.calls_are_items
+            elif (answered := self.result_id(item)) in waiting:
+                waiting.remove(answered)
+                is_calling = False
+            elif waiting or answered is not None:
+                return False
+        return not waiting
 
     def part_lists(self, history: list[JSON]) -> list[tuple[int, str]]:
         """Where a history has lists of content parts: the item's position, and the field."""

@@ -42,10 +42,14 @@ class Responses(Dialect):
     def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON:
         return {**item, "call_id": ids[0]}
 
+    def flat_calls(self, history: list[JSON]) -> list[JSON]:
+        calls = (item for item in history if item.get("type") in _CALL_KINDS)
+        return [{**call, "type": _CALL_KINDS[call["type"]]} for call in calls]
+
     def edit_calls(self, item: JSON, edit: Callable[[JSON], JSON]) -> JSON:
         if item.get("type") not in _CALL_KINDS:
             return item
-        edited = edit({**item, "type": _CALL_KINDS[item["type"]]})
+        edited = edit(*self.flat_calls([item]))
         return {**edited, "type": _CALL_TYPES[edited["type"]]}
 
     def result_id(self, item: JSON) -> str | None:

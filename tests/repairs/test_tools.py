@@ -51,6 +51,8 @@ def test_strict_is_kept_where_deepseek_can_enforce_it():
         [tool(strict=True), tool("other")],
         [tool(parameters=holding({"type": "string", "format": "date-time"}), strict=True)],
         [tool(parameters=holding({"enum": ["a"]}), strict=True)],
+        [tool(parameters=holding({"anyOf": [{"$ref": "#"}, {"type": "null"}]}), strict=True)],
+        [tool(parameters=holding({"anyOf": [{"type": ["string", "null"]}]}), strict=True)],
         [tool(parameters=holding({"type": ["array", "null"], "items": OBJECT}), strict=True)],
     ],
 )
