@@ -1,0 +1,16 @@
+"""What a request costs this gateway, beside a featureless floor and two peers. Linux only.
+
+A mock upstream (`upstream`) and a verifying driver (`client`, `workloads`, `memory`) share one
+core. The servers under test (`subjects`) share the other, and only one is under load at a time.
+The figure is the server's own CPU time, which suffers less from a busy machine than latency does.
+"""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+KEY = "sk-bench"
+MODEL = "deepseek-chat"
+
+
+class BenchmarkError(Exception):
+    """A server did not start, or a reply was wrong."""

@@ -1,0 +1,111 @@
+"""python -m benchmarks.speed"""
+
+import asyncio
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import click
+import uvloop
+
+from benchmarks.speed import BenchmarkError, chart, peers, report, sandbox
+from benchmarks.speed.results import Results
+from benchmarks.speed.schedule import Plan, Run
+from benchmarks.speed.subjects import SUBJECTS
+from benchmarks.speed.workloads import WORKLOADS
+
+MEMORY = "memory"
+PROGRAMS = {"portkey": "node", "redis": "redis-server"}
+
+
+def _list_option(flag: str, known: Iterable[str]) -> Callable:
+    choices = list(known)
+
+    def parse(context: click.Context, option: click.Parameter, text: str) -> list[str]:
+        names = text.split(",")
+        if unknown := set(names) - set(choices):
+            raise click.BadParameter(f"{min(unknown)!r} is none of {', '.join(choices)}.")
+        return [name for name in choices if name in names]
+
+    help = f"Any of {', '.join(choices)}. Default: all."
+    return click.option(flag, default=",".join(choices), callback=parse, metavar="A,B", help=help)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@_list_option("--only", SUBJECTS)
+@_list_option("--workloads", [*WORKLOADS, MEMORY])
+@click.option("--rounds", type=click.IntRange(1, 100), default=3, show_default=True)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0.1, 60),
+    default=1,
+    show_default=True,
+    help="How long each sample's load lasts. P has a length of its own.",
+)
+@click.option(
+    "--chart",
+    "chart_file",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="FILE.svg",
+    help="Also draw the ratios to the floor.",
+)
+def main(
+    only: list[str], workloads: list[str], rounds: int, seconds: float, chart_file: Path | None
+) -> None:
+    """Measure the gateway beside a featureless floor, LiteLLM and Portkey.
+
+    Markdown goes to stdout and progress to stderr. The exit status is 1 if a server fails or a
+    reply is wrong, but not if a target is missed. The peers are installed on first use.
+
+    \b
+    Example:
+      python -m benchmarks.speed --only gateway,floor --workloads U,S --rounds 3
+    """
+    plan = Plan(
+        subjects=[SUBJECTS[name] for name in only],
+        workloads=[WORKLOADS[name] for name in workloads if name != MEMORY],
+        has_memory=MEMORY in workloads,
+        rounds=rounds,
+        seconds=seconds,
+    )
+    try:
+        _prepare(only)
+        results = uvloop.run(_measure(plan))
+        click.echo(report.markdown(plan, results))
+        if chart_file:
+            chart_file.parent.mkdir(parents=True, exist_ok=True)
+            chart_file.write_text(chart.svg(results), "utf-8")
+    except BenchmarkError as error:
+        raise click.ClickException(str(error)) from None
+    except asyncio.CancelledError:
+        raise click.Abort from None
+    sys.exit(bool(results.failures))
+
+
+def _prepare(names: list[str]) -> None:
+    if sys.platform != "linux":
+        raise BenchmarkError("The benchmark runs only on Linux.")
+    for name, program in PROGRAMS.items():
+        if name in names and not shutil.which(program):
+            raise BenchmarkError(f"Install {program}, or use --only to leave out {name}.")
+    wanted = [name for name in names if SUBJECTS[name].is_peer]
+    for name in wanted:
+        peers.install(name)
+    sandbox.leave_network()
+    if wanted and not sandbox.has_only_loopback():
+        raise BenchmarkError(
+            "The peers run only in a network namespace, and `unshare --map-root-user --net` can't "
+            f"make one here. Use --only to leave out {' and '.join(wanted)}."
+        )
+
+
+async def _measure(plan: Plan) -> Results:
+    # As with Ctrl-C, so that no server is left behind.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    return await Run(plan, sandbox.take_cores()).complete()
+
+
+if __name__ == "__main__":
+    main()

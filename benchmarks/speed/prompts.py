@@ -1,0 +1,119 @@
+"""What the driver asks, in both formats."""
+
+import json
+from functools import cache
+from typing import Literal, NamedTuple
+
+from msgspec.json import encode
+
+from benchmarks.speed import MODEL
+from benchmarks.speed.replies import JSON
+
+# The mock counts these tags and echoes the counts, which shows that nothing was dropped on the way.
+MESSAGE_TAG, TOOL_TAG = "@@m@@", "@@t@@"
+ORDER_TAG = "@@mock:"
+TOOLS = 30
+# These make bodies of about 400 KB, and of ten times that.
+LARGE_TURNS, HUGE_TURNS = 66, 732
+
+_ORDER_PLACE = "ORDER"
+_CODE = '    if item["key"] != expected:  # naïve check\n        return handle(item, depth + 1)\n'
+
+
+class Order(NamedTuple):
+    """What the mock is to do. It travels in the last message, so it survives any gateway.
+
+    whole  a reply that is not streamed
+    burst  `events` events at once, each in an HTTP chunk of its own
+    paced  `events` events, one every `gap_ms`
+    hold   `events` events, then silence
+    flood  the same `events` events again and again, for as long as they are read
+    """
+
+    mode: Literal["whole", "burst", "paced", "hold", "flood"]
+    events: int = 0
+    gap_ms: int = 0
+    # How many turns of an agent's work come before the last message.
+    turns: int = 0
+
+    @property
+    def is_stream(self) -> bool:
+        return self.mode != "whole"
+
+
+def request_body(path: str, order: Order, request_id: str) -> bytes:
+    before, after = _template(path, order.is_stream, order.turns)
+    marker = f"{ORDER_TAG}{order.mode}:{order.events}:{order.gap_ms}:{request_id}@@"
+    return b"".join((before, marker.encode(), after))
+
+
+def expected_echo(order: Order, request_id: str) -> str:
+    messages, tools = (3 * order.turns + 2, TOOLS) if order.turns else (1, 0)
+    return f"pong {request_id} {messages} {tools}"
+
+
+@cache
+def _template(path: str, is_stream: bool, turns: int) -> list[bytes]:
+    question = {"role": "user", "content": f"{MESSAGE_TAG} Say hello. {_ORDER_PLACE}"}
+    messages = [*_history(turns), question] if turns else [question]
+    tools = [_tool(number) for number in range(TOOLS)] if turns else []
+    if path.endswith("/responses"):
+        items = [item for message in messages for item in _as_items(message)]
+        body = {"model": MODEL, "input": items, "stream": is_stream}
+        tools = [{"type": "function", **tool} for tool in tools]
+    else:
+        body = {"model": MODEL, "messages": messages, "stream": is_stream}
+        tools = [{"type": "function", "function": tool} for tool in tools]
+        if is_stream:
+            body["stream_options"] = {"include_usage": True}
+    if tools:
+        body["tools"] = tools
+    return encode(body).split(_ORDER_PLACE.encode())
+
+
+def _history(turns: int) -> list[JSON]:
+    messages = [{"role": "system", "content": f"{MESSAGE_TAG} " + "You are a coding agent. " * 200}]
+    for turn in range(turns):
+        arguments = json.dumps({"arg_0": f"src/file_{turn}.py"})
+        function = {"name": f"tool_{turn % TOOLS}", "arguments": arguments}
+        call_id = f"call_{turn}"
+        messages += [
+            {"role": "user", "content": f"{MESSAGE_TAG} " + "Please look at the next file. " * 10},
+            {
+                "role": "assistant",
+                "content": f"{MESSAGE_TAG} Reading it.",
+                "tool_calls": [{"id": call_id, "type": "function", "function": function}],
+                "reasoning_content": "I should read the file first. " * 10,
+            },
+            {"role": "tool", "tool_call_id": call_id, "content": f"{MESSAGE_TAG} " + _CODE * 50},
+        ]
+    return messages
+
+
+def _tool(number: int) -> JSON:
+    argument = {"type": "string", "description": "An argument of this tool. " * 3}
+    return {
+        "name": f"tool_{number}",
+        "description": f"{TOOL_TAG} " + "Does a thing to a file. " * 15,
+        "parameters": {
+            "type": "object",
+            "required": ["arg_0"],
+            "properties": {f"arg_{position}": argument for position in range(6)},
+        },
+    }
+
+
+def _as_items(message: JSON) -> list[JSON]:
+    role, text = message["role"], message["content"]
+    if role == "tool":
+        call_id = message["tool_call_id"]
+        return [{"type": "function_call_output", "call_id": call_id, "output": text}]
+    if role != "assistant":
+        return [message]
+    [call] = message["tool_calls"]
+    thought = {"type": "reasoning_text", "text": message["reasoning_content"]}
+    return [
+        {"type": "reasoning", "summary": [], "content": [thought]},
+        {"role": role, "content": text},
+        {"type": "function_call", "call_id": call["id"], **call["function"]},
+    ]

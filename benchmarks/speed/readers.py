@@ -1,0 +1,138 @@
+"""Reads what a server answered, and holds it against what the mock sent."""
+
+from functools import cache
+
+import msgspec
+from msgspec import Struct
+
+from benchmarks.speed import BenchmarkError
+from benchmarks.speed.prompts import Order, expected_echo
+from benchmarks.speed.replies import WHOLE_REPLY_TOKENS, tokens
+
+
+@cache
+def _streamed_text(count: int) -> str:
+    return "".join(tokens(count))
+
+
+class Reader:
+    """One reply."""
+
+    path: str
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self.tokens: int | None = None
+        self.is_stored = False
+        self.has_ended = False
+
+    def read_whole(self, body: bytes) -> None:
+        raise NotImplementedError
+
+    def read_event(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def verify(self, order: Order, request_id: str, must_be_stored: bool) -> None:
+        if order.is_stream:
+            text, count = _streamed_text(order.events), order.events
+        else:
+            text, count = expected_echo(order, request_id), WHOLE_REPLY_TOKENS
+        if (found := "".join(self.texts)) != text:
+            raise BenchmarkError(f"The text ends in {found[-60:]!r}, not {text[-60:]!r}.")
+        if not self.has_ended:
+            raise BenchmarkError("The reply has no proper end.")
+        if self.tokens != count:
+            raise BenchmarkError(f"The usage says {self.tokens} tokens, not {count}.")
+        if must_be_stored and not self.is_stored:
+            raise BenchmarkError("The conversation was not stored.")
+
+
+class Text(Struct):
+    content: str | None = None
+
+
+class Choice(Struct):
+    delta: Text | None = None
+    message: Text | None = None
+
+
+class ChatUsage(Struct):
+    completion_tokens: int
+
+
+class Completion(Struct):
+    choices: list[Choice]
+    usage: ChatUsage | None = None
+    conversation_id: str | None = None
+
+
+class ChatReader(Reader):
+    path = "/v1/chat/completions"
+    _decode = msgspec.json.Decoder(Completion).decode
+
+    def read_whole(self, body: bytes) -> None:
+        self._read(body)
+        self.has_ended = True
+
+    def read_event(self, data: bytes) -> None:
+        self.has_ended = data == b"[DONE]"
+        if not self.has_ended:
+            self._read(data)
+
+    def _read(self, data: bytes) -> None:
+        completion = self._decode(data)
+        for choice in completion.choices:
+            if (text := choice.delta or choice.message) and text.content:
+                self.texts.append(text.content)
+        if completion.usage:
+            self.tokens = completion.usage.completion_tokens
+        if completion.conversation_id:
+            self.is_stored = True
+
+
+class Part(Struct):
+    text: str
+
+
+class Item(Struct):
+    content: list[Part]
+
+
+class ResponseUsage(Struct):
+    output_tokens: int
+
+
+class Response(Struct):
+    status: str
+    store: bool
+    output: list[Item]
+    usage: ResponseUsage | None = None
+
+
+class ResponseEvent(Struct):
+    type: str
+    delta: str = ""
+    response: Response | None = None
+
+
+class ResponsesReader(Reader):
+    path = "/v1/responses"
+    _decode_whole = msgspec.json.Decoder(Response).decode
+    _decode_event = msgspec.json.Decoder(ResponseEvent).decode
+
+    def read_whole(self, body: bytes) -> None:
+        response = self._decode_whole(body)
+        self.texts = [part.text for item in response.output for part in item.content]
+        self._read_ending(response)
+
+    def read_event(self, data: bytes) -> None:
+        event = self._decode_event(data)
+        if event.type == "response.output_text.delta":
+            self.texts.append(event.delta)
+        elif event.type == "response.completed" and event.response:
+            self._read_ending(event.response)
+
+    def _read_ending(self, response: Response) -> None:
+        self.has_ended = response.status == "completed"
+        self.is_stored = response.store
+        self.tokens = response.usage and response.usage.output_tokens

@@ -1,0 +1,146 @@
+"""The results as Markdown."""
+
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from benchmarks.speed import peers
+from benchmarks.speed.memory import STALL_SECONDS
+from benchmarks.speed.results import FLOOR, Results, figure
+from benchmarks.speed.schedule import Plan
+from benchmarks.speed.workloads import WORKLOADS
+
+GATEWAY = "gateway"
+# The most that the gateway may cost, as a multiple of the floor.
+CPU_TARGETS = {"U": 2.0, "S": 1.5, "B": 1.5, "P": 1.25, "L": 3.0}
+# Each measure's heading, and what the gateway must stay under.
+FOOTPRINT = {
+    "idle": ("Idle, MiB", 60),
+    "stream": ("An open stream, KiB", 100),
+    "stalled": ("A stalled client, KiB", None),
+    "start": ("Start to first reply, s", 1),
+    "growth": ("4 MB over 400 KB", 12),
+}
+PACKAGES = (
+    *("deepseek-asgi", "uvicorn", "uvloop", "httptools"),
+    *("starlette", "sse-starlette", "aiohttp", "msgspec"),
+)
+
+
+def markdown(plan: Plan, results: Results) -> str:
+    sections = (_cpu, _footprint, _targets, _failures, _setup)
+    return "\n\n".join(block for section in sections for block in section(plan, results))
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    rule = ["---", *["--:"] * (len(headings) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows))
+
+
+def _cell(results: Results, subject: str, measure: str) -> str:
+    if (value := _value(results, subject, measure)) is None:
+        return "failed" if (subject, measure) in results.failures else "–"
+    return figure(value)
+
+
+def _value(results: Results, subject: str, measure: str) -> float | None:
+    return results.growth(subject) if measure == "growth" else results.median(subject, measure)
+
+
+def _cpu(plan: Plan, results: Results) -> Iterator[str]:
+    def cell(subject: str, workload: str) -> str:
+        ratio = subject != FLOOR and results.over_floor(subject, workload)
+        return _cell(results, subject, workload) + (f" ({figure(ratio)}×)" if ratio else "")
+
+    if not plan.workloads:
+        return
+    names = [workload.name for workload in plan.workloads]
+    rows = [[each.label, *(cell(each.name, name) for name in names)] for each in plan.subjects]
+    yield "## CPU time in µs, and over the floor's"
+    yield _table(["", *names], rows)
+    yield " ".join(f"{workload.name}: {workload.label}." for workload in plan.workloads)
+    for (name, workload), rounds in results.cut_short.items():
+        yield f"{name} fell far behind at {workload}, and ran it in {rounds} of the rounds."
+
+
+def _footprint(plan: Plan, results: Results) -> Iterator[str]:
+    names = [
+        name
+        for name in FOOTPRINT
+        if any(_value(results, each.name, name) is not None for each in plan.subjects)
+    ]
+    rows = [
+        [each.label, *(_cell(results, each.name, name) for name in names)] for each in plan.subjects
+    ]
+    yield "## Memory, start and growth"
+    yield _table(["", *(FOOTPRINT[name][0] for name in names)], rows)
+    if plan.has_memory:
+        yield (
+            "Memory is resident size, summed over a server's processes. A server that is still "
+            f"relaying {STALL_SECONDS} s after its clients stall gets no figure for them."
+        )
+
+
+def _targets(plan: Plan, results: Results) -> Iterator[str]:
+    if all(subject.name != GATEWAY for subject in plan.subjects):
+        return
+    rows = []
+    for name, limit in CPU_TARGETS.items():
+        label = f"{WORKLOADS[name].label} ({name}), over the floor"
+        rounds = results.over_floor_by_round(GATEWAY, name)
+        spread = f"{figure(min(rounds))} to {figure(max(rounds))}" if len(rounds) > 1 else ""
+        rows.append(_verdict(label, limit, results.over_floor(GATEWAY, name), spread))
+    for name, (label, limit) in FOOTPRINT.items():
+        if limit:
+            rows.append(_verdict(label, limit, _value(results, GATEWAY, name)))
+    yield "## Targets"
+    yield _table(["", "At most", "Measured", "By round", "Verdict"], rows)
+
+
+def _verdict(label: str, limit: float, value: float | None, spread: str = "") -> list[str]:
+    if value is None:
+        return [label, str(limit), "–", "", "not measured"]
+    return [label, str(limit), figure(value), spread, "holds" if value <= limit else "**missed**"]
+
+
+def _failures(plan: Plan, results: Results) -> Iterator[str]:
+    if failures := results.failures.items():
+        yield "## Failures"
+        yield "\n".join(f"- {name}, {measure}: {reason}" for (name, measure), reason in failures)
+
+
+def _setup(plan: Plan, results: Results) -> Iterator[str]:
+    names = {subject.name for subject in plan.subjects}
+    software = [f"Python {platform.python_version()}"]
+    software += [f"{package} {version(package)}" for package in PACKAGES]
+    software += [f"{name} {pinned}" for name, pinned in peers.VERSIONS.items() if name in names]
+    if "portkey" in names:
+        software.append(f"Node.js {_version_of('node').removeprefix('v')}")
+    lines = [
+        f"Medians. Interleaved rounds: {plan.rounds}. Load for each sample: {plan.seconds:g} s. "
+        "Loopback, no TLS. Servers run on one core, the mock upstream and the driver on another.",
+        f"{_processor()}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
+        f"Linux {platform.release()}.",
+        ", ".join(software) + ".",
+    ]
+    if "redis" in names:
+        number = _version_of("redis-server").partition(" v=")[2].partition(" ")[0]
+        lines.append(f"Redis {number} runs beside the driver. Its CPU and memory are not counted.")
+    yield "## Setup"
+    yield "\n".join(f"- {line}" for line in lines)
+
+
+def _version_of(program: str) -> str:
+    return subprocess.check_output([program, "--version"], text=True).strip()
+
+
+def _processor() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()

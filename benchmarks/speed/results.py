@@ -1,0 +1,46 @@
+"""The samples of a run, and the figures that follow from them."""
+
+import statistics
+from collections import defaultdict
+
+FLOOR = "floor"
+
+
+class Results:
+    """A figure is None if it was not measured, or if any round of it failed."""
+
+    def __init__(self) -> None:
+        self._samples: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+        self.failures: dict[tuple[str, str], str] = {}
+        # After how many rounds a subject was excused from a workload for being too slow.
+        self.cut_short: dict[tuple[str, str], int] = {}
+
+    def add(self, subject: str, measure: str, round_number: int, value: float) -> None:
+        self._samples[subject, measure][round_number] = value
+
+    def median(self, subject: str, measure: str) -> float | None:
+        samples = self._samples[subject, measure]
+        if not samples or (subject, measure) in self.failures:
+            return None
+        return statistics.median(samples.values())
+
+    def over_floor(self, subject: str, measure: str) -> float | None:
+        return _ratio(self.median(subject, measure), self.median(FLOOR, measure))
+
+    def over_floor_by_round(self, subject: str, measure: str) -> list[float]:
+        own, floor = self._samples[subject, measure], self._samples[FLOOR, measure]
+        return [own[number] / floor[number] for number in own.keys() & floor.keys()]
+
+    def growth(self, subject: str) -> float | None:
+        """What a 4 MB request costs over a 400 KB one."""
+        return _ratio(self.median(subject, "XL"), self.median(subject, "L"))
+
+
+def _ratio(value: float | None, base: float | None) -> float | None:
+    return None if value is None or base is None else value / base
+
+
+def figure(value: float) -> str:
+    """About three digits."""
+    decimals = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
+    return f"{value:,.{decimals}f}"

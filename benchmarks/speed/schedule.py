@@ -1,0 +1,94 @@
+"""The order in which things are measured.
+
+Each round starts every subject afresh, then takes one workload at a time across all of them, so
+that figures which are compared are taken close together. Every other round runs in reverse.
+"""
+
+import asyncio
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from benchmarks.speed import BenchmarkError, memory, rig
+from benchmarks.speed.results import Results, figure
+from benchmarks.speed.sandbox import Cores
+from benchmarks.speed.subjects import Subject
+from benchmarks.speed.workloads import Workload, warm_up_jit
+
+STEP_SECONDS = 180
+# A server that falls this far behind a workload is not given it again in later rounds.
+SLOW_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    subjects: list[Subject]
+    workloads: list[Workload]
+    has_memory: bool
+    rounds: int
+    seconds: float
+
+
+class Run:
+    def __init__(self, plan: Plan, cores: Cores) -> None:
+        self._plan = plan
+        self._cores = cores
+        self._results = Results()
+
+    async def complete(self) -> Results:
+        async with rig.running_upstream(self._cores) as upstream_url:
+            # Memory hardly varies, so it is measured once.
+            for subject in self._plan.subjects if self._plan.has_memory else ():
+                await self._measure_memory(subject, upstream_url)
+            for number in range(1, self._plan.rounds + 1):
+                await self._round(number, upstream_url)
+        return self._results
+
+    async def _measure_memory(self, subject: Subject, upstream_url: str) -> None:
+        async with (
+            self._step(subject, "memory"),
+            rig.running(subject, upstream_url, self._cores) as server,
+        ):
+            for name, value in (await memory.measure(server)).items():
+                self._record(subject, name, 1, value)
+
+    async def _round(self, number: int, upstream_url: str) -> None:
+        subjects = self._plan.subjects if number % 2 else self._plan.subjects[::-1]
+        async with AsyncExitStack() as stack:
+            servers = {}
+            for subject in subjects:
+                async with self._step(subject, "start"):
+                    starting = rig.running(subject, upstream_url, self._cores)
+                    server = servers[subject] = await stack.enter_async_context(starting)
+                    self._record(subject, "start", number, server.first_reply_seconds)
+                    if subject.has_jit and self._plan.workloads:
+                        await warm_up_jit(server)
+            for workload in self._plan.workloads:
+                for subject, server in servers.items():
+                    if (subject.name, workload.name) not in self._results.cut_short:
+                        await self._sample(subject, server, workload, number)
+
+    async def _sample(
+        self, subject: Subject, server: rig.Server, workload: Workload, number: int
+    ) -> None:
+        started, seconds = time.monotonic(), self._plan.seconds
+        async with self._step(subject, workload.name):
+            self._record(subject, workload.name, number, await workload.measure(server, seconds))
+            if number < self._plan.rounds and time.monotonic() - started > seconds + SLOW_SECONDS:
+                self._results.cut_short[subject.name, workload.name] = number
+
+    @asynccontextmanager
+    async def _step(self, subject: Subject, measure: str) -> AsyncIterator[None]:
+        """A failure is reported, and costs the run only this figure."""
+        try:
+            async with asyncio.timeout(STEP_SECONDS + self._plan.seconds):
+                yield
+        except (BenchmarkError, OSError) as error:
+            reason = self._results.failures[subject.name, measure] = str(error) or repr(error)
+            print(f"{subject.name} failed at {measure}: {reason}", file=sys.stderr)
+
+    def _record(self, subject: Subject, measure: str, number: int, value: float) -> None:
+        self._results.add(subject.name, measure, number, value)
+        print(f"round {number}  {measure:<8}{subject.name:<10}{figure(value):>8}", file=sys.stderr)
