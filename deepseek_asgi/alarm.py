@@ -28,19 +28,28 @@ class Alarm:
         self._due = inf
 
     def close(self) -> None:
+        self._unwind()
+        # The owner holds us, and a cycle would keep its whole request in memory.
+        self._ring = _nothing
+
+    def _unwind(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._timer, self._timer_due = None, inf
 
     def _wind(self) -> None:
-        self.close()
+        self._unwind()
         self._timer_due = self._due
         self._timer = self._loop.call_at(self._due, self._go_off)
 
     def _go_off(self) -> None:
         is_due = self._due <= self._timer_due
-        self.close()
+        self._unwind()
         if is_due:
             self._ring()
         elif self._due < inf:
             self._wind()
+
+
+def _nothing() -> None:
+    pass

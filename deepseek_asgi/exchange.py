@@ -9,6 +9,7 @@ from starlette.types import Scope
 from deepseek_asgi.auth import Caller
 from deepseek_asgi.backends.protocol import Context
 from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.overload import BodyShare
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.wire import tokens
@@ -23,6 +24,9 @@ def new_request_id() -> str:
 
 
 class Exchange:
+    # Its part of the bound on memory, once it is admitted.
+    share: BodyShare
+
     def __init__(self, scope: Scope, route: str, subject: str) -> None:
         self.id = new_request_id()
         self.http = Request(scope)
@@ -51,6 +55,10 @@ class Exchange:
     def model(self) -> str | None:
         """The model asked for, after aliasing."""
         return self.draft.body["model"] if self.draft else None
+
+    def let_go(self) -> None:
+        """Free the request's text now. A stream's cancelled tasks leave us in a cycle."""
+        self.body, self.request, self.draft, self.relays = b"", {}, None, []
 
     def changes(self) -> tuple[str, ...]:
         draft = self.relays[-1].draft if self.relays else self.draft

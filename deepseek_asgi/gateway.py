@@ -1,7 +1,7 @@
 """The way of every request that is ours: admit, answer, end."""
 
 import logging
-from collections.abc import Callable
+from typing import Protocol
 
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -12,6 +12,7 @@ from deepseek_asgi.lifespan import share_lifespan
 from deepseek_asgi.overload import RETRY_AFTER, BodyShare
 from deepseek_asgi.responder import Responder
 from deepseek_asgi.routes.table import Match, Route, Router
+from deepseek_asgi.routes.unknown import no_host
 from deepseek_asgi.services import Services
 from deepseek_asgi.state.store import StoreError
 from deepseek_asgi.wire.codec import nested_too_deeply
@@ -19,13 +20,20 @@ from deepseek_asgi.wire.codec import nested_too_deeply
 logger = logging.getLogger("deepseek_asgi")
 
 
+class Observer(Protocol):
+    """Sees whole requests, text included, as the inspector does."""
+
+    def begin(self, exchange: Exchange) -> None: ...
+
+    def end(self, exchange: Exchange) -> None: ...
+
+
 class Gateway:
     def __init__(self, host: ASGIApp, services: Services) -> None:
         self.services = services
         self._host = host
-        self._router = Router(services.settings)
-        # Called as a request arrives, and gives what to call at its end.
-        self.observer: Callable[[Exchange], Callable[[], None]] | None = None
+        self._router = Router(services.settings, is_alone=host is no_host)
+        self.observer: Observer | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (match := self._router.match(scope)):
@@ -39,7 +47,8 @@ class Gateway:
         services, route = self.services, match.route(scope["method"])
         exchange = Exchange(scope, route.name, match.subject)
         responder = Responder(exchange, receive, send, services.settings)
-        observe_end = self.observer(exchange) if self.observer and route.is_reported else None
+        if self.observer and route.is_reported:
+            self.observer.begin(exchange)
         try:
             with responder.cancel_scope:
                 await self._answer(route, exchange, responder)
@@ -51,17 +60,20 @@ class Gateway:
             await responder.send_error(error)
         finally:
             responder.close()
-            if exchange.error is None and not exchange.is_delivered:
-                exchange.error = GatewayError(
-                    503, "The server cancelled the request.", code="cancelled"
-                )
-            if observe_end:
-                observe_end()
-            try:
-                await services.allowances.charge(exchange)
-            finally:
-                if route.is_reported:
-                    await services.reporter.report(exchange)
+            await self._end(route, exchange)
+
+    async def _end(self, route: Route, exchange: Exchange) -> None:
+        if exchange.error is None and not exchange.is_delivered:
+            message = "The server cancelled the request."
+            exchange.error = GatewayError(503, message, code="cancelled")
+        if self.observer and route.is_reported:
+            self.observer.end(exchange)
+        try:
+            await self.services.allowances.charge(exchange)
+        finally:
+            if route.is_reported:
+                await self.services.reporter.report(exchange)
+            exchange.let_go()
 
     async def _answer(self, route: Route, exchange: Exchange, responder: Responder) -> None:
         services = self.services
@@ -72,9 +84,9 @@ class Gateway:
             if route.generates:
                 await services.allowances.admit(exchange)
             exchange.is_admitted = True
-        with BodyShare(services.bodies, exchange.caller.id) as share:
+        with BodyShare(services.bodies, exchange.caller.id) as exchange.share:
             if route.generates:
-                exchange.body = await responder.read_body(share)
+                exchange.body = await responder.read_body()
             responder.listen_for_disconnect()
             await responder.send_reply(await route.answer(services, exchange))
 

@@ -14,13 +14,14 @@ RETRY_AFTER = {"retry-after": "1"}
 
 
 class BodyBudget:
-    """Counts the bytes of all bodies, from their arrival to their request's end."""
+    """Counts the bytes of all bodies and recalled histories, until their request's end."""
 
     def __init__(self, settings: Settings) -> None:
         self._most = settings.max_buffered_bytes
         if self._most < settings.max_body_bytes:
             raise ConfigurationError("Raise max_buffered_bytes to at least max_body_bytes.")
         self._most_per_caller = max(self._most // 2, settings.max_body_bytes)
+        self.most_per_request = settings.max_body_bytes
         self.total = 0
         self._by_caller: Counter[str] = Counter()
 
@@ -55,7 +56,16 @@ class BodyShare:
     def __exit__(self, *exc_info: object) -> None:
         self._budget.give_back(self._caller_id, self.size)
 
+    def check_limit(self, size: int) -> None:
+        if size > (limit := self._budget.most_per_request):
+            message = (
+                "The request, with any history that it resumes, is over the gateway's limit of "
+                f"{limit} bytes (max_body_bytes)."
+            )
+            raise GatewayError(413, message, code="request_too_large")
+
     def take(self, size: int) -> None:
+        self.check_limit(self.size + size)
         self._budget.take(self._caller_id, size)
         self.size += size
 

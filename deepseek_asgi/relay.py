@@ -27,7 +27,7 @@ class Relay:
         self.answer = draft.format.answer_type(request, draft.tool_view)
         self.calls: list[tuple[Call, Reader]] = []
         # The backend's own name for the conversation up to the first choice, if it has one.
-        self.thread: str | None = None
+        self.thread: object = None
         self._validator = validator
 
     def events(self) -> Batches:

@@ -12,7 +12,6 @@ from starlette.types import Message, Receive, Send
 from deepseek_asgi.alarm import Alarm
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.exchange import Exchange
-from deepseek_asgi.overload import BodyShare
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.streaming import Frames, stream
 from deepseek_asgi.wire import sse
@@ -48,11 +47,11 @@ class Responder:
         self._is_sending = False
         self._is_complete = False
 
-    async def read_body(self, budget: BodyShare) -> bytes:
-        limit = self._settings.max_body_bytes
+    async def read_body(self) -> bytes:
+        share = self._exchange.share
         declared = self._exchange.http.headers.get("content-length", "")
-        if declared.isdecimal() and int(declared) > limit:
-            raise _too_large(limit)
+        if declared.isdecimal():
+            share.check_limit(int(declared))
         pieces, more = [], True
         self._alarm.set(self._settings.upload_timeout)
         while more:
@@ -60,9 +59,7 @@ class Responder:
             if message["type"] == "http.disconnect":
                 raise _client_left()
             pieces.append(message.get("body", b""))
-            if budget.size + len(pieces[-1]) > limit:
-                raise _too_large(limit)
-            budget.take(len(pieces[-1]))
+            share.take(len(pieces[-1]))
             more = message.get("more_body", False)
         self._alarm.clear()
         return b"".join(pieces)
@@ -187,8 +184,3 @@ def _server_is_stopping() -> bool:
 
 def _client_left() -> GatewayError:
     return GatewayError(CLIENT_GONE, "The client left before the answer's end.", code="client_left")
-
-
-def _too_large(limit: int) -> GatewayError:
-    message = f"The request body is over the gateway's limit of {limit} bytes (max_body_bytes)."
-    return GatewayError(413, message, code="request_too_large")

@@ -27,13 +27,13 @@ async def host_page(request):
 
 
 def starlette_app(*outer, **keywords):
-    routes = [Route("/{path:path}", host_page)]
+    routes = [Route("/{path:path}", host_page, methods=["GET", "POST"])]
     return Starlette(routes=routes, middleware=[*outer, OURS], **keywords)
 
 
 def fastapi_app():
     app = FastAPI()
-    app.add_route("/{path:path}", host_page)
+    app.add_route("/{path:path}", host_page, methods=["GET", "POST"])
     app.add_middleware(DeepSeekMiddleware, auth=allow_anyone)
     return app
 
@@ -86,6 +86,7 @@ def test_serves_its_routes_and_leaves_the_rest_to_the_host(name, host, upstream)
     assert events_of(client.chat(stream=True))[-1]["error"]["code"] == "upstream_cut_short"
     for path in ("/", "/v1/users", "/healthz", "/metrics", "/v1/models/", "/v10/models"):
         assert client.http.get(path).text == "the host"
+    assert client.http.post("/v1/models/resnet/predict").text == "the host"
 
 
 @pytest.mark.parametrize("name", HOSTS)

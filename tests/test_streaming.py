@@ -124,6 +124,13 @@ def test_keep_alives_do_not_put_off_the_deadline(reply, serve, upstream, stream)
     eventually(lambda: upstream.requests[0].disconnected)
 
 
+def test_an_opening_or_empty_chunk_is_not_a_token(serve, upstream):
+    upstream.script(Reply("a", reasoning="", pace=0.4), Reply(fault="stall", after=1))
+    late = serve(first_token_timeout=0.2, between_tokens_timeout=30)
+    for _ in range(2):
+        assert events_of(late.chat(stream=True))[-1]["error"]["code"] == "upstream_timeout"
+
+
 def test_a_stream_has_no_total_deadline_and_a_whole_reply_no_other(serve, upstream):
     upstream.script(Reply(TEXT, pace=0.05), Reply(TEXT, queue=0.3))
     assert serve(total_timeout=0.1).streamed_text() == TEXT

@@ -8,7 +8,7 @@ from deepseek_asgi.backends.endpoint import Endpoint
 from deepseek_asgi.backends.protocol import Batches, Call, Context, fetch
 from deepseek_asgi.backends.retry import with_retries
 from deepseek_asgi.backends.transport import Timeouts, Transport
-from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.errors import ConfigurationError, unsupported
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC
@@ -45,8 +45,6 @@ class DeepSeekClient:
         if max_retries not in range(MAX_RETRIES + 1):
             raise ConfigurationError(f"max_retries must be from 0 to {MAX_RETRIES}.")
         seconds = (connect_timeout, first_token_timeout, between_tokens_timeout, total_timeout)
-        if not all(isinstance(each, int | float) and each > 0 for each in seconds):
-            raise ConfigurationError("Each timeout must be a number of seconds above 0.")
         self.profile = DEEPSEEK if profile == "deepseek" else GENERIC
         endpoint = Endpoint(api_key, base_url, self.profile)
         self.base_url = endpoint.base_url
@@ -98,6 +96,9 @@ class DeepSeekClient:
         return with_retries(self._transport.attempt, call, self._max_retries)
 
     def _relay(self, request: JSON) -> Relay:
+        if request.get("conversation_id"):
+            message = "DeepSeekClient keeps no conversations. Send the whole history."
+            raise unsupported(message, "conversation_id")
         draft = self._repairs.read(CHAT, encode(request))
         mended = self._repairs.mend(self._repairs.name_model(draft, self.profile), self.profile)
         return Relay(self, request, mended, Context(), self._validator)

@@ -23,7 +23,7 @@ _END = object()
 
 class Pieces:
     def __init__(
-        self, stream: Callable[..., Any], prompt: str, thread: str | None, timeouts: Timeouts
+        self, stream: Callable[..., Any], prompt: str, thread: object, timeouts: Timeouts
     ) -> None:
         self._stream = stream
         self._prompt = prompt
@@ -55,9 +55,12 @@ class Pieces:
         return getattr(self._iterable, "finish_reason", None) or "stop"
 
     @property
-    def thread(self) -> str | None:
+    def thread(self) -> object:
         thread = getattr(self._iterable, "conversation_id", None)
-        return None if thread is None else str(thread)
+        if thread is None or thread == "":
+            return None
+        # It is stored as JSON.
+        return thread if isinstance(thread, int | list | dict) else str(thread)
 
     async def texts(self) -> AsyncGenerator[str, None]:
         patience = self._timeouts.first_token
@@ -82,10 +85,8 @@ class Pieces:
         except GatewayError:
             raise
         except Exception as error:
-            # Where, but not what: the error's text may quote the prompt or the client's key.
-            kind, place = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-            logger.error("The prompt client raised %s:\n%s", kind, place)
-            message = f"The gateway's prompt client failed ({kind})."
+            _log(error)
+            message = f"The gateway's prompt client failed ({type(error).__name__})."
             raise UpstreamDown(502, message, code="upstream_error") from None
         raise timed_out(patience)
 
@@ -117,7 +118,10 @@ class Pieces:
         self._worker.shutdown(wait=False)
         with anyio.move_on_after(CLOSE_SECONDS, shield=True):
             for aclose in self._methods("aclose"):
-                await aclose()
+                try:
+                    await aclose()
+                except Exception as error:
+                    _log(error)
 
     def _close_sync(self) -> None:
         for close in self._methods("close"):
@@ -126,3 +130,9 @@ class Pieces:
     def _methods(self, name: str) -> list[Callable[[], Any]]:
         sources = {id(each): each for each in (self._iterator, self._iterable)}
         return [getattr(each, name) for each in sources.values() if hasattr(each, name)]
+
+
+def _log(error: Exception) -> None:
+    # Where, but not what: the error's text may quote the prompt or the client's key.
+    place = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("The prompt client raised %s:\n%s", type(error).__name__, place)

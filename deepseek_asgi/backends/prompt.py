@@ -37,10 +37,12 @@ class PromptBackend:
         first_token_timeout: float = Timeouts.first_token,
         between_tokens_timeout: float = Timeouts.between_tokens,
     ) -> None:
-        if not callable(getattr(client, "stream", None)):
+        if isinstance(client, type) or not callable(getattr(client, "stream", None)):
             raise ConfigurationError(
-                "PromptBackend needs a client with a method stream(prompt, conversation_id=None)."
+                "PromptBackend needs an object with a method stream(prompt, conversation_id=None)."
             )
+        if isinstance(models, str):
+            raise ConfigurationError(f"models must be a list, as in models=[{models!r}].")
         self.profile = PROMPT
         self._client = client
         self._models = models
@@ -72,7 +74,7 @@ class PromptBackend:
     async def _answer(self, call: Call, request: JSON) -> Batches:
         context = call.context
         # A client that keeps its own threads already has the earlier messages.
-        prompt = flatten(request["messages"][context.recalled if context.thread else 0 :])
+        prompt = flatten(request["messages"][0 if context.thread is None else context.recalled :])
         context.changes += prompt.changes
         head = {"created": int(time()), "model": context.requested_model or request["model"]}
         opening = [_chunk(head, {"role": "assistant", "content": ""})]
@@ -83,14 +85,15 @@ class PromptBackend:
                 call.is_billed = True
                 texts.append(text)
                 if call.is_stream:
-                    context.usage_is_estimated = not source.will_count
+                    if not context.has_answered:
+                        context.usage_is_estimated = not source.will_count
                     # The role waits for the first text, so that a failure still gets its status.
                     yield [*opening, _chunk(head, {"content": text})]
                     opening = []
         answer = "".join(texts)
         usage = source.usage or _estimated_usage(prompt.text, answer)
         if not source.usage and context.has_answered and not context.usage_is_estimated:
-            # The header has gone, and promised a count.
+            # The headers have gone without saying so.
             usage["estimated"] = True
         context.usage_is_estimated = not source.usage
         call.thread = source.thread

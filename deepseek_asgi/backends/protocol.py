@@ -20,7 +20,7 @@ class Context:
     requested_model: str = ""
     # How many messages came from our store, and the backend's own name for them if it has one.
     recalled: int = 0
-    thread: str | None = None
+    thread: object = None
     # Once the client has the status line, nothing is tried again.
     has_answered: bool = False
     has_fallback: bool = False
@@ -41,7 +41,7 @@ class Call:
     # Whether the upstream may have begun work that it will charge for.
     is_billed: bool = False
     # The backend's own name for the conversation after this call, if it keeps threads.
-    thread: str | None = None
+    thread: object = None
 
     @property
     def is_stream(self) -> bool:

@@ -16,6 +16,8 @@ from deepseek_asgi.wire.prompt import CUE, STOPS
 SETTINGS = (
     *("max_tokens", "temperature", "top_p", "seed", "stop"),
     *("presence_penalty", "frequency_penalty"),
+    # Those of vLLM and llama.cpp.
+    *("top_k", "min_p", "typical_p", "repetition_penalty", "repeat_penalty", "min_tokens"),
 )
 
 

@@ -13,6 +13,7 @@ from deepseek_asgi.backends.endpoint import Endpoint
 from deepseek_asgi.backends.protocol import Batches, Call
 from deepseek_asgi.backends.upstream_errors import Translator
 from deepseek_asgi.errors import (
+    ConfigurationError,
     GatewayError,
     UpstreamHiccup,
     cut_short,
@@ -22,7 +23,7 @@ from deepseek_asgi.errors import (
 from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.wire import sse
 from deepseek_asgi.wire.codec import JSON, decode_answer, encode
-from deepseek_asgi.wire.responses_answer import ENDINGS
+from deepseek_asgi.wire.events import ENDINGS, is_progress
 
 # Small reads keep down what a client that has stopped reading costs us.
 READ_BYTES = 32 << 10
@@ -39,6 +40,11 @@ class Timeouts:
     first_token: float = 600
     between_tokens: float = 120
     total: float = 3600
+
+    def __post_init__(self) -> None:
+        for name, seconds in vars(self).items():
+            if not isinstance(seconds, int | float) or not seconds > 0:
+                raise ConfigurationError(f"{name}_timeout must be a number of seconds above 0.")
 
 
 class Transport:
@@ -84,12 +90,15 @@ class Transport:
             parser, has_events, has_ended = sse.EventParser(), False, False
             while not has_ended and (piece := await response.content.read(READ_BYTES)):
                 events, has_ended, error = _decode(parser.feed(piece), errors)
-                if events:
+                has_events = has_events or bool(events)
+                if any(map(is_progress, events)):
                     # Waiting for our own client is not the upstream's delay.
                     alarm.clear()
-                    has_events, patience = True, self._timeouts.between_tokens
                     yield events
+                    patience = self._timeouts.between_tokens
                     alarm.set(patience)
+                elif events:
+                    yield events
                 if error:
                     call.is_billed = has_events
                     raise error

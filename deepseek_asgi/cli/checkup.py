@@ -11,12 +11,12 @@ import click
 import msgspec
 from msgspec import Struct
 
-from deepseek_asgi.app import not_found
 from deepseek_asgi.backends.client import DeepSeekClient
 from deepseek_asgi.backends.protocol import Call, Context, fetch
 from deepseek_asgi.cli import configuration, probes
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.gateway import Gateway
+from deepseek_asgi.routes.unknown import no_host
 from deepseek_asgi.services import Services, backend_for, clients_for, open_store
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.state.memory import MemoryStore
@@ -59,7 +59,7 @@ async def _examine(
         settings, keys = configuration.load(flags, file)
         auth = configuration.access_rule(settings)
         backend = backend_for(settings, auth, keys)
-        Gateway(not_found, Services(settings, auth=auth, backend=backend, store=MemoryStore()))
+        Gateway(no_host, Services(settings, auth=auth, backend=backend, store=MemoryStore()))
     except ConfigurationError as error:
         return [Check("settings", "failed", str(error))], []
     checks = [Check("settings", "ok", f"access by {auth}"), await _check_store(settings)]

@@ -13,7 +13,6 @@ import uvicorn
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from deepseek_asgi.app import not_found
 from deepseek_asgi.backends.failover import Failover
 from deepseek_asgi.backends.protocol import Backend
 from deepseek_asgi.backends.recording import Recorder, Replay
@@ -21,6 +20,7 @@ from deepseek_asgi.cli import console
 from deepseek_asgi.cli.configuration import Configuration, access_rule, callers_keys
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.gateway import Gateway
+from deepseek_asgi.routes.unknown import no_host
 from deepseek_asgi.services import Services, backend_for
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.state.store import StoreError
@@ -49,6 +49,9 @@ def serve(configuration: Configuration) -> None:
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         settings = msgspec.structs.replace(settings, port=listener.getsockname()[1])
+        if settings.workers > 1:
+            # uvicorn binds for its workers, and would drop whoever had connected here meanwhile.
+            listener.close()
         if settings.offline:
             settings = _with_simulator(settings, stack)
         configuration = configuration._replace(settings=settings)
@@ -70,7 +73,6 @@ def serve(configuration: Configuration) -> None:
             with suppress(KeyboardInterrupt):
                 uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
             return
-        listener.close()
         os.environ[HANDOVER_VARIABLE] = msgspec.json.encode(configuration).decode()
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
         options |= {"host": settings.host, "port": settings.port, "workers": settings.workers}
@@ -118,7 +120,7 @@ def _gateway(configuration: Configuration) -> Gateway:
         backend = backend_for(settings, auth, configuration.upstream_keys)
         if settings.record:
             backend = Recorder(backend.upstreams[0], settings.record)
-    return Gateway(not_found, Services(settings, auth=auth, backend=backend))
+    return Gateway(no_host, Services(settings, auth=auth, backend=backend))
 
 
 def _app(gateway: Gateway) -> tuple[ASGIApp, str | None]:

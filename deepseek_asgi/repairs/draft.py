@@ -31,6 +31,8 @@ class Draft(Struct, frozen=True, dict=True):
     policy: Policy = Policy()
     # The reasoning that we remember, by call id.
     remembered: Mapping[str, Thought] = {}
+    # How many items at the history's start came from the store, not from this request.
+    recalled: int = 0
     changes: tuple[str, ...] = ()
 
     # What the rules ask of the rest of the way.

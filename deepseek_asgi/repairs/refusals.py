@@ -60,7 +60,7 @@ def _check_parts(draft: Draft, profile: Profile) -> None:
     for position, field in draft.part_lists:
         item = history[position]
         for index, part in enumerate(item[field]):
-            param = f"{draft.dialect.history_field}[{position}].{field}[{index}]"
+            param = f"{draft.dialect.history_field}[{position - draft.recalled}].{field}[{index}]"
             if _file_id(part) and not draft.policy.allow_file_ids:
                 message = f"A file_id can name any of the account's files. {_SHARED_ACCOUNT}"
                 raise unsupported(f"{message} allow_file_ids.", param)

@@ -13,7 +13,8 @@ class ChatGeneration(ConversationGeneration):
     resume_field = "conversation_id"
 
     async def load(self, stored_id: str) -> Conversation:
-        conversation = await self.services.conversations.load(self.caller_id, stored_id)
+        reserve = self.exchange.share.take
+        conversation = await self.services.conversations.load(self.caller_id, stored_id, reserve)
         if conversation is None or conversation.response is not None:
             raise not_found(
                 self.services, "conversation", self.resume_field, "conversation_not_found"

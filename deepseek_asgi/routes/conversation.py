@@ -37,6 +37,7 @@ class ConversationGeneration(Generation, ABC):
                 earlier, context = await self.load(stored_id), self.exchange.context
                 context.recalled, context.thread = len(earlier.items), earlier.thread
                 draft = draft.with_history(earlier.items + draft.history)
+                draft = draft.but(recalled=context.recalled)
         if self._keeps_reasoning() and draft.thinks:
             try:
                 turns = list(self.format.turns(draft.history))

@@ -1,5 +1,7 @@
 """The Responses API, with the state that DeepSeek's own route lacks."""
 
+from collections import Counter
+
 from deepseek_asgi.errors import bad_request, unsupported
 from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.relay import Relay
@@ -8,7 +10,7 @@ from deepseek_asgi.routes.conversation import ConversationGeneration, not_found
 from deepseek_asgi.services import Services
 from deepseek_asgi.state.conversations import Conversation
 from deepseek_asgi.wire import stored_items
-from deepseek_asgi.wire.codec import JSON, without
+from deepseek_asgi.wire.codec import JSON, encode, without
 from deepseek_asgi.wire.responses import RESPONSES
 
 # DeepSeek would answer 200 and ignore these, so the caller would lose something in silence.
@@ -33,15 +35,18 @@ class ResponseGeneration(ConversationGeneration):
             raise bad_request(
                 "Missing required parameter: 'input'.", "input", "missing_required_parameter"
             )
-        if wanted := {item["id"] for item in draft.history if _is_reference(item)}:
-            found = await self._load_items(wanted)
+        if wanted := Counter(item["id"] for item in draft.history if _is_reference(item)):
+            found = await self._load_items(set(wanted))
+            # An item that is named many times is sent many times.
+            repeats = (len(encode(found[name])) * (times - 1) for name, times in wanted.items())
+            self.exchange.share.take(sum(repeats))
             draft = draft.edit_items(
                 lambda item: found[item["id"]] if _is_reference(item) else item
             )
         return await super().recall(draft)
 
     async def load(self, stored_id: str) -> Conversation:
-        conversation = await _load(self.services, self.caller_id, stored_id)
+        conversation = await _load(self.services, self.exchange, stored_id)
         if conversation is None:
             code = "previous_response_not_found"
             raise not_found(self.services, "response", self.resume_field, code)
@@ -53,12 +58,13 @@ class ResponseGeneration(ConversationGeneration):
         return response["id"], Conversation(history, None, rest, len(response["output"]))
 
     async def _load_items(self, ids: set[str]) -> dict[str, JSON]:
-        found = await self.services.conversations.load_items(self.caller_id, list(ids))
+        reserve = self.exchange.share.take
+        found = await self.services.conversations.load_items(self.caller_id, list(ids), reserve)
         inputs: dict[str, list[JSON]] = {}
         for item_id in ids - found.keys():
             response_id, position = stored_items.place_of(item_id) or ("", 0)
             if response_id not in inputs:
-                listed = await _load(self.services, self.caller_id, response_id)
+                listed = await _load(self.services, self.exchange, response_id)
                 inputs[response_id] = listed.input if listed else []
             if position >= len(inputs[response_id]):
                 raise not_found(
@@ -72,13 +78,15 @@ def _is_reference(item: JSON) -> bool:
     return item.get("type") == "item_reference" or not (item.get("type") or item.get("role"))
 
 
-async def _load(services: Services, caller_id: str, response_id: str) -> Conversation | None:
-    conversation = await services.conversations.load(caller_id, response_id)
+async def _load(services: Services, exchange: Exchange, response_id: str) -> Conversation | None:
+    conversation = await services.conversations.load(
+        exchange.caller.id, response_id, exchange.share.take
+    )
     return conversation if conversation and conversation.response else None
 
 
 async def _named_in_path(services: Services, exchange: Exchange) -> Conversation:
-    conversation = await _load(services, exchange.caller.id, exchange.subject)
+    conversation = await _load(services, exchange, exchange.subject)
     if conversation is None:
         raise not_found(services, "response", None, "response_not_found")
     return conversation

@@ -59,7 +59,8 @@ class Match(NamedTuple):
 
 
 class Router:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, is_alone: bool) -> None:
+        self._is_alone = is_alone
         prefix = self._prefix = checked_prefix(settings.prefix)
         self._fixed = {prefix + path: Match(methods) for path, methods in _FIXED.items()}
         self._patterns = [(re.compile(path), methods) for path, methods in _WITH_SUBJECT.items()]
@@ -79,7 +80,9 @@ class Router:
             return fixed
         if path.startswith(self._prefix):
             for pattern, methods in self._patterns:
-                if found := pattern.fullmatch(path, len(self._prefix)):
+                found = pattern.fullmatch(path, len(self._prefix))
+                # With another method this may be the host's own, such as /v1/models/NAME/predict.
+                if found and (self._is_alone or scope["method"] in methods):
                     return Match(methods, found[1])
         return None
 

@@ -6,8 +6,8 @@ one record harms no other.
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -22,7 +22,7 @@ BLOCK_LENGTHS = (1024, 32, 1)
 class Record(Struct, omit_defaults=True):
     blocks: list[str]
     # The prompt client's own name for the conversation.
-    thread: str | None = None
+    thread: Any = None
     # The Response object less its output, which is the history's last `output_length` items.
     response: JSON | None = None
     output_length: int = 0
@@ -30,7 +30,7 @@ class Record(Struct, omit_defaults=True):
 
 class Conversation(NamedTuple):
     items: list[JSON]
-    thread: str | None = None
+    thread: Any = None
     response: JSON | None = None
     output_length: int = 0
 
@@ -61,8 +61,10 @@ class Conversations:
         entries[_key("r", conversation_id)] = encode(record)
         await self._store.put(caller_id, entries, self._ttl)
 
-    async def load(self, caller_id: str, conversation_id: str) -> Conversation | None:
-        """The whole conversation, or None if any of it is gone."""
+    async def load(
+        self, caller_id: str, conversation_id: str, reserve: Callable[[int], None]
+    ) -> Conversation | None:
+        """The whole conversation, or None if any of it is gone. `reserve` may refuse its size."""
         [stored] = await self._store.get(caller_id, [_key("r", conversation_id)])
         if stored is None:
             return None
@@ -71,6 +73,7 @@ class Conversations:
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise _damaged() from None
         blocks = await self._store.get(caller_id, [f"b:{name}" for name in record.blocks])
+        reserve(sum(len(block) for block in blocks if block))
         items = []
         for name, block in zip(record.blocks, blocks, strict=True):
             if block is None:
@@ -80,9 +83,12 @@ class Conversations:
             items += decode(block)
         return Conversation(items, record.thread, record.response, record.output_length)
 
-    async def load_items(self, caller_id: str, item_ids: Sequence[str]) -> dict[str, JSON]:
+    async def load_items(
+        self, caller_id: str, item_ids: Sequence[str], reserve: Callable[[int], None]
+    ) -> dict[str, JSON]:
         """Those of the output items that are still there."""
         found = await self._store.get(caller_id, [_key("i", item_id) for item_id in item_ids])
+        reserve(sum(len(item) for item in found if item))
         try:
             return {name: decode(item) for name, item in zip(item_ids, found, strict=True) if item}
         except (msgspec.DecodeError, UnicodeDecodeError):

@@ -33,11 +33,12 @@ class MemoryStore:
         return [entry[0] if entry and entry[1] > now else None for entry in map(own.get, keys)]
 
     async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
-        if size_of(entries.values()) > self._max_bytes * LOW_WATER:
-            raise too_large()
         now = time.time()
         if now >= self._next_sweep:
             self._sweep(now)
+        size = size_of(entries.values())
+        if self._size + size > self._max_bytes and not self._is_fair_share(caller_id, size):
+            raise too_large()
         own = self._entries.setdefault(caller_id, OrderedDict())
         added = 0
         for key, value in entries.items():
@@ -51,8 +52,6 @@ class MemoryStore:
         if self._size > self._max_bytes:
             excess = self._size - int(self._max_bytes * LOW_WATER)
             evict_fairly(self._sizes, excess, self._evict_oldest)
-            if not entries.keys() <= own.keys():
-                raise too_large()
 
     async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
         for key in keys:
@@ -68,6 +67,11 @@ class MemoryStore:
 
     async def aclose(self) -> None:
         pass
+
+    def _is_fair_share(self, caller_id: str, size: int) -> bool:
+        """Whether eviction, which takes from the largest, would stop short of the new entries."""
+        others = (min(held, size) for other, held in self._sizes.items() if other != caller_id)
+        return size + sum(others) <= int(self._max_bytes * LOW_WATER)
 
     def _evict_oldest(self, caller_id: str) -> int:
         return self._remove(caller_id, next(iter(self._entries[caller_id])))

@@ -62,10 +62,10 @@ class SQLiteStore:
         try:
             self._create()
         except (sqlite3.Error, OSError) as error:
-            raise ConfigurationError(
-                f"The store {self.path} can't be opened ({error}). It was left as it is: "
-                "move it away, or name another file."
-            ) from None
+            is_busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+            mend = "stop what is holding it" if is_busy else "name another file, or move it away"
+            message = f"The store {self.path} can't be opened ({error}), and is untouched: {mend}."
+            raise ConfigurationError(message) from None
 
     def __repr__(self) -> str:
         return f"sqlite:///{self.path}"
@@ -110,23 +110,19 @@ class SQLiteStore:
         # Closing a file drops the process's locks on it, so never open one that may be in use.
         with suppress(FileExistsError):
             self.path.touch(mode=0o600, exist_ok=False)
-        with closing(self._connect()) as db, _transaction(db):
-            version = db.execute("PRAGMA user_version").fetchone()[0]
-            is_ours = db.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID
-            if not version and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        with closing(self._connect()) as db:
+            if _is_empty(db):
+                with _transaction(db):
+                    # Another worker may have got here first.
+                    for statement in _SCHEMA if _is_empty(db) else ():
+                        db.execute(statement)
                 self.path.chmod(0o600)
-                for statement in _SCHEMA:
-                    db.execute(statement)
-            elif not is_ours:
-                raise sqlite3.DatabaseError("it is another program's database")
-            elif version != FORMAT_VERSION:
-                known = f"this release knows version {FORMAT_VERSION}"
-                raise sqlite3.DatabaseError(f"it has format version {version}, and {known}")
-            elif db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-                raise sqlite3.DatabaseError("it is damaged")
+            _check_file(db)
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self.path, timeout=LOCK_SECONDS, isolation_level=None)
+        # Never creating the file, which would give it other permissions and no tables.
+        uri = f"{self.path.as_uri()}?mode=rw"
+        return sqlite3.connect(uri, timeout=LOCK_SECONDS, isolation_level=None, uri=True)
 
     def _disconnect(self) -> None:
         if self._connection is not None:
@@ -175,6 +171,21 @@ def _default_path() -> Path:
     from platformdirs import user_data_path
 
     return user_data_path("deepseek-asgi", appauthor=False) / "store.sqlite3"
+
+
+def _is_empty(db: sqlite3.Connection) -> bool:
+    has_version = db.execute("PRAGMA user_version").fetchone()[0]
+    return not (has_version or db.execute("SELECT 1 FROM sqlite_master").fetchall())
+
+
+def _check_file(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise sqlite3.DatabaseError("it is another program's database")
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
+        known = f"this release knows version {FORMAT_VERSION}"
+        raise sqlite3.DatabaseError(f"it has format version {version}, and {known}")
+    if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+        raise sqlite3.DatabaseError("it is damaged")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from deepseek_asgi.wire.choices import Choice, ChoicesAnswer
 from deepseek_asgi.wire.codec import JSON, without
 from deepseek_asgi.wire.tool_view import ToolView, custom_input
 
-_PLAIN_DELTA = frozenset({"role", "content", "reasoning_content"})
+_PLAIN_DELTA = frozenset({"content", "reasoning_content"})
 
 
 class StreamedCall:
@@ -91,6 +91,9 @@ class ChatChoice(Choice):
 
     def _take_rare_fields(self, delta: JSON) -> None:
         pieces = delta.pop("tool_calls", None) or ()
+        if "role" in self._other_fields or not delta.get("role"):
+            # The SDK would join a repeated role to the first.
+            delta.pop("role", None)
         # Extensions such as `server_tool_calls` have to come back with a resumed conversation.
         for field in delta.keys() - _PLAIN_DELTA:
             earlier, value = self._other_fields.get(field), delta[field]

@@ -42,6 +42,7 @@ class Choice:
 class ChoicesReader(Reader):
     def __init__(self, answer: "ChoicesAnswer", first_index: int) -> None:
         self._stamp = {"id": answer.id, "object": answer.chunk_object}
+        self._required = answer.required_fields()
         self._choice_type = answer.choice_type
         self._tools = answer.tools
         self._first_index = first_index
@@ -59,6 +60,10 @@ class ChoicesReader(Reader):
             state.take_whole(choice)
 
     def read_events(self, events: list[JSON]) -> list[JSON]:
+        if self._required:
+            # What the first chunk lacks, they all do.
+            self._stamp |= without(self._required, *events[0])
+            self._required = {}
         ready: list[JSON] = []
         for chunk in events:
             chunk |= self._stamp
@@ -113,6 +118,10 @@ class ChoicesAnswer(Answer):
         self._closing_fields: JSON = {}
         self._has_begun = False
 
+    def required_fields(self) -> JSON:
+        """For an upstream that leaves them out."""
+        return {"created": int(time.time()), "model": self.request["model"]}
+
     def _start_part(self, part: int) -> Reader:
         reader = self._parts[part] = ChoicesReader(self, part)
         return reader
@@ -129,11 +138,9 @@ class ChoicesAnswer(Answer):
 
     def reply(self) -> JSON:
         readers = self._readers()
-        reply = readers[0].whole | self._closing_fields
+        reply = self.required_fields() | readers[0].whole | self._closing_fields
         reply["id"], reply["object"] = self.id, self.whole_object
         reply["choices"] = [choice for reader in readers for choice in reader.whole["choices"]]
-        reply.setdefault("created", int(time.time()))
-        reply.setdefault("model", self.request["model"])
         if usage := self.usage():
             reply["usage"] = usage
         return reply

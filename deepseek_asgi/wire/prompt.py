@@ -9,12 +9,13 @@ from deepseek_asgi.wire.dialect import text_of
 CUE = "Assistant:"
 STOPS = tuple(f"\n{label}:" for label in ("User", "Assistant", "System", "Developer", "Tool"))
 
-# The start of a line, by any line break, that a model could read as a label.
+_BREAKS = r"\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
+# Spaces of any width, and characters that don't show.
+_BLANKS = rf"(?:[^\S{_BREAKS}]|[\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff])*+"
+_ROLES = "system|developer|user|assistant|tool|function|latest_reminder"
+# The start of a line that a model could read as a label.
 _FORGED_LABEL = re.compile(
-    r"(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])"
-    r"(?=[ \t\xa0\u2000-\u200f\u2060\u3000\ufeff]*+"
-    r"(?:system|developer|user|assistant|tool|function|latest_reminder)[ \t]*+[:\uff1a])",
-    re.IGNORECASE,
+    rf"(?<=[{_BREAKS}])(?={_BLANKS}(?:{_ROLES}){_BLANKS}[:\uff1a])", re.IGNORECASE
 )
 
 

@@ -124,7 +124,7 @@ def test_a_config_file_sets_up_failover_and_limits(command, upstream, tmp_path):
         f'[callers."*"]\nrequests_per_minute = 1\n'
         f'[[upstreams]]\nbase_url = "{upstream.url}"\napi_key_variable = "FIRST_KEY"\n'
         f'[[upstreams]]\nbase_url = "{upstream.url}"\nprofile = "generic"\n'
-        'models = {{"*" = "deepseek-v4-pro"}}\n'
+        'models = {"*" = "deepseek-v4-pro"}\n'
     )
     gateway = command("--config", "gateway.toml", FIRST_KEY="first")
     upstream.script(Reply(status=503))

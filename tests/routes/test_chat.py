@@ -193,3 +193,13 @@ def test_a_body_over_the_limit_is_refused_before_its_end(serve, gateway):
 def test_a_large_body_within_the_limit_passes(gateway, upstream):
     assert gateway.chat([{"role": "user", "content": "a" * (5 << 20)}]).status_code == 200
     assert len(upstream.requests[0].body["messages"][0]["content"]) == 5 << 20
+
+
+def test_a_careless_upstreams_chunks_suit_the_sdk(gateway, upstream):
+    chunk = (
+        b'data: {"choices":[{"delta":{"role":"assistant","content":"a"},"finish_reason":%b}]}\n\n'
+    )
+    upstream.answer = lambda request: Reply(body=chunk % b"null" + chunk % b'"stop"')
+    message, _ = gateway.turn(True)
+    assert (message.role, message.content) == ("assistant", "aa")
+    assert_valid("CreateChatCompletionStreamResponse", *events_of(gateway.chat(stream=True))[:-1])

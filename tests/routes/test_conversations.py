@@ -196,3 +196,17 @@ def test_workers_share_sqlite(command, upstream):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(converse, range(16))) == {"9"}
     eventually(lambda: re.search(r"requests_total\{.*\} 80.0", gateway.http.get("/metrics").text))
+
+
+def test_a_resumed_history_counts_against_the_body_limit(serve, upstream):
+    gateway, long = serve(max_body_bytes=2000), [user("x" * 1200)]
+    assert gateway.chat(long, conversation_id=gateway.turn(False, long)[1]).status_code == 413
+    upstream.script("x" * 1200)
+    reference = {"id": gateway.respond().json()["output"][-1]["id"]}
+    assert [gateway.respond([reference] * times).status_code for times in (1, 2)] == [200, 413]
+
+
+def test_an_error_names_its_place_in_the_new_messages(gateway):
+    audio = user([{"type": "input_audio", "input_audio": {}}])
+    reply = gateway.chat([audio], conversation_id=gateway.turn(False)[1])
+    assert reply.json()["error"]["param"] == "messages[0].content[0]"

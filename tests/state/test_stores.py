@@ -76,13 +76,14 @@ async def test_what_cannot_fit_is_an_error_and_evicts_nothing(store):
     assert await store.get("a", ["k", "huge"]) == [b"1", None]
 
 
-async def test_a_put_that_returns_has_kept_everything(store):
+async def test_a_put_keeps_everything_or_changes_nothing(store):
     await store.put("a", {"k": KILOBYTE * 45}, 60)
+    await store.put("b", {"old": KILOBYTE}, 60)
     entries = {str(number): KILOBYTE * 10 for number in range(8)}
     try:
         await store.put("b", entries, 60)
     except StoreError:
-        assert not isinstance(store, RedisStore)
+        assert await store.get("b", ["old"]) == [KILOBYTE]
     else:
         assert await store.get("b", list(entries)) == list(entries.values())
     assert await store.get("a", ["k"]) == [KILOBYTE * 45]

@@ -75,16 +75,16 @@ def test_exactly_one_record_for_each_admitted_request(serve, upstream, stream):
     with gateway.open_socket("a", stream=stream):
         eventually(lambda: len(upstream.requests) == 5)
     eventually(lambda: len(gateway.records) >= 6)
-    assert [
+    assert sorted(
         (each.outcome, each.status, bool(each.prompt_tokens), each.estimated)
         for each in gateway.records
-    ] == [
+    ) == [
+        ("cancelled", 499, True, True),
         ("completed", 200, True, False),
         ("completed", 200, True, False),
         ("failed", 400, False, False),
-        ("failed", 503, False, False),
         ("failed", 502, True, True),
-        ("cancelled", 499, True, True),
+        ("failed", 503, False, False),
     ]
 
 

@@ -45,7 +45,7 @@ class Inspector:
         self._token = secrets.token_urlsafe(24)
         self.path = f"{ROOT}{self._token}/"
         self._journal = Journal(gateway.services)
-        gateway.observer = self._journal.begin
+        gateway.observer = self._journal
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith(ROOT):

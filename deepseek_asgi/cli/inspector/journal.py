@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
@@ -33,10 +32,9 @@ class Journal:
         # Oldest first. A request in flight is read live, and only text is kept of one that ended.
         self._entries: dict[str, Exchange | Ended] = {}
 
-    def begin(self, exchange: Exchange) -> Callable[[], None]:
+    def begin(self, exchange: Exchange) -> None:
         self._entries[exchange.id] = exchange
         self._trim()
-        return lambda: self._end(exchange)
 
     def listing(self) -> bytes:
         entries = reversed(self._entries.values())
@@ -50,7 +48,7 @@ class Journal:
             return self._detail(entry, self._summary(entry, True))
         return entry.detail if entry else None
 
-    def _end(self, exchange: Exchange) -> None:
+    def end(self, exchange: Exchange) -> None:
         if exchange.id in self._entries:
             summary = self._summary(exchange, False)
             self._entries[exchange.id] = Ended(summary, self._detail(exchange, summary))
