@@ -1,6 +1,7 @@
 """From a repaired request to its answer, through one upstream."""
 
 import asyncio
+import re
 from contextlib import aclosing, suppress
 
 import anyio
@@ -15,6 +16,8 @@ from deepseek_asgi.wire.codec import JSON
 from deepseek_asgi.wire.dialect import text_of
 
 SCHEMA_RETRIES = 2
+
+_CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class Relay:
@@ -62,6 +65,9 @@ class Relay:
                 raise malformed_answer("a field is missing or of the wrong type") from error
             if index == 0:
                 self.thread = call.thread
+            if text and not is_stream and (fenced := _CODE_FENCE.fullmatch(text.strip())):
+                reader.replace_final_text(text := fenced[1].strip())
+                self.context.changes.append("code-fence")
             if text is None or not (misfit := await self._misfit(text)):
                 return
             if not retries_left:

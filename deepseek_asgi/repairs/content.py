@@ -43,6 +43,19 @@ def developer_role(draft: Draft) -> Draft:
 
 
 @rule(
+    "old-prefix",
+    "Takes `prefix` off a message that is no longer the last.",
+    formats=(CHAT,),
+    example={"messages": [ASK, {"role": "assistant", "content": "It is", "prefix": True}, ASK]},
+    refusal="prefix set true with message which is not final",
+)
+def old_prefix(draft: Draft) -> Draft:
+    *earlier, last = draft.history
+    kept = [without(message, "prefix") if message.get("prefix") else message for message in earlier]
+    return draft.with_history([*kept, last])
+
+
+@rule(
     "refusal-text",
     "Keeps an earlier refusal as the assistant's text.",
     example={"messages": [ASK, {"role": "assistant", "refusal": "No."}, ASK]},
@@ -54,9 +67,12 @@ def refusal_text(draft: Draft) -> Draft:
         return draft.dialect.text_part(part.get("refusal") or "") if is_refusal else part
 
     def as_content(item: JSON) -> JSON:
-        if not item.get("refusal") or item.get("content"):
+        if not (refusal := item.get("refusal")):
             return item
-        return {**without(item, "refusal"), "content": item["refusal"]}
+        if content := item.get("content"):
+            parts = [draft.dialect.text_part(content)] if isinstance(content, str) else content
+            refusal = [*parts, draft.dialect.text_part(refusal)]
+        return {**without(item, "refusal"), "content": refusal}
 
     return draft.edit_parts(as_text).edit_items(as_content)
 
@@ -74,7 +90,7 @@ def empty_message(draft: Draft) -> Draft:
         if item.get("tool_calls") == []:
             item = without(item, "tool_calls")
         field = "content" if "role" in item else dialect.result_field
-        if item.get(field) is not None or dialect.call_ids(item):
+        if item.get(field) is not None or dialect.call_ids(item) or "tools" in item:
             return item
         needs_text = "role" in item or dialect.result_id(item) is not None
         return {**item, field: ""} if needs_text else item

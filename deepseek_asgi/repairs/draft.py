@@ -75,6 +75,10 @@ class Draft(Struct, frozen=True, dict=True):
     def but(self, **fields: Any) -> "Draft":
         return msgspec.structs.replace(self, **fields)
 
+    def noted_if(self, is_so: object) -> "Draft":
+        """For a rule that only reports: any new draft gets the rule's name into `changes`."""
+        return self.but() if is_so else self
+
     def edit(self, **fields: Any) -> "Draft":
         """Set fields of the body. None removes one."""
         removed = [field for field, value in fields.items() if value is None]

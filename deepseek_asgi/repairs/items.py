@@ -54,8 +54,9 @@ def hosted_tools(draft: Draft) -> Draft:
     example={"input": [{"type": "compaction", "encrypted_content": "a"}, ASK]},
 )
 def hosted_items(draft: Draft) -> Draft:
+    unread = _UNREAD_ITEMS if draft.body["model"] == PRO else (*_UNREAD_ITEMS, "web_search_call")
     kinds = (item.get("type") or "" for item in draft.history)
-    return draft.but() if any(kind.startswith(_UNREAD_ITEMS) for kind in kinds) else draft
+    return draft.noted_if(any(kind.startswith(unread) for kind in kinds))
 
 
 @rule(

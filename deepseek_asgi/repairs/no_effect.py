@@ -23,7 +23,7 @@ def _ignored(
 
     def report(draft: Draft) -> Draft:
         value = draft.body[field].get(inner) if inner else draft.body[field]
-        return draft.but() if matters(value, draft) else draft
+        return draft.noted_if(matters(value, draft))
 
     does = f"Reports that `{path}` has no effect{when}."
     example = {field: {inner: sample} if inner else sample}
@@ -44,7 +44,7 @@ def _top_p_is_ignored(top_p: float, draft: Draft) -> bool:
 )
 def _name(draft: Draft) -> Draft:
     is_named = any(item.get("name") and item["role"] != "tool" for item in draft.history)
-    return draft.but() if is_named else draft
+    return draft.noted_if(is_named)
 
 
 RULES = (
@@ -73,6 +73,9 @@ RULES = (
     _ignored("context_management", [{"type": "compaction"}], (RESPONSES,)),
     _ignored("max_tool_calls", 1, (RESPONSES,)),
     _ignored("reasoning.summary", "auto", (RESPONSES,)),
+    _ignored("reasoning.generate_summary", "auto", (RESPONSES,)),
+    _ignored("reasoning.context", "all_turns", (RESPONSES,)),
+    _ignored("reasoning.mode", "pro", (RESPONSES,)),
     _ignored("text.verbosity", "low", (RESPONSES,)),
     _name,
 )

@@ -8,6 +8,7 @@ from deepseek_asgi.repairs.table import TABLE
 NOTES = MappingProxyType(
     {
         "schema-retry": "The first answer didn't fit the schema, so the model was asked again.",
+        "code-fence": "A code fence was taken off an answer that had to be JSON.",
         "failover": "An upstream other than the first one answered.",
         "upstream-model": "The upstream was sent its own name for the model.",
         "parts-left-out": "Images, files or tool calls were left out of the single prompt.",

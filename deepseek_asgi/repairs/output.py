@@ -26,11 +26,9 @@ def _with_instruction(draft: Draft, text: str) -> Draft:
 
 def _checked_schema(wanted: JSON, param: str) -> JSON:
     schema: JSON = wanted.get("schema") or {}
-    if fault := schemas.fault_in(schema):
-        message = (
-            f"The output schema is not valid JSON Schema, or refers outside itself: {fault.message}"
-        )
-        raise bad_request(message[:400], param, "invalid_json_schema")
+    if schemas.refers_outside(schema):
+        message = "The output schema refers to a URL or a file. Put what it needs in its own $defs."
+        raise bad_request(message, param, "invalid_json_schema")
     return schema
 
 
@@ -69,12 +67,23 @@ def strict_output(draft: Draft) -> Draft:
     wanted = RESPONSES.output_format(draft.body)
     given = wanted.get("schema") or {}
     if not wanted.get("strict") or (
-        given.get("type") == "object" and schemas.is_enforceable(given)
+        given.get("type") == "object" and schemas.is_enforceable(given, may_be_empty=False)
     ):
         return draft
     schema = _checked_schema(wanted, "text.format.schema")
     text = {**draft.body["text"], "format": {**wanted, "strict": False}}
     return draft.edit(text=text).but(answer_schema=schema)
+
+
+@rule(
+    "sloppy-output-schema",
+    "Validates the answer against a mended schema, where the given one is not valid JSON Schema.",
+)
+def sloppy_output_schema(draft: Draft) -> Draft:
+    if draft.answer_schema is None:
+        return draft
+    schema = schemas.mended(schemas.with_nullable_as_types(draft.answer_schema))
+    return draft if schema == draft.answer_schema else draft.but(answer_schema=schema)
 
 
 @rule(

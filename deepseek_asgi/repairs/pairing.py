@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, a_calling_turn, a_result, rule
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.codec import JSON, encode
 
 NO_RESULT = "[This call returned no result. It may have been interrupted.]"
 
@@ -93,15 +93,21 @@ def stray_result(draft: Draft) -> Draft:
         call_id = dialect.result_id(item)
         if call_id is None or position not in strays:
             history.append(item)
-        elif latest.get(call_id) != item.get(dialect.result_field):
+        elif latest.get(call_id) != _content(draft, item):
             history.append(_as_user_message(draft, item))
         if call_id is not None:
-            latest[call_id] = item.get(dialect.result_field)
+            latest[call_id] = _content(draft, item)
     return draft.with_history(history)
 
 
+def _content(draft: Draft, result: JSON) -> object:
+    # A tool search answers with tools.
+    found = encode(result["tools"]).decode() if "tools" in result else ""
+    return result.get(draft.dialect.result_field) or found
+
+
 def _as_user_message(draft: Draft, result: JSON) -> JSON:
-    label, content = "[Result of an earlier tool call]", result[draft.dialect.result_field]
+    label, content = "[Result of an earlier tool call]", _content(draft, result)
     if isinstance(content, list):
         return {"role": "user", "content": [draft.dialect.text_part(label), *content]}
     return {"role": "user", "content": f"{label}\n{content}"}

@@ -33,6 +33,10 @@ def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:
             return f"{PRO} can't see images or files. Use deepseek-flash."
         if item.get("role") == "assistant":
             return "DeepSeek takes no image or file from the assistant."
+    image = part.get("image_url")
+    url = image.get("url") if isinstance(image, dict) else image
+    if url is not None and not str(url)[:8].lower().startswith(("http://", "https://", "data:")):
+        return "An image's URL must be http, https or a data URL."
     return None
 
 
@@ -57,6 +61,8 @@ def _check_parts(draft: Draft, profile: Profile) -> None:
     history = draft.history
     # What an earlier turn held is noted and passed over, or it would end the conversation for good.
     last_turn = max((turn.start for turn in draft.dialect.turns(history)), default=-1)
+    questions = (place for place, item in enumerate(history) if item.get("role") == "user")
+    last_question = max(questions, default=-1)
     for position, field in draft.part_lists:
         item = history[position]
         for index, part in enumerate(item[field]):
@@ -64,8 +70,9 @@ def _check_parts(draft: Draft, profile: Profile) -> None:
             if _file_id(part) and not draft.policy.allow_file_ids:
                 message = f"A file_id can name any of the account's files. {_SHARED_ACCOUNT}"
                 raise unsupported(f"{message} allow_file_ids.", param)
-            is_new = profile.is_deepseek and position > last_turn
-            if is_new and (reason := why_unreadable(draft, part, item)):
+            is_result = draft.dialect.result_id(item) is not None
+            is_new = position > (max(last_turn, last_question) if is_result else last_turn)
+            if is_new and profile.is_deepseek and (reason := why_unreadable(draft, part, item)):
                 raise unsupported(reason, param)
 
 

@@ -63,6 +63,22 @@ def resolve(root: JSON, reference: object) -> Any:
     return target
 
 
+def refers_outside(schema: JSON) -> bool:
+    references = (each.get("$ref") for each in _walk(schema))
+    is_remote = any(isinstance(each, str) and not each.startswith("#") for each in references)
+    # With `$id`, a full address can name a part of the schema itself.
+    return is_remote and fault_in(schema) is not None
+
+
+def with_nullable_as_types(schema: JSON) -> JSON:
+    """OpenAPI's `nullable: true` means nothing to a validator, and the model will heed it."""
+    root: JSON = decode(encode(schema))
+    for each in _walk(root):
+        if each.get("nullable") is True and isinstance(each.get("type"), str):
+            each["type"] = list(dict.fromkeys([each["type"], "null"]))
+    return root
+
+
 def mended(schema: Any) -> Any:
     if fault_in(schema) is None:
         return schema
@@ -103,6 +119,8 @@ def _mend_habits(schema: JSON) -> None:
             del schema[keyword]
     if isinstance(kind := schema.get("type"), str):
         schema["type"] = _TYPE_SYNONYMS.get(kind.lower(), kind.lower())
+        if schema["type"] not in (*_SCALARS, "array", "object"):
+            del schema["type"]
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
@@ -130,7 +148,7 @@ def _remove(root: Any, path: list[str | int]) -> bool:
     return True
 
 
-def is_enforceable(schema: Any, *, is_root: bool = True) -> bool:
+def is_enforceable(schema: Any, *, may_be_empty: bool = True) -> bool:
     """Whether the schema is in the subset that DeepSeek takes with `strict`."""
     if not isinstance(schema, dict):
         return False
@@ -142,20 +160,22 @@ def is_enforceable(schema: Any, *, is_root: bool = True) -> bool:
     if isinstance(kind, list):
         return all(isinstance(each, str) and each in _SCALARS for each in kind)
     if kind == "array":
-        return is_enforceable(schema.get("items"), is_root=False)
+        return is_enforceable(schema.get("items"), may_be_empty=False)
     if kind == "object":
-        return _is_enforceable_object(schema, is_root)
+        return _is_enforceable_object(schema, may_be_empty)
     return isinstance(kind, str) and kind in _SCALARS and _is_enforceable_scalar(schema, kind)
 
 
 def _is_enforceable_option(schema: Any) -> bool:
     # It needs one type, so it can't be a reference, as pydantic writes for an optional model.
-    return is_enforceable(schema, is_root=False) and isinstance(schema.get("type"), str)
+    return is_enforceable(schema, may_be_empty=False) and isinstance(schema.get("type"), str)
 
 
-def _is_enforceable_object(schema: JSON, is_root: bool) -> bool:
+def _is_enforceable_object(schema: JSON, may_be_empty: bool) -> bool:
     properties, required = schema.get("properties") or {}, schema.get("required")
-    if not isinstance(schema.get("properties", {}), dict | None) or not (properties or is_root):
+    if not isinstance(schema.get("properties", {}), dict | None) or not (
+        properties or may_be_empty
+    ):
         return False
     if schema.get("additionalProperties") not in (None, False):
         return False
@@ -163,7 +183,7 @@ def _is_enforceable_object(schema: JSON, is_root: bool) -> bool:
         not isinstance(required, list) or sorted(required, key=str) != sorted(properties)
     ):
         return False
-    return all(is_enforceable(each, is_root=False) for each in properties.values())
+    return all(is_enforceable(each, may_be_empty=False) for each in properties.values())
 
 
 def _is_enforceable_scalar(schema: JSON, kind: str) -> bool:
@@ -174,4 +194,7 @@ def _is_enforceable_scalar(schema: JSON, kind: str) -> bool:
     if kind not in ("integer", "number"):
         return True
     values = [schema.get(keyword) for keyword in (*_BOUNDS, "default", "const")]
-    return all(value is None or type(value) in _SCALARS[kind] for value in values)
+    numbers = [value for value in values if value is not None]
+    if not all(type(value) in _SCALARS[kind] for value in numbers):
+        return False
+    return kind == "number" or all(-(2**63) <= value < 2**63 for value in numbers)

@@ -14,6 +14,7 @@ from deepseek_asgi.repairs import (
     reasoning,
     tool_choice,
     tool_forms,
+    tool_groups,
     tool_schemas,
 )
 from deepseek_asgi.repairs.draft import Draft, Policy
@@ -44,8 +45,9 @@ MENDING = (
     # Tools come before the history, since a forced call decides whether there is thinking.
     tool_forms.legacy_functions,
     content.call_shape,
+    tool_groups.loaded_tools,
     tool_choice.allowed_tools,
-    tool_forms.tool_namespaces,
+    tool_groups.tool_namespaces,
     items.hosted_tools,
     tool_forms.repeated_tool,
     tool_forms.custom_tools,
@@ -58,6 +60,7 @@ MENDING = (
     tool_schemas.strict_mixed,
     # Single items.
     content.developer_role,
+    content.old_prefix,
     content.refusal_text,
     content.empty_message,
     content.part_shape,
@@ -77,6 +80,7 @@ MENDING = (
     # The output format, and what it leaves of `strict`.
     output.json_schema,
     output.strict_output,
+    output.sloppy_output_schema,
     output.json_with_prefix,
     output.json_word,
     tool_schemas.strict_with_format,

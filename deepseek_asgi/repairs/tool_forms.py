@@ -8,15 +8,15 @@ import msgspec
 
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import NO_ARGUMENTS, a_tool, rule
-from deepseek_asgi.wire.chat import CHAT, legacy_call_id
+from deepseek_asgi.wire.chat import CHAT, legacy_call_ids
 from deepseek_asgi.wire.codec import JSON, encode, without
 from deepseek_asgi.wire.responses import RESPONSES
 from deepseek_asgi.wire.tool_view import ClientTool
 
-_GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 
-def _edit_mentions(draft: Draft, edit: Callable[[JSON], JSON]) -> Draft:
+def edit_mentions(draft: Draft, edit: Callable[[JSON], JSON]) -> Draft:
     """Pass the earlier calls and a named `tool_choice` through `edit`."""
     dialect, choice = draft.dialect, draft.body.get("tool_choice")
     if isinstance(choice, dict) and choice["type"] in ("function", "custom"):
@@ -25,7 +25,7 @@ def _edit_mentions(draft: Draft, edit: Callable[[JSON], JSON]) -> Draft:
     return draft.edit_calls(edit)
 
 
-def _knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
+def knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
     return draft.but(tool_view=draft.tool_view.knowing(tools)) if tools else draft
 
 
@@ -41,10 +41,10 @@ def _knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
     understood=lambda reply: reply["choices"][0]["finish_reason"].endswith(("call", "calls")),
 )
 def legacy_functions(draft: Draft) -> Draft:
-    history, call_id = list(draft.history), ""
+    history, ids, call_id = list(draft.history), legacy_call_ids(draft.history), ""
     for position, message in enumerate(draft.history):
-        if message.get("function_call") and not message.get("tool_calls"):
-            call_id = legacy_call_id(draft.history, position)
+        if position in ids:
+            call_id = ids[position]
             call = {"id": call_id, "type": "function", "function": message["function_call"]}
             history[position] = {**without(message, "function_call"), "tool_calls": [call]}
         elif message["role"] == "function":
@@ -62,40 +62,6 @@ def legacy_functions(draft: Draft) -> Draft:
     return draft.with_tools(draft.tools + tools).edit(
         functions=None, function_call=None, tool_choice=draft.body.get("tool_choice") or choice
     )
-
-
-@rule(
-    "tool-namespaces",
-    "Declares the tools of a namespace one by one, as `namespace__name`.",
-    formats=(RESPONSES,),
-    example={
-        "tools": [
-            {"type": "namespace", "name": "time", "tools": [{"type": "custom", "name": "at"}]}
-        ]
-    },
-    refusal="not allowed inside a namespace",
-)
-def tool_namespaces(draft: Draft) -> Draft:
-    tools, known = [], {}
-    for group in draft.tools:
-        if group["type"] != "namespace":
-            tools.append(group)
-            continue
-        for tool in group["tools"]:
-            if name := tool.get("name"):
-                about = "\n\n".join(
-                    filter(None, (each.get("description") for each in (group, tool)))
-                )
-                tool = {**tool, "name": f"{group['name']}__{name}", "description": about}
-                known[tool["name"]] = ClientTool(name, namespace=group["name"])
-            tools.append(tool)
-
-    def qualify(mention: JSON) -> JSON:
-        if not (namespace := mention.get("namespace")):
-            return mention
-        return {**without(mention, "namespace"), "name": f"{namespace}__{mention['name']}"}
-
-    return _knowing(_edit_mentions(draft.with_tools(tools), qualify), known)
 
 
 @rule(
@@ -123,7 +89,7 @@ def custom_tools(draft: Draft) -> Draft:
     }
     if known:
         draft = draft.with_tools([_as_function(t) if is_foreign(t) else t for t in draft.tools])
-    return _knowing(_edit_mentions(draft, as_function_call), known)
+    return knowing(edit_mentions(draft, as_function_call), known)
 
 
 def _as_function(custom: JSON) -> JSON:
@@ -149,7 +115,7 @@ def _as_function(custom: JSON) -> JSON:
 )
 def tool_names(draft: Draft) -> Draft:
     names = [tool["name"] for tool in draft.tools if tool["type"] == "function"]
-    new_names = {name: _safe_name(name) for name in names if not _GOOD_NAME.fullmatch(name)}
+    new_names = {name: _safe_name(name) for name in names if not GOOD_NAME.fullmatch(name)}
     if not new_names:
         return draft
 
@@ -159,7 +125,7 @@ def tool_names(draft: Draft) -> Draft:
 
     known = {new: draft.tool_view[old] for old, new in new_names.items()}
     draft = draft.with_tools([rename(tool) for tool in draft.tools])
-    return _knowing(_edit_mentions(draft, rename), known)
+    return knowing(edit_mentions(draft, rename), known)
 
 
 def _safe_name(name: str) -> str:

@@ -15,7 +15,7 @@ MAX_PROCESSES = 4
 PROCESS_SECONDS = 3.0
 
 _NOT_PLAIN = (
-    *("pattern", "patternProperties", "unevaluatedProperties", "unevaluatedItems"),
+    *("patternProperties", "unevaluatedProperties", "unevaluatedItems"),
     *("$id", "$dynamicRef", "$recursiveRef"),
 )
 
@@ -47,7 +47,7 @@ def _is_plain(schema: JSON) -> bool:
             return True
         node = pending.pop()
         if isinstance(node, dict):
-            if not node.keys().isdisjoint(_NOT_PLAIN):
+            if isinstance(node.get("pattern"), str) or not node.keys().isdisjoint(_NOT_PLAIN):
                 return False
             if "$ref" in node:
                 if (target := resolve(schema, node["$ref"])) is None:

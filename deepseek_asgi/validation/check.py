@@ -11,7 +11,8 @@ MAX_REASON_LENGTH = 500
 
 def misfit(schema: Any, text: str) -> str | None:
     try:
-        jsonschema_rs.validator_for(schema, offline=True).validate(msgspec.json.decode(text))
+        validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
+        validator.validate(msgspec.json.decode(text))
     except jsonschema_rs.ValidationError as error:
         place = "/".join(map(str, error.instance_path))
         return f"at /{place}, {error.message}"[:MAX_REASON_LENGTH]

@@ -29,6 +29,10 @@ class Reader(ABC):
         """The model's text, if it stopped of its own accord and called no tool."""
 
     @abstractmethod
+    def replace_final_text(self, text: str) -> None:
+        """In a whole reply."""
+
+    @abstractmethod
     def output_size(self) -> int:
         """About how many characters the model has written, for when it never gets to count."""
 

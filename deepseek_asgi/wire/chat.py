@@ -60,11 +60,10 @@ class Chat(Dialect):
         return {"role": "tool", "tool_call_id": call_id, "content": text}
 
     def turns(self, history: list[JSON]) -> Iterator[Turn]:
+        legacy = legacy_call_ids(history)
         for position, message in enumerate(history):
             if message["role"] == "assistant":
-                ids = self.call_ids(message)
-                if not ids and message.get("function_call"):
-                    ids = [legacy_call_id(history, position)]
+                ids = [legacy[position]] if position in legacy else self.call_ids(message)
                 yield Turn(position, ids, message.get("reasoning_content"))
 
     def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:
@@ -104,12 +103,27 @@ def _flat_call(call: JSON) -> JSON:
     return {**call[call.get("type", "function")], "type": call.get("type")}
 
 
-def legacy_call_id(history: list[JSON], position: int) -> str:
-    """An id for a `function_call`, which has none. It is the same whenever the turn comes back."""
-    call = history[position]["function_call"]
-    occasion = history[position - 1].get("content") if position else None
-    identity = encode([position, occasion, call["name"], call.get("arguments")])
-    return "call_" + hashlib.sha256(identity).hexdigest()[:24]
+def legacy_call_ids(history: list[JSON]) -> dict[int, str]:
+    """Ids for each `function_call`, which has none, by position.
+
+    Each stands for all that led to the call, so it is the same whenever the turn comes back, and
+    another conversation never gets this one's reasoning.
+    """
+    if not any(message.get("function_call") for message in history):
+        return {}
+    ids, so_far = {}, hashlib.sha256()
+    for position, message in enumerate(history):
+        call = message.get("function_call") or {}
+        said = [
+            message["role"],
+            message.get("content") or "",
+            call.get("name"),
+            call.get("arguments"),
+        ]
+        so_far.update(encode(said))
+        if call and not message.get("tool_calls"):
+            ids[position] = "call_" + so_far.hexdigest()[:24]
+    return ids
 
 
 CHAT = Chat()

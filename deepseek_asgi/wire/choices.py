@@ -96,6 +96,9 @@ class ChoicesReader(Reader):
         choice = self.choices[min(self.choices)]
         return choice.text.decode() if choice.finish_reason == "stop" else None
 
+    def replace_final_text(self, text: str) -> None:
+        self.whole["choices"][0]["message"]["content"] = text
+
     def output_size(self) -> int:
         return sum(choice.size() for choice in self.choices.values())
 

@@ -37,7 +37,8 @@ class Responses(Dialect):
         return super().with_defaults(request, without(defaults, *chat_only))
 
     def call_ids(self, item: JSON) -> Sequence[str]:
-        return (item["call_id"],) if item.get("type") in _CALL_KINDS else ()
+        is_call = item.get("type") in _CALL_KINDS or _is_client_search(item, "tool_search_call")
+        return (item["call_id"],) if is_call else ()
 
     def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON:
         return {**item, "call_id": ids[0]}
@@ -53,14 +54,16 @@ class Responses(Dialect):
         return {**edited, "type": _CALL_TYPES[edited["type"]]}
 
     def result_id(self, item: JSON) -> str | None:
-        return item.get("call_id") or "" if item.get("type") in _RESULT_TYPES else None
+        is_result = item.get("type") in _RESULT_TYPES or _is_client_search(
+            item, "tool_search_output"
+        )
+        return item.get("call_id") or "" if is_result else None
 
     def result(self, call_id: str, text: str) -> JSON:
         return {"type": "function_call_output", "call_id": call_id, "output": text}
 
     def is_by_model(self, item: JSON) -> bool:
-        kind = item.get("type")
-        return kind == "reasoning" or kind in _CALL_KINDS or item.get("role") == "assistant"
+        return _is_reasoning(item) or item.get("role") == "assistant" or bool(self.call_ids(item))
 
     def turns(self, history: list[JSON]) -> Iterator[Turn]:
         runs: list[list[int]] = []
@@ -109,6 +112,12 @@ class Responses(Dialect):
 
     def without_thinking(self, request: JSON) -> JSON:
         return _with_effort(request, "none")
+
+
+def _is_client_search(item: JSON, kind: str) -> bool:
+    return (
+        item.get("type") == kind and bool(item.get("call_id")) and item.get("execution") != "server"
+    )
 
 
 def _is_reasoning(item: JSON) -> bool:

@@ -14,6 +14,7 @@ from deepseek_asgi.wire.tool_view import ToolView
 _ECHOED = (
     *("instructions", "previous_response_id", "metadata", "tool_choice", "parallel_tool_calls"),
     *("max_output_tokens", "top_p", "user", "safety_identifier", "prompt_cache_key"),
+    *("truncation", "max_tool_calls"),
 )
 
 

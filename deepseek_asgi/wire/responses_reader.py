@@ -9,7 +9,7 @@ from deepseek_asgi.wire.dialect import text_of
 from deepseek_asgi.wire.events import ENDINGS
 from deepseek_asgi.wire.tool_view import ToolView, custom_input
 
-_CALL_TYPES = ("function_call", "custom_tool_call")
+_CALL_TYPES = ("function_call", "custom_tool_call", "tool_search_call")
 
 
 class ResponsesReader(Reader):
@@ -52,6 +52,13 @@ class ResponsesReader(Reader):
         if any(item["type"] in _CALL_TYPES for item in output):
             return None
         return "".join(text_of(item["content"], "") for item in output if item["type"] == "message")
+
+    def replace_final_text(self, text: str) -> None:
+        output = (self.response or {})["output"]
+        for part in (
+            part for item in output if item["type"] == "message" for part in item["content"]
+        ):
+            part["text"], text = text, ""
 
     def output_size(self) -> int:
         return self._size

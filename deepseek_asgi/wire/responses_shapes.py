@@ -7,33 +7,7 @@ from msgspec import Meta, ValidationError, convert
 from deepseek_asgi.wire.codec import JSON
 from deepseek_asgi.wire.shapes import Generation, Name, Part, Shape
 
-
-class Item(Shape):
-    type: str | None = None
-    id: str | None = None
-    role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: str | list[Part] | None = None
-    summary: list[Part] | None = None
-    call_id: str | None = None
-    name: str | None = None
-    namespace: str | None = None
-    input: Any = None
-    output: Any = None
-
-    def __post_init__(self) -> None:
-        if self.type in ("function_call", "custom_tool_call"):
-            self._need("call_id")
-            self._need("name")
-        elif self.type in ("function_call_output", "custom_tool_call_output"):
-            # Hosted tools have outputs of other shapes, so this can't be the field's type.
-            try:
-                convert(self.output, str | list[Part] | None)
-            except ValidationError as error:
-                raise ValueError("Expected `output` to be a string or a list of parts") from error
-        elif self.type == "item_reference":
-            self._need("id")
-        elif self.type == "message" or (self.type is None and self.id is None):
-            self._need("role")
+TOOL_LISTS = ("additional_tools", "tool_search_output")
 
 
 class Tool(Shape):
@@ -52,6 +26,41 @@ class Tool(Shape):
             self._need("name")
         if self.type in ("namespace", "allowed_tools"):
             self._need("tools")
+
+
+class Item(Shape):
+    type: Name | None = None
+    id: str | None = None
+    role: Literal["system", "developer", "user", "assistant"] | None = None
+    content: str | list[Part] | None = None
+    summary: list[Part] | None = None
+    refusal: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    input: Any = None
+    output: Any = None
+    tools: Any = None
+
+    def __post_init__(self) -> None:
+        if self.type in ("function_call", "custom_tool_call"):
+            self._need("call_id")
+            self._need("name")
+        elif self.type in ("function_call_output", "custom_tool_call_output"):
+            self._expect("output", str | list[Part] | None, "a string or a list of parts")
+        elif self.type in TOOL_LISTS:
+            self._expect("tools", list[Tool], "a list of tools")
+        elif self.type == "item_reference":
+            self._need("id")
+        elif self.type == "message" or (self.type is None and self.id is None):
+            self._need("role")
+
+    def _expect(self, field: str, shape: Any, what: str) -> None:
+        # Hosted tools' items have these fields in other shapes, so they can't be typed above.
+        try:
+            convert(getattr(self, field), shape)
+        except ValidationError as error:
+            raise ValueError(f"Expected `{field}` to be {what}") from error
 
 
 class TextFormat(Shape):

@@ -80,8 +80,12 @@ class Tool(Shape):
             self._need(self.type)
 
 
+class Mention(Shape):
+    type: str
+
+
 class AllowedTools(Shape):
-    tools: list[Tool]
+    tools: list[Mention]
     mode: Literal["auto", "required"] = "auto"
 
 

@@ -8,6 +8,8 @@ from deepseek_asgi.wire.codec import JSON
 CHARACTERS_PER_TOKEN = 4
 IMAGE_TOKENS = 1024
 
+_IMAGE_PARTS = ("image_url", "input_image", "file")
+
 
 class Tokens(NamedTuple):
     prompt: int = 0
@@ -49,13 +51,17 @@ def estimate(characters: int) -> int:
 
 
 def estimate_prompt(request: JSON) -> int:
-    characters = 0
+    """By bytes, since a character of Chinese is worth about three of English."""
+    size = 0
     pending: list[Any] = [request]
     while pending:
         value = pending.pop()
         if isinstance(value, str):
-            is_image = value.startswith("data:image/")
-            characters += IMAGE_TOKENS * CHARACTERS_PER_TOKEN if is_image else len(value)
-        elif isinstance(value, dict | list):
-            pending.extend(value.values() if isinstance(value, dict) else value)
-    return estimate(characters)
+            size += len(value.encode(errors="replace"))
+        elif isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            is_image = value.get("type") in _IMAGE_PARTS and not value.keys() & {"role", "model"}
+            size += IMAGE_TOKENS * CHARACTERS_PER_TOKEN * is_image
+            pending += () if is_image else value.values()
+    return estimate(size)

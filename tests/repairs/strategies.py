@@ -28,7 +28,7 @@ _leaves = fields(
     default=_values,
     format=one_of(["email", "date-time", None]),
     pattern=one_of(["^a", "(", "(?=a)"]),
-    minimum=one_of([0, 1.5]),
+    minimum=one_of([0, 1.5, 2**63]),
     exclusiveMaximum=one_of([9, True]),
     minLength=one_of([1, None]),
     description=one_of(["About.", None]),
@@ -59,6 +59,7 @@ output_schemas = one_of(
     [
         OBJECT,
         {"type": "array", "items": OBJECT},
+        {"type": "object", "properties": {}},
         {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}},
     ]
 )

@@ -5,6 +5,7 @@ from deepseek_asgi.wire.dialect import Thought
 from tests.repairs.mending import accepted
 from tests.support.samples import (
     IMAGE,
+    OBJECT,
     assistant,
     call_item,
     calling,
@@ -83,6 +84,8 @@ def text(words, kind="text"):
         ),
         ([user(), calling("call_00_ET_a", reasoning=None), result("call_00_ET_a")], None, ""),
         ([user(), assistant(), user()], None, ""),
+        ([assistant("a", prefix=True), user()], [assistant("a"), user()], "old-prefix"),
+        ([assistant("a", refusal="No.")], [assistant([text("a"), text("No.")])], "refusal-text"),
     ],
 )
 def test_chat(sent, mended, changes):
@@ -161,3 +164,52 @@ def test_calls_that_were_made_together_are_rejoined_and_others_are_not():
 )
 def test_developer_means_system_on_both_models(model, role):
     assert accepted(model=model, input=[DEVELOPER]).body["input"][0]["role"] == role
+
+
+SEARCH = {
+    "type": "tool_search",
+    "execution": "client",
+    "description": "Find.",
+    "parameters": OBJECT,
+}
+SEARCHING = {"type": "tool_search_call", "execution": "client", "call_id": "s", "arguments": {}}
+
+
+def found(*tools):
+    return {
+        "type": "tool_search_output",
+        "execution": "client",
+        "call_id": "s",
+        "tools": list(tools),
+    }
+
+
+@pytest.mark.parametrize(
+    ("sent", "changes", "declared"),
+    [
+        ([SEARCHING, found(flat_tool())], "reasoning-missing", []),
+        ([thought_item(), SEARCHING], "missing-result", []),
+        ([found(flat_tool())], "stray-result", []),
+        (
+            [thought_item(), SEARCHING, found({"type": "custom", "name": "sql"})],
+            "loaded-tools custom-tools",
+            ["sql"],
+        ),
+        (
+            [{"type": "additional_tools", "role": "developer", "tools": [flat_tool()]}],
+            "loaded-tools",
+            ["stock"],
+        ),
+    ],
+)
+def test_tools_that_items_search_for_or_add(sent, changes, declared):
+    draft = accepted(input=[user(), *sent], tools=[SEARCH])
+    assert list(draft.changes) == changes.split()
+    assert [tool["name"] for tool in draft.body["tools"][1:]] == declared
+
+
+def test_an_unreadable_image_in_an_earlier_turn_or_result_is_noted():
+    blob = {"type": "image_url", "image_url": {"url": "blob:a"}}
+    assert accepted(messages=[user([blob]), assistant(), user()]).changes == ("unreadable-part",)
+    history = [user(), calling("a"), result("a", [IMAGE]), user()]
+    assert accepted(model="deepseek-v4-pro", messages=history).changes == ("unreadable-part",)

@@ -21,7 +21,7 @@ class Part(pydantic.BaseModel):
 
 def test_the_sdks_parse_works_after_retries_with_summed_usage(gateway, upstream):
     good = '{"name": "a", "parts": [{"name": "b", "parts": []}]}'
-    upstream.script("```json\n{}\n```", '{"name": "A", "parts": []}', good)
+    upstream.script("It is {}", '{"name": "A", "parts": []}', good)
     reply = gateway.openai.chat.completions.parse(
         model="deepseek-chat", messages=ASK, response_format=Part
     )
@@ -88,10 +88,7 @@ def test_a_schema_cannot_make_us_fetch_or_read(gateway, upstream, host, tmp_path
         for keyword in ("$ref", "$schema"):
             schema = {"type": "object", keyword: place}
             reply = gateway.chat(response_format=schema_format(schema))
-            assert (reply.status_code, reply.json()["error"]["code"]) == (
-                400,
-                "invalid_json_schema",
-            )
+            assert reply.status_code == (400 if keyword == "$ref" else 200)
             assert gateway.chat(tools=[tool(parameters=schema)]).status_code == 200
     assert not fetched
 
@@ -128,3 +125,26 @@ def test_json_object_needs_no_magic_word():
     assert not accepted(
         messages=[user("In Json.")], response_format={"type": "json_object"}
     ).changes
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": "string", "nullable": True}, None),
+        ({"type": "string", "pattern": r"^[\w-\.]+$"}, "a"),
+        ({"type": "integer", "minimum": 1, "exclusiveMinimum": True}, 2),
+        ({"type": "string", "format": "date-time"}, "2026-01-01T10:00:00"),
+    ],
+)
+def test_sloppy_schemas_take_what_they_mean_and_no_more(schema, value, gateway, upstream):
+    root = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"a": schema}}
+    upstream.script('{"a": []}', json.dumps({"a": value}))
+    reply = gateway.sdk_chat(response_format=schema_format(root))
+    assert json.loads(reply.choices[0].message.content) == {"a": value}
+
+
+def test_a_code_fence_is_taken_off_and_reported(gateway, upstream):
+    upstream.script(f"```json\n{GOOD}\n```\n")
+    reply = gateway.chat(response_format=FORMAT)
+    assert reply.json()["choices"][0]["message"]["content"] == GOOD
+    assert changes_of(reply) == ["json-schema", "code-fence"]

@@ -79,3 +79,14 @@ def test_a_legacy_function_call_has_no_id_and_is_remembered_all_the_same(gateway
         [user(), called, {"role": "function", "name": "stock", "content": "7"}], functions=functions
     )
     assert reasoning_sent(upstream) == ["Real."]
+
+
+def test_a_legacy_call_never_gets_another_conversations_reasoning(gateway, upstream):
+    functions = [tool()["function"]]
+    for name in ("Ann", "Bob"):
+        opening = [{"role": "system", "content": name}, user("Yes")]
+        think_and_call(upstream, f"About {name}.", name)
+        gateway.chat(opening, functions=functions)
+    called = assistant(None, function_call={"name": "stock", "arguments": "{}"})
+    gateway.chat([*opening, called, {"role": "function", "content": "7"}], functions=functions)
+    assert reasoning_sent(upstream) == ["About Bob."]

@@ -1,0 +1,82 @@
+"""Tools that the Responses route declares in groups: in a namespace, or in an input item."""
+
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.rule import ASK, rule
+from deepseek_asgi.repairs.tool_forms import GOOD_NAME, edit_mentions, knowing
+from deepseek_asgi.wire.codec import JSON, without
+from deepseek_asgi.wire.responses import RESPONSES
+from deepseek_asgi.wire.responses_shapes import TOOL_LISTS
+from deepseek_asgi.wire.tool_view import ClientTool
+
+
+@rule(
+    "loaded-tools",
+    "Declares in `tools` those that an input item adds, where DeepSeek would miss or refuse them.",
+    formats=(RESPONSES,),
+    example={"input": [{"type": "additional_tools", "role": "developer", "tools": []}, ASK]},
+)
+def loaded_tools(draft: Draft) -> Draft:
+    history: list[JSON] = []
+    loaded: list[JSON] = []
+    for item in draft.history:
+        tools = item.get("tools") if item.get("type") in TOOL_LISTS else None
+        if item.get("type") == "additional_tools":
+            loaded += tools or []
+        elif tools and item.get("call_id") and not all(map(_is_plain_tool, tools)):
+            loaded += tools
+            names = ", ".join(tool.get("name") or tool["type"] for tool in tools)
+            history.append(RESPONSES.result(item["call_id"], f"Now available: {names}."))
+        else:
+            history.append(item)
+    loaded_names = [tool.get("name") for tool in loaded]
+    declared = [
+        t for t in draft.tools if not (t.get("defer_loading") and t.get("name") in loaded_names)
+    ]
+    return draft.with_history(history).with_tools(declared + list(map(_at_once, loaded)))
+
+
+def _is_plain_tool(tool: JSON) -> bool:
+    inner = tool.get("tools") or []
+    is_plain = tool["type"] != "custom" and GOOD_NAME.fullmatch(tool.get("name") or "")
+    return bool(is_plain) and all(map(_is_plain_tool, inner))
+
+
+def _at_once(tool: JSON) -> JSON:
+    inner = {"tools": list(map(_at_once, tool["tools"]))} if tool.get("tools") else {}
+    return without(tool, "defer_loading") | inner
+
+
+@rule(
+    "tool-namespaces",
+    "Declares the tools of a namespace one by one, as `namespace__name`.",
+    formats=(RESPONSES,),
+    example={
+        "tools": [
+            {"type": "namespace", "name": "time", "tools": [{"type": "custom", "name": "at"}]}
+        ]
+    },
+    refusal="not allowed inside a namespace",
+)
+def tool_namespaces(draft: Draft) -> Draft:
+    tools, known = [], {}
+    for group in draft.tools:
+        if group["type"] != "namespace":
+            tools.append(group)
+            continue
+        for tool in group["tools"]:
+            if name := tool.get("name"):
+                about = "\n\n".join(
+                    filter(None, (each.get("description") for each in (group, tool)))
+                )
+                tool = {**tool, "name": f"{group['name']}__{name}", "description": about}
+                known[tool["name"]] = ClientTool(name, namespace=group["name"])
+            tools.append(tool)
+
+    flattened = [tool.namespace for tool in known.values()]
+
+    def qualify(mention: JSON) -> JSON:
+        if (namespace := mention.get("namespace")) not in flattened:
+            return mention
+        return {**without(mention, "namespace"), "name": f"{namespace}__{mention['name']}"}
+
+    return knowing(edit_mentions(draft.with_tools(tools), qualify), known)
