@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from contextlib import aclosing
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from deepseek_asgi.auth import Caller
-from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.backends.protocol import Backend, Batches, Call
+from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.settings import Allowance, Settings
 from deepseek_asgi.state.store import Store, StoreError
@@ -23,7 +25,12 @@ _UNLIMITED = Allowance()
 
 
 class Allowances:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, caller_ids: frozenset[str] | None) -> None:
+        if caller_ids is not None and (unknown := settings.callers.keys() - caller_ids - {"*"}):
+            known = ", ".join(sorted(caller_ids))
+            raise ConfigurationError(
+                f"callers names {min(unknown)!r}, but the callers are: {known}."
+            )
         self._by_caller = settings.callers
         self._store = store
 
@@ -47,22 +54,29 @@ class Allowances:
 
     async def admit(self, exchange: Exchange) -> None:
         caller = exchange.caller
-        if caller.token_budget:
-            period = caller.budget_period or "day"
-            window = await self._counters.tokens_left(caller.id, caller.token_budget, period)
-            spent = f"You have used up your budget of {caller.token_budget} tokens a {period}."
-            _apply(window, "tokens", exchange, spent, "insufficient_quota")
+        await self.check_budget(exchange)
         if caller.requests_per_minute:
             window = await self._counters.count_request(caller.id, caller.requests_per_minute)
             spent = f"You are over your limit of {caller.requests_per_minute} requests a minute."
             _apply(window, "requests", exchange, spent, "rate_limit_exceeded")
 
-    async def charge(self, exchange: Exchange) -> None:
+    def around(self, backend: Backend, exchange: Exchange) -> Backend:
+        return _Budgeted(backend, self, exchange) if exchange.caller.token_budget else backend
+
+    async def check_budget(self, exchange: Exchange) -> None:
+        caller = exchange.caller
+        if caller.token_budget:
+            period = caller.budget_period or "day"
+            window = await self._counters.tokens_left(caller.id, caller.token_budget, period)
+            spent = f"You have used up your budget of {caller.token_budget} tokens a {period}."
+            _apply(window, "tokens", exchange, spent, "insufficient_quota")
+
+    async def charge(self, exchange: Exchange, *, ended_only: bool = False) -> None:
         """Count the tokens used since the last charge against the caller's budget."""
         caller = exchange.caller
         if not caller.token_budget:
             return
-        tokens, _ = exchange.tokens()
+        tokens, _ = exchange.tokens(ended_only)
         owed = tokens.prompt + tokens.completion - exchange.tokens_charged
         if owed <= 0:
             return
@@ -71,9 +85,31 @@ class Allowances:
         try:
             # Shielded, or leaving at the right moment would make an answer free.
             with anyio.CancelScope(shield=True):
-                await self._counters.count_tokens(caller.id, caller.token_budget, period, owed)
+                await self._counters.count_tokens(caller.id, period, owed)
         except StoreError as error:
             logger.warning("%s: %d tokens were not counted: %s", exchange.id, owed, error)
+
+
+class _Budgeted:
+    """Checks and charges inside a call's slot, so that queued requests can't all get past."""
+
+    def __init__(self, backend: Backend, allowances: Allowances, exchange: Exchange) -> None:
+        self.profile = backend.profile
+        self.aclose = backend.aclose
+        self._backend = backend
+        self._allowances = allowances
+        self._exchange = exchange
+
+    async def send(self, call: Call) -> Batches:
+        if not call.context.attempts:
+            await self._allowances.check_budget(self._exchange)
+        try:
+            async with aclosing(self._backend.send(call)) as batches:
+                async for batch in batches:
+                    yield batch
+        finally:
+            call.has_ended = True
+            await self._allowances.charge(self._exchange, ended_only=True)
 
 
 def may_use(caller: Caller, model: str) -> bool:
@@ -97,5 +133,6 @@ def _apply(window: "Window", unit: str, exchange: Exchange, message: str, code: 
         f"x-ratelimit-reset-{unit}": f"{window.seconds_left}s",
     }
     if not window.is_open:
+        exchange.is_admitted = False
         retry_after = {"retry-after": str(max(1, window.seconds_left))}
         raise GatewayError(429, message, code=code, headers=retry_after)

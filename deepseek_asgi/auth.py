@@ -61,6 +61,8 @@ class AccessRule:
     refusal_status: int = 401
     # A browser adds cookies to another site's request, but it never adds a key.
     checks_key: bool = False
+    # All the ids that it can give, where those are known.
+    caller_ids: frozenset[str] | None = None
 
     def __call__(self, request: Request) -> Identity:
         return self.identify(request)
@@ -94,7 +96,13 @@ def api_keys(
         return matches[0] if matches else None
 
     refusal = "The API key is missing or wrong. Send the gateway's as 'Authorization: Bearer KEY'."
-    return AccessRule(f"api_keys ({len(callers)})", identify, refusal, checks_key=True)
+    return AccessRule(
+        f"api_keys ({len(callers)})",
+        identify,
+        refusal,
+        checks_key=True,
+        caller_ids=frozenset(caller.id for caller in callers.values()),
+    )
 
 
 def bearer_token(request: Request) -> str:

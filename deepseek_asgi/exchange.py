@@ -72,11 +72,13 @@ class Exchange:
             headers["x-deepseek-asgi-usage"] = "estimated"
         return headers
 
-    def tokens(self) -> tuple[Tokens, bool]:
+    def tokens(self, ended_only: bool = False) -> tuple[Tokens, bool]:
         """The tokens of all the upstream calls, and whether any had to be estimated."""
         counts, is_estimated = [Tokens()], self.context.usage_is_estimated
         for relay in self.relays:
             for call, reader in relay.calls:
+                if ended_only and not call.has_ended:
+                    continue
                 if reader.usage:
                     counts.append(Tokens.read(reader.usage))
                 elif call.is_billed:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 import anyio
 
-from deepseek_asgi.backends.protocol import Backend, Batches, Call
+from deepseek_asgi.backends.protocol import Backend, Batches, Call, Context
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.settings import Settings
 
@@ -75,6 +75,7 @@ class Slots:
 
     def __init__(self, settings: Settings) -> None:
         self._timeout = settings.queue_timeout
+        self._longest = settings.total_timeout
         self._per_caller = settings.max_in_flight_per_caller
         self._shared = (
             anyio.CapacityLimiter(settings.max_in_flight) if settings.max_in_flight else None
@@ -87,20 +88,29 @@ class Slots:
         return _Capped(backend, self) if self._shared or self._per_caller else backend
 
     @asynccontextmanager
-    async def hold(self, caller_id: str) -> AsyncIterator[None]:
-        deadline = anyio.current_time() + self._timeout
+    async def hold(self, context: Context) -> AsyncIterator[None]:
+        caller_id, deadline = context.caller_id, anyio.current_time() + self._timeout
+
+        async def acquire(limiter: anyio.CapacityLimiter) -> bool:
+            if await _acquire(limiter, deadline, stack):
+                return True
+            # A request that has begun to spend, on another of `n` choices, is not turned away.
+            return bool(context.attempts) and await _acquire(
+                limiter, deadline + self._longest, stack
+            )
+
         async with AsyncExitStack() as stack:
             # The caller's own cap comes first, so that its excess never queues ahead of others.
             if self._per_caller:
                 self._users[caller_id] += 1
                 stack.callback(self._forget, caller_id)
                 own = self._own.setdefault(caller_id, anyio.CapacityLimiter(self._per_caller))
-                if not await _acquire(own, deadline, stack):
+                if not await acquire(own):
                     message = (
                         f"You already have {self._per_caller} calls in flight, which is the most."
                     )
                     raise GatewayError(429, message, code="too_many_in_flight", headers=RETRY_AFTER)
-            if self._shared and not await _acquire(self._shared, deadline, stack):
+            if self._shared and not await acquire(self._shared):
                 message = "The gateway has too many calls in flight just now. Try again shortly."
                 raise GatewayError(503, message, code="gateway_overloaded", headers=RETRY_AFTER)
             yield
@@ -124,14 +134,12 @@ async def _acquire(limiter: anyio.CapacityLimiter, deadline: float, stack: Async
 class _Capped:
     def __init__(self, backend: Backend, slots: Slots) -> None:
         self.profile = backend.profile
+        self.aclose = backend.aclose
         self._backend = backend
         self._slots = slots
 
     async def send(self, call: Call) -> Batches:
-        slot = self._slots.hold(call.context.caller_id)
+        slot = self._slots.hold(call.context)
         async with slot, aclosing(self._backend.send(call)) as batches:
             async for batch in batches:
                 yield batch
-
-    async def aclose(self) -> None:
-        await self._backend.aclose()

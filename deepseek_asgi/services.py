@@ -68,7 +68,7 @@ class Services:
             )
         self.conversations = Conversations(self.store, settings.conversation_ttl)
         self.reasoning = ReasoningMemory(self.store, settings.reasoning_ttl)
-        self.allowances = Allowances(settings, self.store)
+        self.allowances = Allowances(settings, self.store, self.gate.rule.caller_ids)
 
     async def aclose(self) -> None:
         await self.reporter.aclose()
@@ -133,6 +133,8 @@ def clients_for(
     if not settings.upstreams:
         key = unused or settings.api_key or ""
         return [DeepSeekClient(key, settings.base_url, profile=settings.profile, **shared)]
+    if settings.base_url or settings.profile != "deepseek":
+        raise ConfigurationError("With upstreams, unset base_url (DEEPSEEK_BASE_URL) and profile.")
     clients: list[DeepSeekClient] = []
     for each in settings.upstreams:
         key = unused or variables.get(each.api_key_variable or "", "")

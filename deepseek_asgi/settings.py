@@ -80,7 +80,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     prices: PriceTable = DEEPSEEK_PRICES
     log_format: Literal["text", "json"] = "text"
 
-    # The command's own.
+    # From here on, the command's own.
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
     workers: Count = 1
@@ -104,7 +104,7 @@ _LISTS = ("allowed_origins", "disabled_repairs")
 _TABLES = ("aliases", "callers", "upstreams", "prices")
 _SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 # Kubernetes sets these for a service that is called deepseek-asgi.
-_SERVICE_LINK = re.compile(r"DEEPSEEK_ASGI_(\w+_)?(SERVICE_(HOST|PORT)\w*|PORT_\d+_\w+)")
+_SERVICE_LINK = re.compile(r"DEEPSEEK_ASGI_(\w+_)?(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=tcp://)")
 
 
 def variable_for(field: str) -> str:
@@ -117,7 +117,7 @@ def from_variables(variables: Mapping[str, str | None]) -> dict[str, Any]:
     values = {}
     for variable, given in variables.items():
         text = (given or "").strip()
-        if not text or _SERVICE_LINK.fullmatch(variable) or text.startswith("tcp://"):
+        if not text or _SERVICE_LINK.match(f"{variable}={text}"):
             continue
         if field := fields.get(variable):
             values[field] = _checked(field, _parse(field, text, variable), variable, strict=False)

@@ -1,7 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from deepseek_asgi import Caller, ConfigurationError, api_keys
 from deepseek_asgi.testing import Reply
+from deepseek_asgi.wire.tokens import estimate_prompt
 from tests.support.samples import OBJECT, schema_format, user
 from tests.support.servers import eventually, read_until
 from tests.support.shared import assert_valid
@@ -100,3 +103,23 @@ def test_a_limit_that_cannot_be_counted_is_not_waived(serve, redis, upstream):
 def test_a_wrong_limit_is_refused(limits):
     with pytest.raises(ConfigurationError, match=next(iter(limits))):
         Caller("ann", **limits)
+
+
+def test_requests_that_queue_for_a_slot_cannot_overshoot_the_budget(serve, upstream):
+    gateway = serve(callers={"*": {"token_budget": 1}}, max_in_flight_per_caller=1)
+    upstream.script(Reply("Spent.", delay=0.3))
+    with ThreadPoolExecutor(5) as pool:
+        statuses = sorted(pool.map(lambda _: gateway.chat().status_code, range(5)))
+    assert (statuses, len(upstream.requests)) == ([200, 429, 429, 429, 429], 1)
+
+
+def test_changing_a_budget_does_not_forget_what_was_spent(serve):
+    budgets = iter([1000, 5])
+    gateway = serve(auth=lambda request: Caller("ann", token_budget=next(budgets)))
+    assert [gateway.chat().status_code for _ in range(2)] == [200, 429]
+
+
+def test_only_real_images_are_estimated_as_images():
+    text = "data:image/png;base64," + "A" * 40_000
+    assert estimate_prompt({"messages": [user(text)]}) > 10_000
+    assert estimate_prompt({"messages": [user([{"type": "image_url", "image_url": text}])]}) == 1025

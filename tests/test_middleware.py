@@ -14,7 +14,7 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.testclient import TestClient
 
-from deepseek_asgi import ConfigurationError, DeepSeekMiddleware, allow_anyone, create_app
+from deepseek_asgi import ConfigurationError, DeepSeekMiddleware, allow_anyone, api_keys, create_app
 from deepseek_asgi.testing import Reply
 from tests.support.servers import ASK, events_of, eventually
 
@@ -206,6 +206,12 @@ def test_a_wrong_setting_stops_uvicorn_with_the_mend(
         ({"aliases": {"gpt-*": {"temperature": 1}}}, "needs a model"),
         ({"aliases": {"gpt-*": {"model": "a", "n": "two"}}}, "bad default"),
         ({"callers": {"web": {"request_per_minute": 1}}}, "request_per_minute"),
+        (
+            {"auth": api_keys({"web": "k"}), "callers": {"wbe": {}}},
+            "'wbe', but the callers are: web",
+        ),
+        ({"upstreams": [{"base_url": "http://127.0.0.1:1"}]}, "unset base_url"),
+        ({"prices": {"as_of": "2027-01-01", "models": {}, "peak_hours": [24]}}, "peak_hours"),
         ({"offline": True}, "deepseek-asgi serve"),
     ],
 )

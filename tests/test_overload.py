@@ -41,8 +41,9 @@ def test_one_caller_cannot_starve_the_rest(serve, upstream):
         assert gateway.chat(key="b").status_code == 200
 
 
-def test_more_choices_than_slots_take_turns(serve, stream):
-    assert serve(max_in_flight=2).turn(stream, n=5)[1]
+def test_more_choices_than_slots_take_turns(serve, upstream, stream):
+    upstream.answer = lambda request: Reply("Slow.", delay=0.2)
+    assert serve(max_in_flight_per_caller=2, queue_timeout=0.1).turn(stream, n=5)[1]
 
 
 def test_bodies_share_a_bound_of_which_one_caller_gets_half(serve):

@@ -40,6 +40,7 @@ class Call:
     beta: bool = False
     # Whether the upstream may have begun work that it will charge for.
     is_billed: bool = False
+    has_ended: bool = False
     # The backend's own name for the conversation after this call, if it keeps threads.
     thread: object = None
 

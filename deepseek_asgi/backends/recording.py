@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from deepseek_asgi.backends.protocol import Backend, Batches, Call
-from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamDown
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.wire.codec import JSON, decode, encode
 
@@ -48,6 +48,7 @@ class Recorder:
         self._upstream = upstream
         self._folder = Path(folder)
         self._times_asked: Counter[str] = Counter()
+        self._saved: set[str] = set()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -57,23 +58,32 @@ class Recorder:
         recording = Recording(FORMAT_VERSION, self.profile.name, call.path, call.body, [])
         name = _name(call.path, call.body)
         self._times_asked[name] += 1
-        number = self._times_asked[name]
-        if number == 1:
-            # Or an earlier run's answers to the same request would be replayed among ours.
-            for stale in self._folder.glob(f"{name}-*.json"):
-                stale.unlink()
-        file = self._folder / f"{name}-{number:03}.json"
+        file = self._folder / f"{name}-{self._times_asked[name]:03}.json"
         try:
             async with aclosing(self._upstream.send(call)) as batches:
                 async for batch in batches:
                     recording.answer += [msgspec.Raw(encode(event)) for event in batch]
                     yield batch
         except GatewayError as error:
-            recording.error = Failure(error.status, error.message, error.code, error.param)
-            await anyio.to_thread.run_sync(_write, file, recording)
+            # An outage or a bad key says nothing of the request, and must not replace its answer.
+            if recording.answer or not isinstance(error, UpstreamDown):
+                recording.error = Failure(error.status, error.message, error.code, error.param)
+                await self._save(name, file, recording)
             raise
         # The client's last event is held back until this generator ends.
-        await anyio.to_thread.run_sync(_write, file, recording)
+        await self._save(name, file, recording)
+
+    async def _save(self, name: str, file: Path, recording: Recording) -> None:
+        try:
+            if name not in self._saved:
+                self._saved.add(name)
+                # Or an earlier run's answers to the same request would be replayed among ours.
+                for stale in self._folder.glob(f"{name}-*.json"):
+                    stale.unlink()
+            await anyio.to_thread.run_sync(_write, file, recording)
+        except OSError as error:
+            message = f"The answer came, but could not be recorded: {error.strerror}."
+            raise GatewayError(500, message, code="recording_failed").forbid_retry() from None
 
     async def aclose(self) -> None:
         await self._upstream.aclose()

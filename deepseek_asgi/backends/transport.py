@@ -36,7 +36,7 @@ GET_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Timeouts:
-    connect: float = 10
+    connect: float = 5
     first_token: float = 600
     between_tokens: float = 120
     total: float = 3600

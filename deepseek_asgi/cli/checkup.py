@@ -58,11 +58,16 @@ async def _examine(
     try:
         settings, keys = configuration.load(flags, file)
         auth = configuration.access_rule(settings)
-        backend = backend_for(settings, auth, keys)
-        Gateway(no_host, Services(settings, auth=auth, backend=backend, store=MemoryStore()))
+        # Nothing is sent in these modes, so `load` has not asked where the key would go.
+        is_local = settings.offline or settings.replay
+        backend = None if is_local else backend_for(settings, auth, keys)
+        if backend:
+            Gateway(no_host, Services(settings, auth=auth, backend=backend, store=MemoryStore()))
     except ConfigurationError as error:
         return [Check("settings", "failed", str(error))], []
     checks = [Check("settings", "ok", f"access by {auth}"), await _check_store(settings)]
+    if backend is None:
+        return [*checks, Check("connection", "skipped", "offline or replaying")], []
     if settings.own_keys:
         return [*checks, Check("key", "skipped", "each caller brings their own")], []
     findings = []
@@ -71,7 +76,10 @@ async def _examine(
             own = [check async for check in _check_upstream(client)]
             if probe_model and position == 0 and all(check.result != "failed" for check in own):
                 click.echo(f"Probing {client.base_url}. This costs a few tokens.", err=True)
-                findings = await probes.run(client, probe_model)
+                try:
+                    findings = await probes.run(client, probe_model)
+                except GatewayError as error:
+                    own.append(Check("probe", "failed", f"{error.message} Check --model."))
         checks += own
     return checks, findings
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
 from deepseek_asgi.auth import AccessRule, allow_anyone, api_keys, is_loopback, local_only, own_keys
 from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
@@ -27,9 +28,7 @@ class Configuration(NamedTuple):
 
 
 def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
-    # Without interpolation, which would let the file copy a key out of the environment.
-    text = _read(DOTENV) if DOTENV.is_file() else ""
-    dotenv = dotenv_values(stream=StringIO(text), interpolate=False)
+    dotenv = _from_dotenv()
     above = from_variables(os.environ) | from_mapping(flags)
     from_dotenv = {
         name: value for name, value in from_variables(dotenv).items() if name not in above
@@ -81,6 +80,15 @@ def _read(file: Path) -> str:
         raise ConfigurationError(f"Can't read {file}: save it as UTF-8.") from None
 
 
+def _from_dotenv() -> dict[str, str | None]:
+    # The bare parser expands no ${...}, which would let the file copy a key from the environment.
+    lines = list(parse_stream(StringIO(_read(DOTENV)))) if DOTENV.is_file() else []
+    for line in lines:
+        if line.error and "DEEPSEEK_" in line.original.string:
+            raise ConfigurationError(f"Line {line.original.line} of .env is not NAME=value.")
+    return {line.key: line.value for line in lines if line.key}
+
+
 def _from_file(file: Path | None) -> dict[str, Any]:
     try:
         return from_mapping(tomllib.loads(_read(file)), f" in {file}") if file else {}
@@ -100,17 +108,25 @@ def _check_combination(settings: Settings) -> None:
 
 
 def _guard_keys(settings: Settings, from_dotenv: Mapping[str, Any], key_names: list[str]) -> None:
-    """`.env` may have come with a cloned repository, so its URLs get only its own keys."""
-    if settings.offline or settings.replay:
-        return
+    """`.env` may have come with a cloned repository, so it may put only its own keys at risk."""
     if settings.upstreams:
-        field, is_key_foreign = "upstreams", any(map(os.environ.get, key_names))
-    elif (settings.base_url or "").rstrip("/").removesuffix("/v1") == DEEPSEEK_URL:
-        return
+        is_key_foreign = any(map(os.environ.get, key_names))
     else:
-        field, is_key_foreign = "base_url", bool(settings.api_key) and "api_key" not in from_dotenv
-    if field in from_dotenv and (is_key_foreign or settings.own_keys):
-        raise ConfigurationError(
-            f".env sets {variable_for(field)} but the key comes from elsewhere, and is not sent "
-            "there: set both in .env, or both in the environment."
-        )
+        is_key_foreign = bool(settings.api_key) and "api_key" not in from_dotenv
+    if settings.offline or settings.replay or not (is_key_foreign or settings.own_keys):
+        return
+    redis_host = urlsplit(settings.store or "").hostname
+    risks = {
+        "base_url": (settings.base_url or "").rstrip("/").removesuffix("/v1") != DEEPSEEK_URL,
+        "upstreams": settings.upstreams,
+        "host": not is_loopback(settings.host),
+        "allow_anyone": settings.allow_anyone,
+        "allowed_origins": settings.allowed_origins,
+        "store": redis_host and not is_loopback(redis_host),
+    }
+    for field, is_risky in risks.items():
+        if is_risky and field in from_dotenv:
+            raise ConfigurationError(
+                f".env sets {variable_for(field)} but the key comes from elsewhere, and the file "
+                "may not be yours: set both in .env, or both in the environment."
+            )

@@ -48,13 +48,16 @@ def print_banner(services: Services, inspector_path: str | None) -> None:
         "Base URL": base_url,
         "Upstream": _upstream(settings),
         "Access": services.gate.rule.name,
+        "Origins": ", ".join(sorted(services.gate.origins)),
         "Store": store,
         "Recording": settings.record,
         "Inspector": inspector_path and origin_of(settings) + inspector_path,
     }
-    lines = [f"{name:<10} {value}" for name, value in rows.items() if value]
+    lines = [f"{name:<10} {value}" for name, value in rows.items() if value] + [""]
+    if "$YOUR_KEY" in key_header(settings):
+        lines.append("# Keys are never printed, so first set YOUR_KEY to one of the callers' keys.")
     curl = f"curl -N {shlex.quote(base_url + '/chat/completions')}{key_header(settings)}"
-    click.echo("\n".join([*lines, "", f"{curl} -d {shlex.quote(encode(_GREETING).decode())}", ""]))
+    click.echo("\n".join([*lines, f"{curl} -d {shlex.quote(encode(_GREETING).decode())}", ""]))
 
 
 def key_header(settings: Settings) -> str:

@@ -11,7 +11,7 @@ from deepseek_asgi.backends.protocol import Call, Context, fetch
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
-from deepseek_asgi.repairs.rule import Rule
+from deepseek_asgi.repairs.rule import ASK, Rule
 from deepseek_asgi.repairs.table import TABLE, Repairs
 from deepseek_asgi.wire.codec import JSON
 
@@ -26,6 +26,8 @@ class Finding(Struct):
 
 
 async def run(client: DeepSeekClient, model: str) -> list[Finding]:
+    """Raises if even a plain request fails, since every refusal would then mean nothing."""
+    await client.chat(model=model, messages=[ASK], max_tokens=1)
     return [await _probe(client, rule, model) for rule in TABLE]
 
 

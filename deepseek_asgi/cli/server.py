@@ -1,5 +1,6 @@
 """`deepseek-asgi serve`."""
 
+import gc
 import os
 import socket
 import tempfile
@@ -70,6 +71,7 @@ def serve(configuration: Configuration) -> None:
             "timeout_graceful_shutdown": int(settings.shutdown_grace) + FAREWELL_SECONDS,
         }
         if settings.workers == 1:
+            _calm_the_collector()
             with suppress(KeyboardInterrupt):
                 uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
             return
@@ -82,7 +84,15 @@ def serve(configuration: Configuration) -> None:
 def worker_app() -> ASGIApp:
     configuration = msgspec.json.decode(os.environ[HANDOVER_VARIABLE], type=Configuration)
     console.set_up_logging(configuration.settings)
-    return _app(_gateway(configuration))[0]
+    app, _ = _app(_gateway(configuration))
+    _calm_the_collector()
+    return app
+
+
+def _calm_the_collector() -> None:
+    # By default it walks the requests in flight over and over, and at times all that was imported.
+    gc.freeze()
+    gc.set_threshold(20_000, 5, 5)
 
 
 def _listen(host: str, port: int) -> socket.socket:

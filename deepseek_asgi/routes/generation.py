@@ -53,7 +53,7 @@ class Generation:
         for attempt in services.backend.attempts(exchange.context):
             with attempt as upstream:
                 mended = services.repairs.mend(draft, upstream.profile)
-                backend = services.slots.around(upstream)
+                backend = services.slots.around(services.allowances.around(upstream, exchange))
                 relay = Relay(
                     backend, exchange.request, mended, exchange.context, services.validator
                 )
@@ -64,8 +64,7 @@ class Generation:
                             exchange.first_token_at = time.monotonic()
                         yield Frame(relay.answer.frame(events))
                 break
-        # Both before the client sees the end, since its next request may follow at once.
-        await services.allowances.charge(exchange)
+        # Before the client sees the end, since its next request may follow at once.
         await self.remember(draft, relay)
         if draft.body.get("stream"):
             yield Frame(relay.answer.frame(relay.answer.closing_events(), last=True))

@@ -35,19 +35,20 @@ class Counters:
         async with self._storage() as storage:
             limiter = MovingWindowRateLimiter(storage)
             is_open = await limiter.hit(limit, "requests", name)
-            return _window(is_open, limit, await limiter.get_window_stats(limit, "requests", name))
+            stats = await limiter.get_window_stats(limit, "requests", name)
+        return Window(is_open, per_minute, stats.remaining, _seconds_left(stats))
 
     async def tokens_left(self, caller_id: str, budget: int, period: str) -> Window:
-        limit, name = limits.parse(f"{budget}/{period}"), digest(caller_id.encode())
+        meter, name = _meter(period), digest(caller_id.encode())
         async with self._storage() as storage:
-            stats = await FixedWindowRateLimiter(storage).get_window_stats(limit, "tokens", name)
-            return _window(stats.remaining > 0, limit, stats)
+            stats = await FixedWindowRateLimiter(storage).get_window_stats(meter, "tokens", name)
+        left = max(0, budget - (meter.amount - stats.remaining))
+        return Window(left > 0, budget, left, _seconds_left(stats))
 
-    async def count_tokens(self, caller_id: str, budget: int, period: str, tokens: int) -> None:
-        limit, name = limits.parse(f"{budget}/{period}"), digest(caller_id.encode())
+    async def count_tokens(self, caller_id: str, period: str, tokens: int) -> None:
+        meter, name = _meter(period), digest(caller_id.encode())
         async with self._storage() as storage:
-            # A fixed window also counts a hit that goes over, and these tokens are already spent.
-            await FixedWindowRateLimiter(storage).hit(limit, "tokens", name, cost=tokens)
+            await FixedWindowRateLimiter(storage).hit(meter, "tokens", name, cost=tokens)
 
     @asynccontextmanager
     async def _storage(self) -> AsyncIterator[Any]:
@@ -72,6 +73,10 @@ class Counters:
         )
 
 
-def _window(is_open: bool, limit: limits.RateLimitItem, stats: limits.WindowStats) -> Window:
-    seconds_left = max(0, ceil(stats.reset_time - time.time()))
-    return Window(is_open, limit.amount, stats.remaining, seconds_left)
+def _meter(period: str) -> limits.RateLimitItem:
+    # Not the budget itself: that is part of the counter's key, so a change would reset the count.
+    return limits.parse(f"{10**15}/{period}")
+
+
+def _seconds_left(stats: limits.WindowStats) -> int:
+    return max(0, ceil(stats.reset_time - time.time()))

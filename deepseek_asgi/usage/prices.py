@@ -1,28 +1,31 @@
 """What tokens cost."""
 
 from datetime import date, datetime
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from deepseek_asgi.wire.tokens import Tokens
+
+Amount = Annotated[float, Meta(ge=0)]
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """For a million tokens, in peak hours."""
 
-    cache_hit: float
-    cache_miss: float
-    output: float
+    cache_hit: Amount
+    cache_miss: Amount
+    output: Amount
 
 
 class PriceTable(Struct, frozen=True, forbid_unknown_fields=True):
     as_of: date
     models: dict[str, Price]
     currency: str = "USD"
-    off_peak_factor: float = 1
+    off_peak_factor: Amount = 1
     # In UTC. Monday is 0, and an hour counts from its start.
-    peak_weekdays: tuple[int, ...] = (0, 1, 2, 3, 4)
-    peak_hours: tuple[int, ...] = ()
+    peak_weekdays: tuple[Annotated[int, Meta(ge=0, le=6)], ...] = (0, 1, 2, 3, 4)
+    peak_hours: tuple[Annotated[int, Meta(ge=0, le=23)], ...] = ()
     holidays: tuple[date, ...] = ()
 
     def cost(self, model: str, tokens: Tokens, when: datetime) -> float | None:
@@ -31,7 +34,7 @@ class PriceTable(Struct, frozen=True, forbid_unknown_fields=True):
             return None
         at_peak = (
             tokens.cache_hit * price.cache_hit
-            + (tokens.prompt - tokens.cache_hit) * price.cache_miss
+            + max(0, tokens.prompt - tokens.cache_hit) * price.cache_miss
             + tokens.completion * price.output
         ) / 1e6
         is_peak = when.hour in self.peak_hours and when.weekday() in self.peak_weekdays

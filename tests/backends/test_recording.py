@@ -64,8 +64,11 @@ def test_repeats_failures_and_other_routes_replay_as_they_were(serve, upstream, 
     assert live[:4] == ["First.", "Second.", "upstream_cut_short", 400]
     assert use(serve(backend=Replay(tmp_path))) == live
 
-    upstream.script("Anew.")
-    serve(backend=Recorder(DeepSeekClient(), tmp_path)).streamed_text()
+    upstream.script(Reply(status=401), "Anew.")
+    recording = serve(backend=Recorder(DeepSeekClient(), tmp_path))
+    recording.chat(stream=True)
+    assert serve(backend=Replay(tmp_path)).streamed_text() == "First."
+    recording.streamed_text()
     replaying = serve(backend=Replay(tmp_path))
     assert [replaying.streamed_text() for _ in range(2)] == ["Anew."] * 2
 

@@ -74,6 +74,9 @@ def test_a_mistake_in_the_file_is_named(content, said):
     ("dotenv", "flags"),
     [
         ("DEEPSEEK_BASE_URL=http://127.0.0.1:1", {}),
+        ("DEEPSEEK_ASGI_ALLOWED_ORIGINS=*", {}),
+        ("DEEPSEEK_ASGI_HOST=0.0.0.0", {}),
+        ("DEEPSEEK_ASGI_STORE=redis://elsewhere.invalid", {}),
         ("DEEPSEEK_BASE_URL=http://127.0.0.1:1\nDEEPSEEK_API_KEY=outranked", {}),
         ("DEEPSEEK_BASE_URL=http://127.0.0.1:1", {"own_keys": True}),
         (
@@ -82,7 +85,7 @@ def test_a_mistake_in_the_file_is_named(content, said):
         ),
     ],
 )
-def test_a_key_from_elsewhere_is_not_sent_to_a_url_from_dotenv(dotenv, flags, monkeypatch):
+def test_dotenv_cannot_put_a_key_from_elsewhere_at_risk(dotenv, flags, monkeypatch):
     DOTENV.write_text(dotenv)
     if not flags:
         monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-mine")
@@ -94,6 +97,12 @@ def test_dotenv_may_pair_its_own_url_and_key_but_cannot_copy_a_key(monkeypatch):
     monkeypatch.setenv("MY_KEY", "sk-mine")
     DOTENV.write_text("DEEPSEEK_BASE_URL=http://127.0.0.1:1\nDEEPSEEK_API_KEY=${MY_KEY}")
     assert load({}, None).settings.api_key == "${MY_KEY}"
+
+
+def test_a_malformed_line_of_ours_in_dotenv_is_named():
+    DOTENV.write_text("another tool's line\nDEEPSEEK_ASGI_MAX_IN_FLIGHT 3")
+    with pytest.raises(ConfigurationError, match="Line 2"):
+        load({}, None)
 
 
 def test_the_library_does_not_read_dotenv():

@@ -84,6 +84,22 @@ def test_on_a_lenient_upstream_they_are_gone(doctor, upstream):
 
 
 @pytest.mark.parametrize(("status", "result"), [(400, "broken"), (503, "unknown")])
-def test_an_upstream_that_refuses_everything_proves_nothing(status, result, doctor, upstream):
-    upstream.judge = lambda request: Reply(status=status)
+def test_an_upstream_that_refuses_both_forms_proves_nothing(status, result, doctor, upstream):
+    upstream.judge = lambda request: (
+        Reply(status=status) if upstream.requests[0] is not request else None
+    )
     assert with_result(doctor("--probe", "--json"), "probes", result) == OBSERVABLE
+
+
+def test_a_wrong_model_is_not_taken_for_broken_repairs(doctor):
+    outcome = doctor("--probe", "--json", "--model", "nope")
+    assert (outcome.exit_code, with_result(outcome, "checks", "failed")) == (1, {"probe"})
+
+
+def test_offline_in_dotenv_does_not_get_a_key_sent_to_its_url(doctor, upstream, tmp_path):
+    (tmp_path / ".env").write_text(f"DEEPSEEK_BASE_URL={upstream.url}\nDEEPSEEK_ASGI_OFFLINE=true")
+    outcome = doctor("--probe", "--json", DEEPSEEK_BASE_URL=None)
+    assert (with_result(outcome, "checks", "skipped"), len(upstream.requests)) == (
+        {"connection"},
+        0,
+    )

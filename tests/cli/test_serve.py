@@ -126,7 +126,7 @@ def test_a_config_file_sets_up_failover_and_limits(command, upstream, tmp_path):
         f'[[upstreams]]\nbase_url = "{upstream.url}"\nprofile = "generic"\n'
         'models = {"*" = "deepseek-v4-pro"}\n'
     )
-    gateway = command("--config", "gateway.toml", FIRST_KEY="first")
+    gateway = command("--config", "gateway.toml", FIRST_KEY="first", DEEPSEEK_BASE_URL=None)
     upstream.script(Reply(status=503))
     assert changes_of(gateway.chat()) == ["failover", "upstream-model"]
     assert [request.headers.get("authorization") for request in upstream.requests] == [

@@ -11,6 +11,7 @@ import msgspec
 from deepseek_asgi.cli.console import key_header, origin_of
 from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.repairs.notes import explain
+from deepseek_asgi.repairs.reasoning import reasoning_restored
 from deepseek_asgi.services import Services
 from deepseek_asgi.wire.codec import JSON, encode
 from deepseek_asgi.wire.dialect import Dialect, text_of
@@ -108,5 +109,6 @@ def _history(exchange: Exchange) -> list[JSON]:
         return []
     if not isinstance(draft.format, Dialect):
         return [{"role": "user", "content": str(draft.body["prompt"])}]
+    draft = reasoning_restored.mend(draft)
     instructions = draft.body.get("instructions")
     return [{"role": "instructions", "content": instructions}] * bool(instructions) + draft.history
