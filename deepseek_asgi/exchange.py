@@ -74,7 +74,7 @@ class Exchange:
 
     def tokens(self, ended_only: bool = False) -> tuple[Tokens, bool]:
         """The tokens of all the upstream calls, and whether any had to be estimated."""
-        counts, is_estimated = [Tokens()], self.context.usage_is_estimated
+        counts, is_estimated = [], self.context.usage_is_estimated
         for relay in self.relays:
             for call, reader in relay.calls:
                 if ended_only and not call.has_ended:
@@ -85,4 +85,5 @@ class Exchange:
                     size, is_estimated = reader.output_size(), True
                     prompt = tokens.estimate_prompt(call.body or {})
                     counts.append(Tokens(prompt, completion=size and tokens.estimate(size)))
-        return Tokens(*map(sum, zip(*counts, strict=True))), is_estimated
+        total = counts[0] if len(counts) == 1 else Tokens(*map(sum, zip(*counts, strict=True)))
+        return total, is_estimated

@@ -15,7 +15,7 @@ from deepseek_asgi.routes.table import Match, Route, Router
 from deepseek_asgi.routes.unknown import no_host
 from deepseek_asgi.services import Services
 from deepseek_asgi.state.store import StoreError
-from deepseek_asgi.wire.codec import nested_too_deeply
+from deepseek_asgi.wire.requests import nested_too_deeply
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -87,7 +87,6 @@ class Gateway:
         with BodyShare(services.bodies, exchange.caller.id) as exchange.share:
             if route.generates:
                 exchange.body = await responder.read_body()
-            responder.listen_for_disconnect()
             await responder.send_reply(await route.answer(services, exchange))
 
 

@@ -2,29 +2,38 @@
 
 import asyncio
 import signal
+from collections.abc import Awaitable
 from contextlib import suppress
-from typing import NamedTuple
+from math import inf
+from time import monotonic
+from types import AsyncGeneratorType
+from typing import NamedTuple, TypeAlias, cast
 
 import anyio
 from sse_starlette.sse import AppStatus
 from starlette.types import Message, Receive, Send
 
-from deepseek_asgi.alarm import Alarm
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.settings import Settings
-from deepseek_asgi.streaming import Frames, stream
+from deepseek_asgi.streaming import EventStream, Frames
 from deepseek_asgi.wire import sse
 from deepseek_asgi.wire.codec import JSON, encode
 
 CLIENT_GONE = 499
-SHUTDOWN_POLL_SECONDS = 0.5
+TICK_SECONDS = 0.5
 FAREWELL_SECONDS = 2.0
+
+_JSON_TYPE = "application/json"
 
 
 class Document(NamedTuple):
     content_type: str
     body: bytes
+
+
+# A route leaves its wait for the upstream to be awaited here, where the client is watched.
+Reply: TypeAlias = JSON | Document | Awaitable[JSON] | Frames
 
 
 class Responder:
@@ -40,11 +49,10 @@ class Responder:
         self._send = send
         self._settings = settings
         self._loop = asyncio.get_running_loop()
-        self._alarm = Alarm(self._client_too_slow)
-        self._shutdown_timer = self._loop.call_later(SHUTDOWN_POLL_SECONDS, self._poll_shutdown)
-        self._listener: asyncio.Task[None] | None = None
-        self._stream_start: Message = {}
-        self._is_sending = False
+        # One timer looks at all the deadlines, so that a send needs none of its own.
+        self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
+        self._upload_due = self._send_due = self._shutdown_due = inf
+        self._held_start: Message = {}
         self._is_complete = False
 
     async def read_body(self) -> bytes:
@@ -53,7 +61,7 @@ class Responder:
         if declared.isdecimal():
             share.check_limit(int(declared))
         pieces, more = [], True
-        self._alarm.set(self._settings.upload_timeout)
+        self._upload_due = monotonic() + self._settings.upload_timeout
         while more:
             message = await self._receive()
             if message["type"] == "http.disconnect":
@@ -61,20 +69,26 @@ class Responder:
             pieces.append(message.get("body", b""))
             share.take(len(pieces[-1]))
             more = message.get("more_body", False)
-        self._alarm.clear()
+        self._upload_due = inf
         return b"".join(pieces)
 
-    def listen_for_disconnect(self) -> None:
-        # Servers don't cancel a handler whose client has left: only `receive()` tells.
-        self._listener = self._loop.create_task(self._listen())
-
-    async def send_reply(self, reply: JSON | Document | Frames) -> None:
-        if isinstance(reply, dict):
-            await self._send_whole(200, Document("application/json", encode(reply)), {})
-        elif isinstance(reply, Document):
-            await self._send_whole(200, reply, {})
-        else:
-            await stream(reply, self._exchange.http.scope, self._send_streamed, self._settings)
+    async def send_reply(self, reply: Reply) -> None:
+        if isinstance(reply, AsyncGeneratorType):
+            response = EventStream(reply, self._settings.ping_interval)
+            await response(self._exchange.http.scope, self._receive, self._send_part)
+            if not self._is_complete:
+                raise _client_left()
+            return
+        if not isinstance(reply, dict | Document):
+            # Servers don't cancel a handler whose client has left: only `receive()` tells.
+            listener = self._loop.create_task(self._listen())
+            try:
+                reply = await cast(Awaitable[JSON], reply)
+            finally:
+                listener.cancel()
+        document = reply if isinstance(reply, Document) else Document(_JSON_TYPE, encode(reply))
+        await self._send_whole(200, document, {})
+        self._exchange.is_delivered = True
 
     async def send_error(self, error: GatewayError) -> None:
         """The one place that renders an error: as a response if it still can, else an event."""
@@ -83,7 +97,7 @@ class Responder:
             return
         with anyio.move_on_after(FAREWELL_SECONDS), suppress(OSError):
             if not exchange.context.has_answered:
-                document = Document("application/json", encode(error.envelope()))
+                document = Document(_JSON_TYPE, encode(error.envelope()))
                 await self._send_whole(error.status, document, error.headers)
                 return
             farewell = b""
@@ -93,86 +107,69 @@ class Responder:
             await self._send({"type": "http.response.body", "body": farewell})
 
     def close(self) -> None:
-        self._alarm.close()
-        self._shutdown_timer.cancel()
-        self._stop_listening()
+        self._timer.cancel()
 
     async def _send_whole(self, status: int, document: Document, headers: dict[str, str]) -> None:
-        describing = {
-            "content-type": document.content_type,
-            "content-length": str(len(document.body)),
-        }
-        start = {"type": "http.response.start", "status": status, "headers": []}
-        self._stop_listening()
-        await self._start(start, headers | describing)
-        await self._send_in_time({"type": "http.response.body", "body": document.body})
-        self._is_complete = True
-        self._exchange.is_delivered = status == 200
+        describing = [
+            (b"content-type", document.content_type.encode()),
+            (b"content-length", b"%d" % len(document.body)),
+        ]
+        self._held_start = {"type": "http.response.start", "status": status, "headers": describing}
+        self._exchange.reply_headers |= headers
+        await self._send_part({"type": "http.response.body", "body": document.body})
 
-    async def _send_streamed(self, message: Message) -> None:
+    async def _send_part(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             # Held until the first event or ping, so that an early failure gets a real status.
-            self._stream_start = message
+            self._held_start = message
             return
-        if self._is_sending and message["body"] == sse.PING:
+        if self._send_due < inf and message["body"] == sse.PING:
             return
-        if not self._exchange.context.has_answered:
-            await self._start(self._stream_start, {})
-        if not message["more_body"]:
-            self._stop_listening()
-        await self._send_in_time(message)
-        self._is_complete = not message["more_body"]
-
-    async def _start(self, message: Message, headers: dict[str, str]) -> None:
-        self._exchange.context.has_answered = True
-        headers = self._exchange.headers() | headers
-        encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
-        await self._send_in_time({**message, "headers": [*message["headers"], *encoded]})
-
-    async def _send_in_time(self, message: Message) -> None:
-        self._is_sending = True
-        self._alarm.set(self._settings.send_timeout)
+        self._send_due = monotonic() + self._settings.send_timeout
         try:
+            if not self._exchange.context.has_answered:
+                await self._send(self._release_start())
             await self._send(message)
         except OSError:
             # Some servers say so when the client has left.
             raise _client_left() from None
-        self._alarm.clear()
-        self._is_sending = False
+        self._send_due = inf
+        self._is_complete = not message.get("more_body")
+
+    def _release_start(self) -> Message:
+        self._exchange.context.has_answered = True
+        headers = self._exchange.headers().items()
+        encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers]
+        return {**self._held_start, "headers": self._held_start["headers"] + encoded}
 
     async def _listen(self) -> None:
-        with suppress(Exception):
+        try:
             while (await self._receive())["type"] != "http.disconnect":
                 await anyio.lowlevel.checkpoint()
-            self._interrupt(_client_left())
+        except Exception:
+            # A host whose `receive()` fails can't tell us, and the answer can still go out.
+            return
+        self._interrupt(_client_left())
 
-    def _stop_listening(self) -> None:
-        if self._listener is not None:
-            self._listener.cancel()
-            self._listener = None
+    def _tick(self) -> None:
+        self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
+        now = monotonic()
+        if self._shutdown_due == inf and _server_is_stopping():
+            self._shutdown_due = now + self._settings.shutdown_grace
+        if now >= self._send_due:
+            message = "The client stopped reading."
+            self._interrupt(GatewayError(CLIENT_GONE, message, code="client_stalled"))
+        elif now >= self._upload_due:
+            message = f"The body did not arrive within {self._settings.upload_timeout:g} seconds."
+            closing = {"connection": "close"}
+            self._interrupt(GatewayError(408, message, code="upload_timeout", headers=closing))
+        elif now >= self._shutdown_due:
+            message = "The gateway is shutting down, and the answer was not finished in time."
+            self._interrupt(GatewayError(503, message, code="shutting_down"))
 
     def _interrupt(self, error: GatewayError) -> None:
         self.interruption = self.interruption or error
         self.cancel_scope.cancel()
-
-    def _client_too_slow(self) -> None:
-        if self._is_sending:
-            error = GatewayError(CLIENT_GONE, "The client stopped reading.", code="client_stalled")
-        else:
-            message = f"The body did not arrive within {self._settings.upload_timeout:g} seconds."
-            error = GatewayError(
-                408, message, code="upload_timeout", headers={"connection": "close"}
-            )
-        self._interrupt(error)
-
-    def _poll_shutdown(self) -> None:
-        if _server_is_stopping():
-            message = "The gateway is shutting down, and the answer was not finished in time."
-            error = GatewayError(503, message, code="shutting_down")
-            timer = self._loop.call_later(self._settings.shutdown_grace, self._interrupt, error)
-        else:
-            timer = self._loop.call_later(SHUTDOWN_POLL_SECONDS, self._poll_shutdown)
-        self._shutdown_timer = timer
 
 
 def _server_is_stopping() -> bool:

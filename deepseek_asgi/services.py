@@ -68,6 +68,8 @@ class Services:
             )
         self.conversations = Conversations(self.store, settings.conversation_ttl)
         self.reasoning = ReasoningMemory(self.store, settings.reasoning_ttl)
+        is_wanted = any(upstream.profile.is_deepseek for upstream in self.backend.upstreams)
+        self.keeps_reasoning = is_wanted and settings.reasoning_ttl > 0
         self.allowances = Allowances(settings, self.store, self.gate.rule.caller_ids)
 
     async def aclose(self) -> None:

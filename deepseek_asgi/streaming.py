@@ -1,19 +1,18 @@
 """Streams, through sse-starlette.
 
 Backpressure is by pull: the next frames are asked for, and so the upstream is read, only once the
-last have been written. Disconnects, the send deadline and shutdown are the `Responder`'s, since
-they apply to every request and must end a stream with an error event, not quietly.
+last have been written. The send deadline and shutdown are the `Responder`'s, since they apply to
+every request and must end a stream with an error event, not quietly.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator
 from math import inf
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-import anyio
 from sse_starlette import EventSourceResponse, ServerSentEvent
-from starlette.types import Message, Scope, Send
+from starlette.types import Message, Send
 
-from deepseek_asgi.settings import Settings
 from deepseek_asgi.wire.sse import PING
 
 Frames: TypeAlias = AsyncGenerator["Frame", None]
@@ -40,17 +39,21 @@ class _Unlogged(bytes):
     __str__ = __repr__
 
 
-async def stream(frames: Frames, scope: Scope, send: Send, settings: Settings) -> None:
-    response = EventSourceResponse(
-        frames, ping=settings.ping_interval, ping_message_factory=_ping, shutdown_grace_period=inf
-    )
-    await response(scope, _never, send)
+class EventStream(EventSourceResponse):
+    """Less the two jobs that the `Responder` does. These overrides only save time: without them
+    sse-starlette would set no deadline and wait for ever at shutdown, as it is told to."""
+
+    def __init__(self, frames: Frames, ping_interval: float) -> None:
+        super().__init__(
+            frames, ping=ping_interval, ping_message_factory=_ping, shutdown_grace_period=inf
+        )
+
+    def _send_with_timeout(self, send: Send, message: Message) -> Any:
+        return send(message)
+
+    def _listen_for_exit_signal_with_grace(self) -> Any:
+        return asyncio.get_running_loop().create_future()
 
 
 def _ping() -> Frame:
     return Frame(PING)
-
-
-async def _never() -> Message:
-    await anyio.sleep_forever()
-    raise AssertionError

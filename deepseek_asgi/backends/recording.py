@@ -15,7 +15,7 @@ from msgspec import Struct
 from deepseek_asgi.backends.protocol import Backend, Batches, Call
 from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamDown
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
-from deepseek_asgi.wire.codec import JSON, decode, encode
+from deepseek_asgi.wire.codec import JSON, decode, encode, plain
 
 FORMAT_VERSION = 1
 MAX_DIFFERENCES = 5
@@ -55,7 +55,7 @@ class Recorder:
             raise ConfigurationError(f"Can't record in {folder}: {error.strerror}.") from None
 
     async def send(self, call: Call) -> Batches:
-        recording = Recording(FORMAT_VERSION, self.profile.name, call.path, call.body, [])
+        recording = Recording(FORMAT_VERSION, self.profile.name, call.path, plain(call.body), [])
         name = _name(call.path, call.body)
         self._times_asked[name] += 1
         file = self._folder / f"{name}-{self._times_asked[name]:03}.json"
@@ -123,7 +123,7 @@ class Replay:
         pass
 
     def _not_recorded(self, call: Call) -> GatewayError:
-        asked = dict(_leaves({"route": call.path, **(call.body or {})}))
+        asked = dict(_leaves({"route": call.path, **(plain(call.body) or {})}))
 
         def differences(file: str) -> list[str]:
             recording = self._by_file[file]
@@ -149,7 +149,7 @@ class Replay:
 
 
 def _name(path: str, body: JSON | None) -> str:
-    fingerprint = hashlib.sha256(encode([path, body], order="sorted")).hexdigest()[:16]
+    fingerprint = hashlib.sha256(encode([path, plain(body)], order="sorted")).hexdigest()[:16]
     return f"{path.split('/')[1]}-{fingerprint}"
 
 

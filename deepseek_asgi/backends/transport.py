@@ -1,7 +1,8 @@
 """One attempt at one call over HTTP. No other module knows aiohttp."""
 
+import asyncio
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from io import BytesIO
 
@@ -23,7 +24,7 @@ from deepseek_asgi.errors import (
 from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.wire import sse
 from deepseek_asgi.wire.codec import JSON, decode_answer, encode
-from deepseek_asgi.wire.events import ENDINGS, is_progress
+from deepseek_asgi.wire.events import ENDINGS, has_progress
 
 # Small reads keep down what a client that has stopped reading costs us.
 READ_BYTES = 32 << 10
@@ -68,74 +69,68 @@ class Transport:
 
     async def attempt(self, call: Call) -> Batches:
         key = call.context.api_key or self._endpoint.api_key
-        errors = Translator(key, is_callers_key=call.context.api_key is not None)
+        errors = Translator(key, call.context.api_key is not None)
         patience = self._timeouts.first_token if call.is_stream else self._timeouts.total
         patience = patience if call.body is not None else min(patience, GET_SECONDS)
-        started = time.monotonic()
-        response = await self._request(call, key, patience)
-
-        def give_up() -> None:
-            response.content.set_exception(timed_out(patience))
-
-        alarm = Alarm(give_up)
-        alarm.set(patience - (time.monotonic() - started))
+        started, response = time.monotonic(), None
         try:
-            if response.status != 200:
-                call.is_billed = False
-                body = await _read(response, MAX_ERROR_BYTES)
-                raise errors.from_reply(response.status, response.headers, body)
-            if not call.is_stream or "json" in response.headers.get("content-type", ""):
-                yield [await _read_reply(response, call, errors)]
+            async with asyncio.timeout(patience):
+                response = await self._request(call, key)
+                reply = await _read_unless_stream(response, call, errors)
+            if reply is not None:
+                yield [reply]
                 return
-            parser, has_events, has_ended = sse.EventParser(), False, False
-            while not has_ended and (piece := await response.content.read(READ_BYTES)):
-                events, has_ended, error = _decode(parser.feed(piece), errors)
-                has_events = has_events or bool(events)
-                if any(map(is_progress, events)):
-                    # Waiting for our own client is not the upstream's delay.
-                    alarm.clear()
-                    yield events
-                    patience = self._timeouts.between_tokens
-                    alarm.set(patience)
-                elif events:
-                    yield events
-                if error:
-                    call.is_billed = has_events
-                    raise error
-                if response.content.total_bytes > MAX_STREAM_BYTES:
-                    raise malformed_answer("the stream does not end")
+            content, parser = response.content, sse.EventParser()
+            has_events = has_ended = False
+            with closing(Alarm(lambda: content.set_exception(TimeoutError()))) as alarm:
+                alarm.set(patience - (time.monotonic() - started))
+                while not has_ended and (piece := await content.read(READ_BYTES)):
+                    events, has_ended, error = _decode(parser.feed(piece), errors)
+                    if has_progress(events):
+                        # Waiting for our own client is not the upstream's delay.
+                        alarm.clear()
+                        yield events
+                        alarm.set(patience := self._timeouts.between_tokens)
+                    elif events:
+                        yield events
+                    has_events = has_events or bool(events)
+                    if error:
+                        call.is_billed = has_events
+                        raise error
+                    if content.total_bytes > MAX_STREAM_BYTES:
+                        raise malformed_answer("the stream does not end")
             if not has_events:
                 raise cut_short()
-            if not response.content.at_eof():
+            if not content.at_eof():
                 await _drain(response)
         except aiohttp.ClientError:
             raise cut_short() from None
+        except TimeoutError:
+            raise timed_out(patience) from None
         finally:
-            alarm.close()
-            # This keeps the connection only if the body was read to its end.
-            response.release()
+            if response is not None:
+                # This keeps the connection only if the body was read to its end.
+                response.release()
 
-    async def _request(self, call: Call, key: str, patience: float) -> aiohttp.ClientResponse:
+    async def _request(self, call: Call, key: str) -> aiohttp.ClientResponse:
         session = await self._sessions.get()
         call.is_billed = call.body is not None
-        with anyio.move_on_after(patience):
-            try:
-                response = await session.request(
-                    "GET" if call.body is None else "POST",
-                    self._endpoint.url(call.path, call.beta),
-                    data=None if call.body is None else _payload(call.body),
-                    headers={"authorization": f"Bearer {key}"} if key else None,
-                    proxy=self._endpoint.proxy,
-                    allow_redirects=False,
-                )
-            except (aiohttp.ClientError, OSError) as error:
-                call.is_billed = False
-                # Neither chained nor quoted: the repr of some of aiohttp's errors holds the key.
-                message = f"The gateway can't reach its upstream ({type(error).__name__})."
-                raise UpstreamHiccup(502, message, code="upstream_unreachable") from None
-            call.context.trace_id = response.headers.get("x-ds-trace-id")
-            return response
-        raise timed_out(patience)
+        try:
+            response = await session.request(
+                "GET" if call.body is None else "POST",
+                self._endpoint.url(call.path, call.beta),
+                data=None if call.body is None else _payload(call.body),
+                headers={"authorization": f"Bearer {key}"} if key else None,
+                proxy=self._endpoint.proxy,
+                allow_redirects=False,
+            )
+        except (aiohttp.ClientError, OSError) as error:
+            call.is_billed = False
+            # Neither chained nor quoted: the repr of some of aiohttp's errors holds the key.
+            message = f"The gateway can't reach its upstream ({type(error).__name__})."
+            raise UpstreamHiccup(502, message, code="upstream_unreachable") from None
+        call.context.trace_id = response.headers.get("x-ds-trace-id")
+        return response
 
 
 def _payload(body: JSON) -> aiohttp.Payload:
@@ -154,7 +149,15 @@ async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
     return b"".join(pieces)
 
 
-async def _read_reply(response: aiohttp.ClientResponse, call: Call, errors: Translator) -> JSON:
+async def _read_unless_stream(
+    response: aiohttp.ClientResponse, call: Call, errors: Translator
+) -> JSON | None:
+    if response.status != 200:
+        call.is_billed = False
+        body = await _read(response, MAX_ERROR_BYTES)
+        raise errors.from_reply(response.status, response.headers, body)
+    if call.is_stream and "json" not in response.headers.get("content-type", ""):
+        return None
     body = await _read(response, MAX_REPLY_BYTES)
     if len(body) > MAX_REPLY_BYTES:
         raise malformed_answer(f"it is longer than {MAX_REPLY_BYTES} bytes")

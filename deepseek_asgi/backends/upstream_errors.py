@@ -42,7 +42,7 @@ _STATUS_BY_OPENING = (
 _SHAPE_ERROR_PATH = re.compile(r"Failed to deserialize[^:]*: ([\w.\[\]]+): ")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Translator:
     api_key: str = field(repr=False)
     is_callers_key: bool

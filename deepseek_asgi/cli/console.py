@@ -4,6 +4,9 @@ import logging
 import os
 import shlex
 import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
 
 import click
 
@@ -20,8 +23,6 @@ _GREETING = {"model": FLASH, "messages": [{"role": "user", "content": "Hello"}],
 class _JSONLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         text = super().format(record)
-        if record.name == "deepseek_asgi.requests":
-            return text
         return encode({"level": record.levelname.lower(), "message": text}).decode()
 
 
@@ -31,6 +32,17 @@ def set_up_logging(settings: Settings) -> None:
     handler.setFormatter(_JSONLines() if settings.log_format == "json" else plain)
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("deepseek_asgi").setLevel(logging.INFO)
+
+
+def request_log(settings: Settings) -> Callable[[int, str], None]:
+    """Writes each request's line straight out: `logging` would take a tenth of a request's CPU."""
+    template = "%H:%M:%S " if settings.log_format == "text" else ""
+
+    def write(level: int, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(f"{time.strftime(template)}{line}\n")
+
+    return write
 
 
 def origin_of(settings: Settings) -> str:

@@ -64,6 +64,7 @@ def serve(configuration: Configuration) -> None:
             "log_config": None,
             "access_log": False,
             "proxy_headers": False,
+            "server_header": False,
             "ws": "none",
             "lifespan": "on",
             # Longer than proxies and clients keep a connection, so that they close it first.
@@ -130,7 +131,9 @@ def _gateway(configuration: Configuration) -> Gateway:
         backend = backend_for(settings, auth, configuration.upstream_keys)
         if settings.record:
             backend = Recorder(backend.upstreams[0], settings.record)
-    return Gateway(no_host, Services(settings, auth=auth, backend=backend))
+    services = Services(settings, auth=auth, backend=backend)
+    services.reporter.log = console.request_log(settings)
+    return Gateway(no_host, services)
 
 
 def _app(gateway: Gateway) -> tuple[ASGIApp, str | None]:

@@ -5,7 +5,7 @@ from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.refusals import why_unreadable
 from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, a_calling_turn, a_result, rule
 from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON, encode, without
+from deepseek_asgi.wire.codec import JSON, encode, plain, without
 from deepseek_asgi.wire.responses import RESPONSES
 
 _PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
@@ -27,6 +27,7 @@ def lone_surrogate(draft: Draft) -> Draft:
 @rule(
     "developer-role",
     "Sends `developer` as `system`. Chat refuses it, and Pro's Responses takes it for `user`.",
+    when="role:developer",
     example={"messages": [{"role": "developer", "content": "Be brief."}, ASK]},
     refusal="unknown variant `developer`",
 )
@@ -46,6 +47,7 @@ def developer_role(draft: Draft) -> Draft:
     "old-prefix",
     "Takes `prefix` off a message that is no longer the last.",
     formats=(CHAT,),
+    when=".prefix",
     example={"messages": [ASK, {"role": "assistant", "content": "It is", "prefix": True}, ASK]},
     refusal="prefix set true with message which is not final",
 )
@@ -58,6 +60,7 @@ def old_prefix(draft: Draft) -> Draft:
 @rule(
     "refusal-text",
     "Keeps an earlier refusal as the assistant's text.",
+    when="parts .refusal",
     example={"messages": [ASK, {"role": "assistant", "refusal": "No."}, ASK]},
     refusal="content or tool_calls must be set",
 )
@@ -70,7 +73,9 @@ def refusal_text(draft: Draft) -> Draft:
         if not (refusal := item.get("refusal")):
             return item
         if content := item.get("content"):
-            parts = [draft.dialect.text_part(content)] if isinstance(content, str) else content
+            parts = (
+                content if isinstance(content, list) else [draft.dialect.text_part(plain(content))]
+            )
             refusal = [*parts, draft.dialect.text_part(refusal)]
         return {**without(item, "refusal"), "content": refusal}
 
@@ -80,6 +85,7 @@ def refusal_text(draft: Draft) -> Draft:
 @rule(
     "empty-message",
     "Gives a message without content an empty text, and leaves out an empty `tool_calls`.",
+    when="no-content .tool_calls .type",
     example={"messages": [ASK, {"role": "assistant", "content": None, "tool_calls": []}, ASK]},
     refusal="empty array",
 )
@@ -101,6 +107,7 @@ def empty_message(draft: Draft) -> Draft:
 @rule(
     "call-shape",
     "Gives an earlier call its `type`, and its arguments as a string.",
+    when=".tool_calls .call_id",
     example={
         "messages": [
             ASK,
@@ -124,6 +131,7 @@ def call_shape(draft: Draft) -> Draft:
 @rule(
     "part-shape",
     "Flattens OpenAI's nested `file` part, and rewrites text and image parts of the other route.",
+    when="parts",
     example={
         "messages": [{"role": "user", "content": [{"type": "file", "file": {"file_data": _PIXEL}}]}]
     },
@@ -148,6 +156,7 @@ def part_shape(draft: Draft) -> Draft:
 @rule(
     "unreadable-part",
     "Puts a note for an image, sound or document in an earlier turn that the model can't read.",
+    when="parts",
     example={"messages": [ASK, {"role": "assistant", "content": [_PICTURE]}, ASK]},
     refusal="Image in assistant message",
 )

@@ -11,6 +11,8 @@ from deepseek_asgi.wire.codec import JSON, without
 from deepseek_asgi.wire.dialect import Dialect, Format, Thought
 from deepseek_asgi.wire.tool_view import ToolView
 
+_CONTENT_TRAITS = {list: "parts", type(None): "no-content"}
+
 
 class Policy(Struct, frozen=True):
     """What the owner has chosen."""
@@ -71,6 +73,26 @@ class Draft(Struct, frozen=True, dict=True):
     @property
     def thinks(self) -> bool:
         return self.dialect.thinking(self.body) is not False
+
+    def traits(self) -> set[str]:
+        """What the request has, so that a rule that needs something else costs nothing.
+
+        These are its fields that aren't null, its items' fields as `.field`, their roles as
+        `role:name`, and whether any item has `parts` or `no-content`.
+        """
+        traits = {field for field, value in self.body.items() if value is not None}
+        if isinstance(self.format, Dialect):
+            items = self.history
+            kinds = {(each.get("role"), type(each.get("content")), tuple(each)) for each in items}
+            for role, content, fields in kinds:
+                traits |= {
+                    f"role:{role}",
+                    _CONTENT_TRAITS.get(content, ""),
+                    *map(".".__add__, fields),
+                }
+            if ".output" in traits:
+                traits.add("parts")
+        return traits
 
     def but(self, **fields: Any) -> "Draft":
         return msgspec.structs.replace(self, **fields)

@@ -31,6 +31,7 @@ _REMARK = {"role": "assistant", "content": "One moment."}
     "hosted-tools",
     "Leaves out tools that OpenAI would run and DeepSeek ignores, such as `web_search` on Flash.",
     formats=(RESPONSES,),
+    when="tools tool_choice",
     example={"tools": [{"type": "file_search"}], "tool_choice": {"type": "file_search"}},
     refusal="unknown variant `file_search`",
 )
@@ -51,6 +52,7 @@ def hosted_tools(draft: Draft) -> Draft:
     "hosted-items",
     "Reports that the model doesn't see a hosted tool's earlier work, or a compacted history.",
     formats=(RESPONSES,),
+    when=".type",
     example={"input": [{"type": "compaction", "encrypted_content": "a"}, ASK]},
 )
 def hosted_items(draft: Draft) -> Draft:
@@ -63,7 +65,7 @@ def hosted_items(draft: Draft) -> Draft:
     "empty-input",
     "Leaves out an empty `input` list beside `instructions`.",
     formats=(RESPONSES,),
-    field="input",
+    when="input",
     example={"input": [], "instructions": "Say hello."},
     refusal="must not be empty",
 )
@@ -75,6 +77,7 @@ def empty_input(draft: Draft) -> Draft:
     "interleaved-calls",
     "Puts a turn's reasoning and text ahead of its calls, where they came between or after them.",
     formats=(RESPONSES,),
+    when=".call_id",
     example={"input": [ASK, _THOUGHT, a_call_item("a"), _REMARK, RESPONSES.result("a", "Noon.")]},
     refusal="No tool output found",
 )
@@ -96,6 +99,7 @@ def interleaved_calls(draft: Draft) -> Draft:
     "separated-calls",
     "Rejoins parallel calls that came back as pairs of call and result, if we remember their turn.",
     formats=(RESPONSES,),
+    when=".call_id",
 )
 def separated_calls(draft: Draft) -> Draft:
     if not draft.remembered:

@@ -27,7 +27,7 @@ def _ignored(
 
     does = f"Reports that `{path}` has no effect{when}."
     example = {field: {inner: sample} if inner else sample}
-    return rule(f"ignored-{path}", does, formats=formats, field=field, example=example)(report)
+    return rule(f"ignored-{path}", does, formats=formats, when=field, example=example)(report)
 
 
 def _top_p_is_ignored(top_p: float, draft: Draft) -> bool:
@@ -40,6 +40,7 @@ def _top_p_is_ignored(top_p: float, draft: Draft) -> bool:
     "ignored-name",
     "Reports that the model doesn't see the `name` of a message's author.",
     formats=(CHAT,),
+    when=".name",
     example={"messages": [{**ASK, "name": "first"}]},
 )
 def _name(draft: Draft) -> Draft:

@@ -36,7 +36,7 @@ def _checked_schema(wanted: JSON, param: str) -> JSON:
     "json-schema",
     "Shows the model the schema, validates its answer, and asks again if that doesn't fit.",
     formats=(CHAT,),
-    field="response_format",
+    when="response_format",
     example={"response_format": {"type": "json_schema", "json_schema": _NAMED_SCHEMA}},
     refusal="This response_format type is unavailable",
 )
@@ -59,7 +59,7 @@ def json_schema(draft: Draft) -> Draft:
     "strict-output",
     "Drops `strict` from an output schema that DeepSeek can't enforce, and validates the answer.",
     formats=(RESPONSES,),
-    field="text",
+    when="text",
     example={"text": {"format": {"type": "json_schema", "strict": True, **_NAMED_SCHEMA}}},
     refusal="Invalid json schema",
 )
@@ -89,6 +89,7 @@ def sloppy_output_schema(draft: Draft) -> Draft:
 @rule(
     "json-word",
     'Asks for JSON in a system message, if the conversation\'s opening lacks the word "json".',
+    when="response_format text",
     example={"response_format": {"type": "json_object"}},
     refusal="must contain the word 'json'",
 )
@@ -111,7 +112,7 @@ def json_word(draft: Draft) -> Draft:
     "json-with-prefix",
     "Leaves out JSON mode where the model is to continue a prefix.",
     formats=(CHAT,),
-    field="response_format",
+    when="response_format",
     example={
         "messages": [ASK, {"role": "assistant", "content": '{"json":', "prefix": True}],
         "response_format": {"type": "json_object"},

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, a_calling_turn, a_result, rule
-from deepseek_asgi.wire.codec import JSON, encode
+from deepseek_asgi.wire.codec import JSON, encode, plain
 
 NO_RESULT = "[This call returned no result. It may have been interrupted.]"
 
@@ -49,6 +49,7 @@ def _pair(draft: Draft) -> _Pairing:
 @rule(
     "repeated-call-id",
     "Gives a new id to a call, and its result, where the id is already in use.",
+    when=".tool_calls .call_id",
     example={"messages": [ASK, a_calling_turn("a", "a"), a_result("a"), a_result("a")]},
     refusal="Duplicate value for 'tool_call_id'",
 )
@@ -80,6 +81,7 @@ def repeated_call_id(draft: Draft) -> Draft:
 @rule(
     "stray-result",
     "Keeps a result that answers no call as a user message. An exact repeat is left out.",
+    when="role:tool .type",
     example={"messages": [a_result("a"), ASK]},
     refusal="must be a response to a preceding message",
 )
@@ -103,7 +105,7 @@ def stray_result(draft: Draft) -> Draft:
 def _content(draft: Draft, result: JSON) -> object:
     # A tool search answers with tools.
     found = encode(result["tools"]).decode() if "tools" in result else ""
-    return result.get(draft.dialect.result_field) or found
+    return plain(result.get(draft.dialect.result_field)) or found
 
 
 def _as_user_message(draft: Draft, result: JSON) -> JSON:
@@ -116,6 +118,7 @@ def _as_user_message(draft: Draft, result: JSON) -> JSON:
 @rule(
     "late-result",
     "Moves a result up to its call, ahead of the messages that came between them.",
+    when="role:tool .call_id",
     example={"messages": [ASK, a_calling_turn("a"), ASK, a_result("a")]},
     refusal="must be followed by tool messages",
 )
@@ -138,6 +141,7 @@ def late_result(draft: Draft) -> Draft:
 @rule(
     "missing-result",
     "Answers a call that has no result with a note that says so.",
+    when=".tool_calls .call_id",
     example={"messages": [ASK, a_calling_turn("a"), ASK]},
     refusal="must be followed by tool messages",
 )

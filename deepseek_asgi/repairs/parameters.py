@@ -18,7 +18,7 @@ _SMALLEST_TOP_P = 1e-6
     "thinking-boolean",
     "Turns `thinking: true` or `false` into DeepSeek's object.",
     formats=(CHAT,),
-    field="thinking",
+    when="thinking",
     example={"thinking": False},
     refusal="invalid type: boolean",
 )
@@ -34,7 +34,7 @@ def thinking_boolean(draft: Draft) -> Draft:
     "max-completion-tokens",
     "Sends `max_completion_tokens`, which DeepSeek ignores, as `max_tokens`.",
     formats=(CHAT,),
-    field="max_completion_tokens",
+    when="max_completion_tokens",
     example={"max_completion_tokens": 1, "max_tokens": None, "thinking": {"type": "disabled"}},
     understood=lambda reply: bool(reply["usage"]["completion_tokens"] <= 1),
 )
@@ -46,6 +46,7 @@ def max_completion_tokens(draft: Draft) -> Draft:
     "token-cap",
     "Makes the token cap a whole number, and lowers it to the most that DeepSeek can write.",
     formats=ALL_FORMATS,
+    when="max_tokens max_output_tokens",
     example={"max_tokens": 500_000},
     refusal="Invalid max_tokens value",
 )
@@ -62,7 +63,7 @@ def token_cap(draft: Draft) -> Draft:
     "top-p-zero",
     "Raises a `top_p` of 0 to a millionth.",
     formats=ALL_FORMATS,
-    field="top_p",
+    when="top_p",
     example={"top_p": 0},
     refusal="Invalid top_p value",
 )
@@ -74,7 +75,7 @@ def top_p_zero(draft: Draft) -> Draft:
     "seed-range",
     "Wraps a negative or huge `seed` into DeepSeek's range.",
     formats=(CHAT, COMPLETIONS),
-    field="seed",
+    when="seed",
     example={"seed": -1},
     refusal="invalid value: integer",
 )
@@ -87,7 +88,7 @@ def seed_range(draft: Draft) -> Draft:
     "empty-stop",
     "Leaves out empty stop strings.",
     formats=(CHAT, COMPLETIONS),
-    field="stop",
+    when="stop",
     example={"stop": ""},
     refusal="Invalid 'stop'",
 )
@@ -101,7 +102,7 @@ def empty_stop(draft: Draft) -> Draft:
     "top-logprobs",
     "Sets `logprobs` where only `top_logprobs` asks for them, or drops one that asks for none.",
     formats=(CHAT,),
-    field="top_logprobs",
+    when="top_logprobs",
     example={"top_logprobs": 0},
     refusal="logprobs must be set to true",
 )
@@ -117,7 +118,7 @@ def top_logprobs(draft: Draft) -> Draft:
     "stream-options",
     "Leaves out `stream_options` where there is no stream.",
     formats=(CHAT, COMPLETIONS),
-    field="stream_options",
+    when="stream_options",
     example={"stream_options": {"include_usage": True}},
     refusal="stream_options should be set along with",
 )
@@ -129,7 +130,7 @@ def stream_options(draft: Draft) -> Draft:
     "ask-for-usage",
     "With the generic profile only: asks for a stream's token counts, for budgets and records.",
     formats=(CHAT, COMPLETIONS),
-    field="stream",
+    when="stream",
 )
 def ask_for_usage(draft: Draft) -> Draft:
     options = draft.body.get("stream_options") or {}
@@ -142,6 +143,7 @@ def ask_for_usage(draft: Draft) -> Draft:
     "user-id",
     "Sends `user` or `safety_identifier` as `user_id`, hashed unless it is a plain word.",
     formats=(CHAT,),
+    when="user safety_identifier",
     example={"user": "someone@example.com"},
 )
 def user_id(draft: Draft) -> Draft:
@@ -157,7 +159,7 @@ def user_id(draft: Draft) -> Draft:
     "several-choices",
     "Makes `n` calls at once, merges their choices and sums their usage.",
     formats=(CHAT, COMPLETIONS),
-    field="n",
+    when="n",
     example={"n": 2},
     refusal="Invalid n value",
 )
@@ -176,6 +178,7 @@ def several_choices(draft: Draft) -> Draft:
     "several-prompts",
     "Makes a call for each of a list of prompts, and merges their choices.",
     formats=(COMPLETIONS,),
+    when="prompt",
     example={"prompt": ["1,", "2,"]},
 )
 def several_prompts(draft: Draft) -> Draft:
@@ -198,6 +201,7 @@ def _check_choice_count(draft: Draft, count: int, param: str) -> None:
     "prefix-beta",
     "Sends a last assistant message with `prefix: true` to the `/beta` route, which continues it.",
     formats=(CHAT,),
+    when=".prefix",
     example={"messages": [ASK, {"role": "assistant", "content": "It is", "prefix": True}]},
     refusal="prefix is only available when using beta",
 )

@@ -8,19 +8,16 @@ MAX_OUTPUT_TOKENS = 393_216
 MAX_COMPLETION_ROUTE_TOKENS = 4096
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Profile:
     name: str
-    rules: frozenset[str] | None = None
-    """The rules that apply. None stands for all of those that are about DeepSeek's service."""
-
-    @property
-    def is_deepseek(self) -> bool:
-        return self.rules is None
+    is_deepseek: bool
+    # The rules that apply, if it is not DeepSeek.
+    rules: frozenset[str] = frozenset()
 
 
 _ANYWHERE = frozenset({"lone-surrogate", "alias", "several-choices"})
 
-DEEPSEEK = Profile("deepseek")
-GENERIC = Profile("generic", _ANYWHERE | {"ask-for-usage"})
-PROMPT = Profile("prompt", _ANYWHERE | {"max-completion-tokens"})
+DEEPSEEK = Profile("deepseek", True)
+GENERIC = Profile("generic", False, _ANYWHERE | {"ask-for-usage"})
+PROMPT = Profile("prompt", False, _ANYWHERE | {"max-completion-tokens"})

@@ -29,6 +29,7 @@ def _with_reasoning(draft: Draft, texts: dict[int, str]) -> Draft:
 @rule(
     "reasoning-restored",
     "Puts back the real reasoning of a tool-calling turn, from this caller's short-lived memory.",
+    when=".tool_calls .call_id",
 )
 def reasoning_restored(draft: Draft) -> Draft:
     if not draft.remembered:
@@ -44,6 +45,7 @@ def reasoning_restored(draft: Draft) -> Draft:
     "reasoning-summary",
     "Sends the summary of a turn's reasoning where that is all that is left of it.",
     formats=(RESPONSES,),
+    when=".summary",
     example={"input": [ASK, _SUMMARY, a_call_item("a"), RESPONSES.result("a", "Noon.")]},
     refusal="must be passed back",
 )
@@ -60,6 +62,7 @@ def reasoning_summary(draft: Draft) -> Draft:
 @rule(
     "reasoning-missing",
     "Sends blank reasoning for a turn whose own is lost. The model would imitate a filler.",
+    when="role:assistant .type",
     example=_WITHOUT_REASONING,
     refusal="must be passed back",
 )

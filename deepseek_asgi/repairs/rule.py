@@ -23,8 +23,8 @@ class Rule:
     mend: Mend
     does: str
     formats: tuple[Format, ...]
-    # A field without which the rule has nothing to do.
-    field: str | None
+    # The rule is passed over unless the draft has one of these traits. Empty means always.
+    when: frozenset[str]
     # The fields of a request, in the first of `formats`, that shows the difference.
     example: JSON | None
     # A piece of DeepSeek's error for the example. None if it answers 200 and misreads it.
@@ -46,12 +46,13 @@ def rule(
     does: str,
     *,
     formats: tuple[Format, ...] = DIALECTS,
-    field: str | None = None,
+    when: str = "",
     example: JSON | None = None,
     refusal: str | None = None,
     understood: Callable[[JSON], bool] | None = None,
 ) -> Callable[[Mend], Rule]:
-    return lambda mend: Rule(name, mend, does, formats, field, example, refusal, understood)
+    traits = frozenset(when.split())
+    return lambda mend: Rule(name, mend, does, formats, traits, example, refusal, understood)
 
 
 # Pieces for the examples.

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from deepseek_asgi.wire.codec import JSON, decode, encode
+from deepseek_asgi.wire.codec import JSON, encode, plain
 
 MAX_REMOVALS = 100
 
@@ -63,6 +63,18 @@ def resolve(root: JSON, reference: object) -> Any:
     return target
 
 
+def are_valid(many: list[Any]) -> bool:
+    """Those without references or patterns need no compiling, and are checked in one go."""
+    simple: JSON = {}
+    for schema in many:
+        text = encode(schema)
+        if b'"$' not in text and b'"pattern' not in text:
+            simple[str(len(simple))] = schema
+        elif fault_in(schema):
+            return False
+    return fault_in({"$defs": simple}) is None
+
+
 def refers_outside(schema: JSON) -> bool:
     references = (each.get("$ref") for each in _walk(schema))
     is_remote = any(isinstance(each, str) and not each.startswith("#") for each in references)
@@ -72,7 +84,7 @@ def refers_outside(schema: JSON) -> bool:
 
 def with_nullable_as_types(schema: JSON) -> JSON:
     """OpenAPI's `nullable: true` means nothing to a validator, and the model will heed it."""
-    root: JSON = decode(encode(schema))
+    root: JSON = plain(schema)
     for each in _walk(root):
         if each.get("nullable") is True and isinstance(each.get("type"), str):
             each["type"] = list(dict.fromkeys([each["type"], "null"]))
@@ -82,7 +94,7 @@ def with_nullable_as_types(schema: JSON) -> JSON:
 def mended(schema: Any) -> Any:
     if fault_in(schema) is None:
         return schema
-    root = decode(encode(schema))
+    root = plain(schema)
     for subschema in _walk(root):
         _mend_habits(subschema)
     for _ in range(MAX_REMOVALS):

@@ -21,8 +21,9 @@ from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
 from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
-from deepseek_asgi.wire import codec, shapes
+from deepseek_asgi.wire.codec import replace_lone_surrogates
 from deepseek_asgi.wire.dialect import Format
+from deepseek_asgi.wire.requests import read_request
 
 # These act first and once, since a caller's allowed models are checked on their result.
 NAMING = (models.alias, models.retired_model)
@@ -93,7 +94,7 @@ TABLE = NAMING + MENDING
 
 
 def applies(rule: Rule, profile: Profile) -> bool:
-    if profile.rules is None:
+    if profile.is_deepseek:
         return rule is not parameters.ask_for_usage
     return rule.name in profile.rules
 
@@ -116,13 +117,12 @@ class Repairs:
         """Decode and check the client's request."""
         changes: tuple[str, ...] = ()
         try:
-            request = codec.decode_request(body)
-        except GatewayError:
-            if content.lone_surrogate.name in self._policy.disabled:
+            request = read_request(body, format.shape)
+        except GatewayError as error:
+            if error.code != "invalid_json" or content.lone_surrogate.name in self._policy.disabled:
                 raise
-            request = codec.decode_request(codec.replace_lone_surrogates(body))
+            request = read_request(replace_lone_surrogates(body), format.shape)
             changes = (content.lone_surrogate.name,)
-        shapes.check(request, format.shape)
         return Draft(format, request, self._policy, changes=changes)
 
     def name_model(self, draft: Draft, profile: Profile) -> Draft:
@@ -139,9 +139,14 @@ class Repairs:
 
 
 def _apply(rules: list[Rule], draft: Draft) -> Draft:
+    traits: set[str] | None = None
     for rule in rules:
-        if rule.field is None or draft.body.get(rule.field) is not None:
-            mended = rule.mend(draft)
-            if mended is not draft:
-                draft = mended.but(changes=(*draft.changes, rule.name))
+        if rule.when:
+            traits = traits or draft.traits()
+            if traits.isdisjoint(rule.when):
+                continue
+        mended = rule.mend(draft)
+        if mended is not draft:
+            traits = traits if mended.body is draft.body else None
+            draft = mended.but(changes=(*draft.changes, rule.name))
     return draft

@@ -13,7 +13,7 @@ _ONLY_THE_CLOCK = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "t
 @rule(
     "allowed-tools",
     "Declares only the tools that `allowed_tools` lists, with its mode as the `tool_choice`.",
-    field="tool_choice",
+    when="tool_choice",
     example={"tools": [a_tool(), a_tool("date")], "tool_choice": _ONLY_THE_CLOCK},
     refusal="allowed_tools",
 )
@@ -45,7 +45,7 @@ def _is_forced(draft: Draft) -> bool:
 @rule(
     "forced-tool",
     "Turns default thinking off for a request that forces a tool call.",
-    field="tool_choice",
+    when="tool_choice",
     example=_FORCED,
     refusal="Thinking mode does not support this tool_choice",
 )
@@ -58,7 +58,7 @@ def forced_tool(draft: Draft) -> Draft:
 @rule(
     "forced-tool-over-thinking",
     "Keeps a forced tool call and turns thinking off, where the request asked for both.",
-    field="tool_choice",
+    when="tool_choice",
     example={**_FORCED, "reasoning_effort": "high"},
     refusal="Thinking mode does not support this tool_choice",
 )
@@ -71,7 +71,7 @@ def forced_tool_over_thinking(draft: Draft) -> Draft:
 @rule(
     "one-call",
     "Honours `parallel_tool_calls: false` by passing on only the first call of a turn.",
-    field="parallel_tool_calls",
+    when="parallel_tool_calls",
     example={"tools": [a_tool()], "parallel_tool_calls": False},
 )
 def one_call(draft: Draft) -> Draft:

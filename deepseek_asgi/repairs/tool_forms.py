@@ -33,6 +33,7 @@ def knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
     "legacy-functions",
     "Sends `functions`, `function_call` and the `function` role as tools, and answers in kind.",
     formats=(CHAT,),
+    when="functions .function_call role:function",
     example={
         "functions": [{"name": "clock", "parameters": NO_ARGUMENTS}],
         "function_call": {"name": "clock"},
@@ -67,6 +68,7 @@ def legacy_functions(draft: Draft) -> Draft:
 @rule(
     "custom-tools",
     "Declares a custom tool as a function of one string. Its grammar is shown, not enforced.",
+    when="tools tool_choice .tool_calls .call_id",
     example={"tools": [{"type": "custom", "custom": {"name": "sql"}}]},
     refusal="unknown variant `custom`",
 )
@@ -109,7 +111,7 @@ def _as_function(custom: JSON) -> JSON:
 @rule(
     "tool-names",
     "Renames a tool whose name has dots, slashes or the like, and restores the name in the reply.",
-    field="tools",
+    when="tools",
     example={"tools": [a_tool("time.now")]},
     refusal="string does not match pattern",
 )
@@ -137,7 +139,7 @@ def _safe_name(name: str) -> str:
 @rule(
     "repeated-tool",
     "Keeps only the first of the tools that share a name.",
-    field="tools",
+    when="tools",
     example={"tools": [a_tool(), a_tool()]},
     refusal="Tool names must be unique",
 )

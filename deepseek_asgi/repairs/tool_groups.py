@@ -13,6 +13,7 @@ from deepseek_asgi.wire.tool_view import ClientTool
     "loaded-tools",
     "Declares in `tools` those that an input item adds, where DeepSeek would miss or refuse them.",
     formats=(RESPONSES,),
+    when=".tools",
     example={"input": [{"type": "additional_tools", "role": "developer", "tools": []}, ASK]},
 )
 def loaded_tools(draft: Draft) -> Draft:
@@ -50,6 +51,7 @@ def _at_once(tool: JSON) -> JSON:
     "tool-namespaces",
     "Declares the tools of a namespace one by one, as `namespace__name`.",
     formats=(RESPONSES,),
+    when="tools",
     example={
         "tools": [
             {"type": "namespace", "name": "time", "tools": [{"type": "custom", "name": "at"}]}

@@ -42,7 +42,7 @@ def _without_strict(draft: Draft) -> Draft:
 @rule(
     "parameters-root",
     "Makes `parameters` that are empty, or have no `type`, a schema of an object.",
-    field="tools",
+    when="tools",
     example={"tools": [a_tool(parameters={})]},
     refusal="schema must be a JSON Schema of",
 )
@@ -61,7 +61,7 @@ def parameters_root(draft: Draft) -> Draft:
 @rule(
     "strict-schema",
     "Drops `strict` where a schema is outside the subset that DeepSeek can enforce.",
-    field="tools",
+    when="tools",
     example={"tools": [a_tool(parameters=_WITH_A_DATE, strict=True)]},
     refusal="Invalid tool parameters schema",
 )
@@ -74,7 +74,7 @@ def strict_schema(draft: Draft) -> Draft:
 @rule(
     "strict-mixed",
     "Drops `strict` where only some of the tools have it.",
-    field="tools",
+    when="tools",
     example={"tools": [a_tool(strict=True), a_tool("date")]},
     refusal="Cannot use strict tool with non-strict tool",
 )
@@ -86,7 +86,7 @@ def strict_mixed(draft: Draft) -> Draft:
 @rule(
     "strict-with-format",
     "Beside strict tools, leaves out the format `text`; for another format, drops `strict`.",
-    field="tools",
+    when="tools",
     example={"tools": [a_tool(strict=True)], "response_format": {"type": "text"}},
     refusal="response_format should not be used with tools",
 )
@@ -102,11 +102,14 @@ def strict_with_format(draft: Draft) -> Draft:
 @rule(
     "sloppy-schema",
     "Mends `parameters` that are not valid JSON Schema, and leaves out only what can't be mended.",
-    field="tools",
+    when="tools",
     example={"tools": [a_tool(parameters={**NO_ARGUMENTS, "required": None})]},
     refusal="Invalid schema for function",
 )
 def sloppy_schema(draft: Draft) -> Draft:
+    if schemas.are_valid([tool.get("parameters") or {} for tool in draft.tools]):
+        return draft
+
     def mend(parameters: object, tool: JSON) -> object:
         is_checked = isinstance(parameters, dict) and not tool.get("strict")
         return schemas.mended(parameters) if is_checked else parameters
@@ -118,7 +121,7 @@ def sloppy_schema(draft: Draft) -> Draft:
     "strict-beta",
     "Sends strict tools to the `/beta` route, the only one that promises to enforce them.",
     formats=(CHAT,),
-    field="tools",
+    when="tools",
     example={"tools": [a_tool(strict=True)]},
 )
 def strict_beta(draft: Draft) -> Draft:

@@ -38,7 +38,7 @@ class ConversationGeneration(Generation, ABC):
                 context.recalled, context.thread = len(earlier.items), earlier.thread
                 draft = draft.with_history(earlier.items + draft.history)
                 draft = draft.but(recalled=context.recalled)
-        if self._keeps_reasoning() and draft.thinks:
+        if self.services.keeps_reasoning and draft.thinks:
             try:
                 turns = list(self.format.turns(draft.history))
                 if remembered := await self.services.reasoning.recall(self.caller_id, turns):
@@ -50,7 +50,7 @@ class ConversationGeneration(Generation, ABC):
     async def remember(self, draft: Draft, relay: Relay) -> None:
         outputs, stored_id = relay.answer.outputs(), None
         try:
-            if self._keeps_reasoning():
+            if self.services.keeps_reasoning and draft.thinks:
                 await self._remember_reasoning(draft, outputs)
             if self.services.settings.conversations and draft.body.get("store") is not False:
                 new_id, conversation = self.to_store(draft.history + outputs[0], relay)
@@ -59,11 +59,6 @@ class ConversationGeneration(Generation, ABC):
         except StoreError as error:
             logger.warning("%s: the answer was not stored: %s", self.exchange.id, error)
         relay.answer.mark_stored(stored_id)
-
-    def _keeps_reasoning(self) -> bool:
-        upstreams = self.services.backend.upstreams
-        is_wanted = any(upstream.profile.is_deepseek for upstream in upstreams)
-        return is_wanted and self.services.settings.reasoning_ttl > 0
 
     async def _remember_reasoning(self, draft: Draft, outputs: list[list[JSON]]) -> None:
         history, turns = draft.history, self.format.turns

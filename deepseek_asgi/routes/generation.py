@@ -8,6 +8,7 @@ from deepseek_asgi.allowances import check_model
 from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.responder import Reply
 from deepseek_asgi.services import Services
 from deepseek_asgi.streaming import Frame, Frames
 from deepseek_asgi.wire.codec import JSON
@@ -26,7 +27,7 @@ class Generation:
         self.caller_id = exchange.caller.id
 
     @classmethod
-    async def answer(cls, services: Services, exchange: Exchange) -> JSON | Frames:
+    async def answer(cls, services: Services, exchange: Exchange) -> Reply:
         draft = services.repairs.read(cls.format, exchange.body)
         exchange.body, exchange.request = b"", draft.body
         exchange.context.requested_model = draft.body["model"]
@@ -34,11 +35,7 @@ class Generation:
         check_model(exchange)
         generation = cls(services, exchange)
         exchange.draft = draft = await generation.recall(draft)
-        frames = generation._frames(draft)
-        if draft.body.get("stream"):
-            return frames
-        await anext(frames, None)
-        return exchange.relays[-1].answer.reply()
+        return generation._frames(draft) if draft.body.get("stream") else generation._whole(draft)
 
     async def recall(self, draft: Draft) -> Draft:
         """Add what the store holds for this request."""
@@ -46,6 +43,10 @@ class Generation:
 
     async def remember(self, draft: Draft, relay: Relay) -> None:
         """Store what a whole answer leaves for later requests."""
+
+    async def _whole(self, draft: Draft) -> JSON:
+        await anext(self._frames(draft), None)
+        return self.exchange.relays[-1].answer.reply()
 
     async def _frames(self, draft: Draft) -> Frames:
         """Get the answer. If it is not a stream, nothing is yielded."""

@@ -5,20 +5,25 @@ from deepseek_asgi.backends.protocol import Call, fetch
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.responder import Reply
 from deepseek_asgi.services import Services
 from deepseek_asgi.wire.chat import CHAT
 from deepseek_asgi.wire.codec import JSON
 from deepseek_asgi.wire.models import model_entry, read_models
 
 
-async def list_models(services: Services, exchange: Exchange) -> JSON:
+async def answer(services: Services, exchange: Exchange) -> Reply:
+    return _retrieve(services, exchange) if exchange.subject else _list(services, exchange)
+
+
+async def _list(services: Services, exchange: Exchange) -> JSON:
     upstream = await _upstream_models(services, exchange)
     aliases = [name for name in services.policy.aliases if not set(name) & set("*?[")]
     entries = (_entry(services, exchange, upstream, name) for name in [*upstream, *aliases])
     return {"object": "list", "data": list({each["id"]: each for each in entries if each}.values())}
 
 
-async def retrieve(services: Services, exchange: Exchange) -> JSON:
+async def _retrieve(services: Services, exchange: Exchange) -> JSON:
     name = exchange.subject
     if entry := _entry(services, exchange, await _upstream_models(services, exchange), name):
         return entry

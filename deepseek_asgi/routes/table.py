@@ -8,19 +8,18 @@ from starlette.types import Scope
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.exchange import Exchange
-from deepseek_asgi.responder import Document
+from deepseek_asgi.responder import Reply
 from deepseek_asgi.routes import models, operations, responses
 from deepseek_asgi.routes.chat import ChatGeneration
 from deepseek_asgi.routes.generation import Generation
 from deepseek_asgi.services import Services
 from deepseek_asgi.settings import Settings
-from deepseek_asgi.streaming import Frames
 from deepseek_asgi.wire.codec import JSON
 
 
 class Route(NamedTuple):
     name: str
-    answer: Callable[[Services, Exchange], Awaitable[JSON | Document | Frames]]
+    answer: Callable[[Services, Exchange], Awaitable[Reply]]
     # Whether it has a body, and counts against the caller's limits.
     generates: bool = False
     is_guarded: bool = True
@@ -33,10 +32,10 @@ _FIXED: Mapping[str, Methods] = {
     "/chat/completions": {"POST": Route("chat", ChatGeneration.answer, generates=True)},
     "/responses": {"POST": Route("responses", responses.ResponseGeneration.answer, generates=True)},
     "/completions": {"POST": Route("completions", Generation.answer, generates=True)},
-    "/models": {"GET": Route("models", models.list_models)},
+    "/models": {"GET": Route("models", models.answer)},
 }
 _WITH_SUBJECT: Mapping[str, Methods] = {
-    r"/models/(.+)": {"GET": Route("models", models.retrieve)},
+    r"/models/(.+)": {"GET": Route("models", models.answer)},
     r"/responses/(?!compact$|input_tokens$)([^/]+)": {
         "GET": Route("stored_response", responses.retrieve),
         "DELETE": Route("stored_response", responses.delete),

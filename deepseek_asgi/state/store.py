@@ -2,7 +2,7 @@
 
 import hashlib
 import heapq
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from deepseek_asgi.errors import ConfigurationError
@@ -44,8 +44,8 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def size_of(values: Iterable[bytes]) -> int:
-    return sum(len(value) + ENTRY_OVERHEAD for value in values)
+def size_of(values: Collection[bytes]) -> int:
+    return sum(map(len, values)) + len(values) * ENTRY_OVERHEAD
 
 
 def too_large() -> StoreError:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cache
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -24,6 +25,8 @@ class Metrics:
     def __init__(self, registry: CollectorRegistry | None, known_models: Iterable[str]) -> None:
         self._registry = registry or CollectorRegistry()
         self._known_models = frozenset(known_models)
+        # `labels()` is slow, and the sets of labels are few.
+        self._series = cache(lambda metric, *labels: metric.labels(*labels))
         try:
             self._requests = self._counter(
                 "requests", "Requests.", "route", "model", "outcome", "status"
@@ -44,22 +47,26 @@ class Metrics:
         )
 
     def observe(self, usage: Usage) -> None:
+        series = self._series
         model = usage.model if usage.model in self._known_models else "other"
-        self._requests.labels(usage.route, model, usage.outcome, usage.status).inc()
+        series(self._requests, usage.route, model, usage.outcome, usage.status).inc()
         for change in usage.changes:
-            self._changes.labels(change).inc()
+            series(self._changes, change).inc()
         if not usage.attempts:
             return
-        self._attempts.labels(model).inc(usage.attempts)
-        self._duration.labels(model).observe(usage.duration)
+        series(self._duration, model).observe(usage.duration)
         if usage.time_to_first_token is not None:
-            self._first_token.labels(model).observe(usage.time_to_first_token)
-        self._tokens.labels(model, "prompt").inc(usage.prompt_tokens)
-        self._tokens.labels(model, "cache_hit").inc(usage.cache_hit_tokens)
-        self._tokens.labels(model, "completion").inc(usage.completion_tokens)
-        self._tokens.labels(model, "reasoning").inc(usage.reasoning_tokens)
-        if usage.cost:
-            self._cost.labels(model, usage.currency).inc(usage.cost)
+            series(self._first_token, model).observe(usage.time_to_first_token)
+        for counter, amount in (
+            (series(self._attempts, model), usage.attempts),
+            (series(self._tokens, model, "prompt"), usage.prompt_tokens),
+            (series(self._tokens, model, "cache_hit"), usage.cache_hit_tokens),
+            (series(self._tokens, model, "completion"), usage.completion_tokens),
+            (series(self._tokens, model, "reasoning"), usage.reasoning_tokens),
+            (series(self._cost, model, usage.currency), usage.cost),
+        ):
+            if amount:
+                counter.inc(amount)
 
     def render(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ logger = logging.getLogger("deepseek_asgi.requests")
 class Reporter:
     def __init__(self, settings: Settings, hook: Hook | None, metrics: "Metrics | None") -> None:
         self.metrics = metrics
+        self.log: Callable[[int, str], None] = logger.log
         self._hook = hook
         self._prices = settings.prices
         self._format = as_json if settings.log_format == "json" else as_line
@@ -33,7 +35,7 @@ class Reporter:
             return
         usage = self.record(exchange)
         if is_logged:
-            logger.log(level, "%s", self._format(usage))
+            self.log(level, self._format(usage))
         if self.metrics:
             self.metrics.observe(usage)
         if self._hook and exchange.is_admitted and (task := self._hook.start(usage)):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from deepseek_asgi.wire import shapes
 from deepseek_asgi.wire.chat_answer import ChatAnswer
-from deepseek_asgi.wire.codec import JSON, encode, without
+from deepseek_asgi.wire.codec import JSON, encode, plain, without
 from deepseek_asgi.wire.dialect import Dialect, Turn
 
 _NESTED_KINDS = ("function", "custom", "allowed_tools", "json_schema")
@@ -116,7 +116,7 @@ def legacy_call_ids(history: list[JSON]) -> dict[int, str]:
         call = message.get("function_call") or {}
         said = [
             message["role"],
-            message.get("content") or "",
+            plain(message.get("content")) or "",
             call.get("name"),
             call.get("arguments"),
         ]

@@ -1,19 +1,18 @@
 """JSON, with non-ASCII text left unescaped."""
 
-import codecs
 import re
 from typing import Any, TypeAlias
 
 import msgspec
 
-from deepseek_asgi.errors import GatewayError, bad_request, malformed_answer
+from deepseek_asgi.errors import malformed_answer
 
 JSON: TypeAlias = dict[str, Any]
 
 encode = msgspec.json.encode
 encode_lines = msgspec.json.Encoder().encode_lines
 decode = msgspec.json.Decoder().decode
-_decode_object = msgspec.json.Decoder(JSON).decode
+decode_object = msgspec.json.Decoder(JSON).decode
 
 # Escaped backslashes and whole pairs match first, so that the group catches only lone halves.
 _SURROGATE = re.compile(
@@ -21,19 +20,14 @@ _SURROGATE = re.compile(
 )
 
 
-def decode_request(body: bytes) -> JSON:
-    try:
-        return _decode_object(body.removeprefix(codecs.BOM_UTF8))
-    except RecursionError:
-        raise nested_too_deeply() from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        message = f"The request body must be a JSON object in UTF-8: {error}."
-        raise bad_request(message, None, "invalid_json") from None
+def plain(value: Any) -> Any:
+    """A copy with nothing left undecoded in it."""
+    return decode(encode(value))
 
 
 def decode_answer(body: bytes) -> JSON:
     try:
-        return _decode_object(body)
+        return decode_object(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise malformed_answer("it is not a JSON object") from None
 
@@ -41,10 +35,6 @@ def decode_answer(body: bytes) -> JSON:
 def replace_lone_surrogates(body: bytes) -> bytes:
     """Put U+FFFD for each escaped half of a surrogate pair, as left by cutting an emoji in two."""
     return _SURROGATE.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
-
-
-def nested_too_deeply() -> GatewayError:
-    return bad_request("The request body is nested too deeply.", None, "invalid_json")
 
 
 def without(source: JSON, *fields: str) -> JSON:

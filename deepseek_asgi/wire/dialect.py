@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from deepseek_asgi.wire.answer import Answer
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.codec import JSON, plain
 from deepseek_asgi.wire.shapes import Shape
 
 
@@ -141,4 +141,4 @@ class Dialect(Format, ABC):
 def text_of(content: str | list[JSON] | None, separator: str = "\n") -> str:
     if isinstance(content, list):
         return separator.join(part["text"] for part in content if part.get("text") is not None)
-    return content or ""
+    return content if isinstance(content, str) else plain(content) or ""

@@ -32,15 +32,14 @@ class EventParser:
                 return []
             piece = bytes(self._unfinished) + piece
             self._unfinished.clear()
-        blocks = piece.split(b"\n\n")
-        if rest := blocks.pop():
+        events, _, rest = piece.rpartition(b"\n\n")
+        if rest:
             self._keep(rest)
-        payloads = []
-        for block in blocks:
-            is_one_line = block.startswith(b"data: ") and b"\n" not in block
-            if payload := block[6:] if is_one_line else _join_data_lines(block):
-                payloads.append(payload)
-        return payloads
+        # Usually each event is one line of data, and then one split finds them all.
+        payloads = events[6:].split(b"\n\ndata: ")
+        if not events.startswith(b"data: ") or events.count(b"\n") != 2 * len(payloads) - 2:
+            payloads = [_join_data_lines(block) for block in events.split(b"\n\n")]
+        return payloads if all(payloads) else list(filter(None, payloads))
 
     def _with_plain_line_ends(self, piece: bytes) -> bytes:
         if not piece:

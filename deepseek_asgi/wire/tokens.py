@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from msgspec import Raw
+
 from deepseek_asgi.wire.codec import JSON
 
 CHARACTERS_PER_TOKEN = 4
@@ -58,6 +60,8 @@ def estimate_prompt(request: JSON) -> int:
         value = pending.pop()
         if isinstance(value, str):
             size += len(value.encode(errors="replace"))
+        elif isinstance(value, Raw):
+            size += len(value)
         elif isinstance(value, list):
             pending += value
         elif isinstance(value, dict):

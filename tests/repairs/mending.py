@@ -4,6 +4,7 @@ from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.repairs.table import Repairs
 from deepseek_asgi.wire.chat import CHAT
+from deepseek_asgi.wire.codec import encode
 from deepseek_asgi.wire.responses import RESPONSES
 from tests.support.judge import refusal
 from tests.support.samples import user
@@ -18,10 +19,10 @@ def path_of(draft):
 def mend(request, wire_format=None, repairs=REPAIRS, remembered=None):
     wire_format = wire_format or (RESPONSES if "input" in request else CHAT)
     draft = repairs.read(wire_format, json.dumps(request).encode())
-    before = json.dumps(draft.body)
+    before = encode(draft.body)
     named = repairs.name_model(draft, DEEPSEEK).but(remembered=remembered or {})
     mended = repairs.mend(named, DEEPSEEK)
-    assert json.dumps(draft.body) == before, "a rule changed the client's request in place"
+    assert encode(draft.body) == before, "a rule changed the client's request in place"
     return mended
 
 

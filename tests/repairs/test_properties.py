@@ -2,15 +2,18 @@
 
 import json
 from contextlib import suppress
+from unittest.mock import patch
 
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from deepseek_asgi import GatewayError
+from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.repairs.rule import ALL_FORMATS
 from deepseek_asgi.repairs.schemas import is_enforceable
 from deepseek_asgi.repairs.table import TABLE
+from deepseek_asgi.wire.codec import plain
 from tests.repairs import strategies
 from tests.repairs.mending import REPAIRS, mend, path_of
 from tests.support.judge import refusal, rendered_prompt
@@ -49,6 +52,23 @@ def test_a_request_that_deepseek_takes_as_meant_is_left_alone(request, data):
     assert set(again.changes) <= MISREAD | FOR_THE_CACHE | {"strict-beta"}
     if all(name.startswith("ignored-") for name in again.changes):
         assert again.body == body
+
+
+@given(requests)
+def test_passing_over_rules_by_traits_changes_nothing(request):
+    every_trait = {trait for rule in TABLE for trait in rule.when if not trait.isidentifier()}
+    traits = Draft.traits
+    with patch.object(Draft, "traits", lambda draft: traits(draft) | every_trait | {"parts"}):
+        in_full = mend(request)
+    assert mend(request) == in_full
+
+
+@given(requests)
+def test_leaving_tool_results_undecoded_changes_nothing(request):
+    with patch("deepseek_asgi.wire.requests.LARGE_BYTES", 0):
+        undecoded = mend(request)
+    decoded = mend(request)
+    assert (plain(undecoded.body), undecoded.changes) == (decoded.body, decoded.changes)
 
 
 @given(strategies.schemas)

@@ -6,8 +6,9 @@ import socket
 
 import pytest
 
-from deepseek_asgi.testing import Reply, ToolCall
-from tests.support.samples import tool
+from deepseek_asgi import DeepSeekClient
+from deepseek_asgi.testing import Recorder, Replay, Reply, ToolCall
+from tests.support.samples import calling, result, tool, user
 from tests.support.servers import ASK, changes_of, events_of, read_until
 from tests.support.shared import assert_valid, recorded
 
@@ -203,3 +204,21 @@ def test_a_careless_upstreams_chunks_suit_the_sdk(gateway, upstream):
     message, _ = gateway.turn(True)
     assert (message.role, message.content) == ("assistant", "aa")
     assert_valid("CreateChatCompletionStreamResponse", *events_of(gateway.chat(stream=True))[:-1])
+
+
+def test_a_large_request_is_read_like_a_small_one(serve, upstream, tmp_path):
+    text = 'A "long" result, 七.\n' * 5000
+    history = [user(), calling("a"), result("a", text)]
+    gateway = serve(backend=Recorder(DeepSeekClient(), tmp_path))
+    gateway.chat([user()], conversation_id=gateway.chat(history).json()["conversation_id"])
+    assert [request.body["messages"][:3] for request in upstream.requests] == [history] * 2
+    assert serve(backend=Replay(tmp_path)).chat(history).status_code == 200
+    serve(backend="prompt").chat(history)
+    assert f"Tool: {text}" in upstream.requests[-1].body["prompt"]
+
+    body = body_with(messages=history)
+    assert changes_of(gateway.http.post(PATH, content=body.replace(b"long", b"\\ud83d"))) == [
+        "lone-surrogate"
+    ]
+    for flaw in (b"\xff", b"\\x", b"\n"):
+        assert gateway.http.post(PATH, content=body.replace(b"long", flaw)).status_code == 400

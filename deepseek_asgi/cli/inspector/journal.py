@@ -13,7 +13,7 @@ from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.repairs.notes import explain
 from deepseek_asgi.repairs.reasoning import reasoning_restored
 from deepseek_asgi.services import Services
-from deepseek_asgi.wire.codec import JSON, encode
+from deepseek_asgi.wire.codec import JSON, encode, plain
 from deepseek_asgi.wire.dialect import Dialect, text_of
 
 MAX_REQUESTS = 200
@@ -98,7 +98,7 @@ class Journal:
         if not exchange.request:
             return command
         # ASCII on one line, in a quoted here-document: nothing in it can reach shell or terminal.
-        body = json.dumps(exchange.request).replace("\x7f", "\\u007f")
+        body = json.dumps(plain(exchange.request)).replace("\x7f", "\\u007f")
         command += " -H 'Content-Type: application/json' --data-binary @-"
         return f"{command} <<'JSON'\n{body}\nJSON\n"
 

@@ -1,0 +1,64 @@
+"""A client's body, decoded and checked.
+
+Most of a large request is tool results, which we only pass on. Their text stays undecoded, as
+`msgspec.Raw`, which `encode` copies as it is and `plain` opens.
+"""
+
+import codecs
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from deepseek_asgi.errors import GatewayError, bad_request
+from deepseek_asgi.wire import shapes
+from deepseek_asgi.wire.codec import JSON, decode, decode_object
+
+LARGE_BYTES = 32 << 10
+_QUOTE = ord('"')
+
+# One pass opens the request and its lists, and stops short of the fields of the items in those.
+_Scalar = str | int | float | bool | None
+_Item = dict[str, Raw] | list[Any] | _Scalar
+_decode_outline = msgspec.json.Decoder(dict[str, list[_Item] | JSON | _Scalar]).decode
+
+_Result = tuple[JSON, str, Raw]
+
+
+def read_request(body: bytes, shape: type[shapes.Shape]) -> JSON:
+    body = body.removeprefix(codecs.BOM_UTF8)
+    try:
+        request, results = (decode_object(body), []) if len(body) < LARGE_BYTES else _open(body)
+    except RecursionError:
+        raise nested_too_deeply() from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        message = f"The request body must be a JSON object in UTF-8: {error}."
+        raise bad_request(message, None, "invalid_json") from None
+    shapes.check(request, shape)
+    for item, field, text in results:
+        item[field] = text
+    return request
+
+
+def _open(body: bytes) -> tuple[JSON, list[_Result]]:
+    """The request with empty tool results, and what belongs in each."""
+    if not body.isascii():
+        # Skipping a string checks its escapes, but not its UTF-8.
+        body.decode()
+    request: JSON = _decode_outline(body)
+    results: list[_Result] = []
+    for value in request.values():
+        for item in value if isinstance(value, list) else ():
+            if isinstance(item, dict):
+                result_field = "content" if "tool_call_id" in item else "output"
+                for field, raw in item.items():
+                    if field == result_field and memoryview(raw)[0] == _QUOTE and len(raw) > 2:
+                        results.append((item, field, raw))
+                        item[field] = ""
+                    else:
+                        item[field] = decode(raw)
+    return request, results
+
+
+def nested_too_deeply() -> GatewayError:
+    return bad_request("The request body is nested too deeply.", None, "invalid_json")
