@@ -53,6 +53,7 @@ class Responder:
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
         self._upload_due = self._send_due = self._shutdown_due = inf
         self._held_start: Message = {}
+        self._starting = asyncio.Lock()
         self._is_complete = False
 
     async def read_body(self) -> bytes:
@@ -75,7 +76,7 @@ class Responder:
     async def send_reply(self, reply: Reply) -> None:
         if isinstance(reply, AsyncGeneratorType):
             response = EventStream(reply, self._settings.ping_interval)
-            await response(self._exchange.http.scope, self._receive, self._send_part)
+            await response(self._exchange.http.scope, self._until_disconnect, self._send_part)
             if not self._is_complete:
                 raise _client_left()
             return
@@ -127,8 +128,8 @@ class Responder:
             return
         self._send_due = monotonic() + self._settings.send_timeout
         try:
-            if not self._exchange.context.has_answered:
-                await self._send(self._release_start())
+            if self._held_start:
+                await self._release_start()
             await self._send(message)
         except OSError:
             # Some servers say so when the client has left.
@@ -136,19 +137,27 @@ class Responder:
         self._send_due = inf
         self._is_complete = not message.get("more_body")
 
-    def _release_start(self) -> Message:
-        self._exchange.context.has_answered = True
-        headers = self._exchange.headers().items()
-        encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers]
-        return {**self._held_start, "headers": self._held_start["headers"] + encoded}
+    async def _release_start(self) -> None:
+        # A ping and the first event may both get here, and neither must overtake the status line.
+        async with self._starting:
+            if start := self._held_start:
+                self._exchange.context.has_answered = True
+                headers = self._exchange.headers().items()
+                encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers]
+                await self._send({**start, "headers": start["headers"] + encoded})
+                self._held_start = {}
+
+    async def _until_disconnect(self) -> Message:
+        # Middleware that has read the body may repeat it for ever, or fail, in place of waiting.
+        with suppress(Exception):
+            while (message := await self._receive())["type"] != "http.disconnect":
+                await anyio.sleep(TICK_SECONDS)
+            return message
+        await anyio.sleep_forever()
+        raise AssertionError
 
     async def _listen(self) -> None:
-        try:
-            while (await self._receive())["type"] != "http.disconnect":
-                await anyio.lowlevel.checkpoint()
-        except Exception:
-            # A host whose `receive()` fails can't tell us, and the answer can still go out.
-            return
+        await self._until_disconnect()
         self._interrupt(_client_left())
 
     def _tick(self) -> None:

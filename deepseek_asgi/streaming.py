@@ -40,8 +40,12 @@ class _Unlogged(bytes):
 
 
 class EventStream(EventSourceResponse):
-    """Less the two jobs that the `Responder` does. These overrides only save time: without them
-    sse-starlette would set no deadline and wait for ever at shutdown, as it is told to."""
+    """Less the send deadline and the watch for shutdown, which are the `Responder`'s.
+
+    The two overrides of private methods save the cost of that work. If they were no longer called,
+    the result would be the same, given these arguments. We also lose a guard against sending after
+    a cancellation, which only a synchronous iterator needs.
+    """
 
     def __init__(self, frames: Frames, ping_interval: float) -> None:
         super().__init__(

@@ -24,7 +24,7 @@ IO = ASGI | {
     "redis",
     "logging",
 }
-BASE = {"errors", "alarm", "per_loop", "wire"}
+BASE = {"errors", "per_loop", "wire"}
 
 
 def imports_in(part):

@@ -1,8 +1,10 @@
 """A guest in any host."""
 
+import itertools
 import sys
 from contextlib import asynccontextmanager
 
+import anyio
 import pytest
 from fastapi import FastAPI
 from starlette.applications import Starlette
@@ -10,6 +12,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.testclient import TestClient
@@ -227,3 +230,36 @@ def test_keywords_outrank_the_environment(serve, monkeypatch):
     monkeypatch.setenv("DEEPSEEK_ASGI_SERVICE_HOST", "set by Kubernetes")
     assert serve().chat().json()["conversation_id"] is None
     assert serve(conversations=True).chat().json()["conversation_id"]
+
+
+@pytest.mark.parametrize("afterwards", ["repeats", "raises"])
+def test_works_inside_middleware_that_has_read_the_body(afterwards, host, upstream, stream):
+    inner = create_app(auth=allow_anyone)
+
+    async def replaying(scope, receive, send):
+        body, calls = await Request(scope, receive).body(), itertools.count()
+
+        async def again():
+            assert next(calls) < (1000 if afterwards == "repeats" else 1)
+            return {"type": "http.request", "body": body}
+
+        await inner(scope, again, send)
+        replaying.calls = next(calls)
+
+    upstream.script(Reply("Fine.", queue=0.1))
+    assert host(replaying, lifespan="off").turn(stream)[0].content == "Fine."
+    assert eventually(lambda: getattr(replaying, "calls", 0)) < 1000
+
+
+def test_no_event_overtakes_a_status_line_that_a_ping_released(host, upstream):
+    inner = create_app(auth=allow_anyone, ping_interval=0.05)
+
+    async def slow_to_start(scope, receive, send):
+        async def delayed(message):
+            await anyio.sleep(0.5 if message["type"] == "http.response.start" else 0)
+            await send(message)
+
+        await inner(scope, receive, delayed)
+
+    upstream.script(Reply("Fine.", queue=0.2))
+    assert host(slow_to_start, lifespan="off").streamed_text() == "Fine."

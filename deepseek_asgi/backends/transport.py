@@ -9,7 +9,7 @@ from io import BytesIO
 import aiohttp
 import anyio
 
-from deepseek_asgi.alarm import Alarm
+from deepseek_asgi.backends.alarm import Alarm
 from deepseek_asgi.backends.endpoint import Endpoint
 from deepseek_asgi.backends.protocol import Batches, Call
 from deepseek_asgi.backends.upstream_errors import Translator

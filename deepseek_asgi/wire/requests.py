@@ -16,6 +16,7 @@ from deepseek_asgi.wire.codec import JSON, decode, decode_object
 
 LARGE_BYTES = 32 << 10
 _QUOTE = ord('"')
+_RESULT_FIELDS = {b'"tool"': "content", b'"function_call_output"': "output"}
 
 # One pass opens the request and its lists, and stops short of the fields of the items in those.
 _Scalar = str | int | float | bool | None
@@ -49,14 +50,16 @@ def _open(body: bytes) -> tuple[JSON, list[_Result]]:
     results: list[_Result] = []
     for value in request.values():
         for item in value if isinstance(value, list) else ():
-            if isinstance(item, dict):
-                result_field = "content" if "tool_call_id" in item else "output"
-                for field, raw in item.items():
-                    if field == result_field and memoryview(raw)[0] == _QUOTE and len(raw) > 2:
-                        results.append((item, field, raw))
-                        item[field] = ""
-                    else:
-                        item[field] = decode(raw)
+            if not isinstance(item, dict):
+                continue
+            result_field = _RESULT_FIELDS.get(bytes(item.get("role") or item.get("type") or b""))
+            for field, raw in item.items():
+                if field == result_field and memoryview(raw)[0] == _QUOTE and len(raw) > 2:
+                    # A copy, or it would keep the whole body in memory.
+                    results.append((item, field, raw.copy()))
+                    item[field] = ""
+                else:
+                    item[field] = decode(raw)
     return request, results
 
 

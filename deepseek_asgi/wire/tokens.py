@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw
 
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.wire.codec import JSON, plain
 
 CHARACTERS_PER_TOKEN = 4
 IMAGE_TOKENS = 1024
@@ -61,7 +61,7 @@ def estimate_prompt(request: JSON) -> int:
         if isinstance(value, str):
             size += len(value.encode(errors="replace"))
         elif isinstance(value, Raw):
-            size += len(value)
+            pending.append(plain(value))
         elif isinstance(value, list):
             pending += value
         elif isinstance(value, dict):
