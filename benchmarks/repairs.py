@@ -10,8 +10,8 @@ from deepseek_asgi.repairs.table import Repairs
 from deepseek_asgi.wire.chat import CHAT
 from deepseek_asgi.wire.codec import encode
 
-LENGTHS = (200, 2000)
-RUNS = 100
+LENGTHS = (200, 2000, 20_000)
+RUNS = 30
 
 
 def sound(step):
@@ -41,5 +41,5 @@ def milliseconds(four_messages, length):
 
 if __name__ == "__main__":
     for kind in (sound, broken):
-        short, long = (milliseconds(kind, length) for length in LENGTHS)
-        print(f"{kind.__name__}: {short:.2f} ms, {long:.2f} ms, {long / short:.1f} times")
+        for length in LENGTHS:
+            print(f"{kind.__name__}, {length} messages: {milliseconds(kind, length):.1f} ms")
