@@ -72,7 +72,7 @@ def serve(configuration: Configuration) -> None:
             "timeout_graceful_shutdown": int(settings.shutdown_grace) + FAREWELL_SECONDS,
         }
         if settings.workers == 1:
-            _calm_the_collector()
+            _tune_memory()
             with suppress(KeyboardInterrupt):
                 uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
             return
@@ -86,14 +86,18 @@ def worker_app() -> ASGIApp:
     configuration = msgspec.json.decode(os.environ[HANDOVER_VARIABLE], type=Configuration)
     console.set_up_logging(configuration.settings)
     app, _ = _app(_gateway(configuration))
-    _calm_the_collector()
+    _tune_memory()
     return app
 
 
-def _calm_the_collector() -> None:
-    # By default it walks the requests in flight over and over, and at times all that was imported.
+def _tune_memory() -> None:
+    # By default the collector walks the requests in flight over and over, and all of
+    # the imported code at times.
     gc.freeze()
     gc.set_threshold(20_000, 5, 5)
+    # Once it has freed a block this large, glibc stops handing smaller ones back to the kernel
+    # after each request. That cost a 400 KB request about 150 page faults.
+    bytes(4 << 20)
 
 
 def _listen(host: str, port: int) -> socket.socket:
