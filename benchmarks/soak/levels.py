@@ -14,8 +14,6 @@ from benchmarks.soak.valve import Valve
 from benchmarks.soak.worker import CALLERS, MAX_BODY_BYTES, MAX_IN_FLIGHT, MAX_IN_FLIGHT_PER_CALLER
 from deepseek_asgi.state.redis import MAX_CONNECTIONS
 
-# sse-starlette's watcher for shutdown, which the first stream starts for good.
-LASTING_TASKS = 1
 # Caches and pools still vary a little after the warm-up. The full run has more requests than this,
 # so one object kept for each is too many.
 SPARE_BLOCKS = 10_000
@@ -61,7 +59,7 @@ def check(cold: Levels, before: Levels, after: Levels, report: Report) -> None:
     report.check(
         "tasks are back at their level",
         _has_tasks_back(cold, after) and not after.requests,
-        f"{cold.tasks} -> {after.tasks}, with {LASTING_TASKS} that is meant to last",
+        f"{cold.tasks} -> {after.tasks}",
     )
     report.check(
         "memory is back at its level",
@@ -118,4 +116,4 @@ def _has_files_back(cold: Levels, now: Levels) -> bool:
 
 
 def _has_tasks_back(cold: Levels, now: Levels) -> bool:
-    return now.tasks <= cold.tasks + LASTING_TASKS
+    return now.tasks <= cold.tasks
