@@ -27,7 +27,7 @@ from deepseek_asgi.wire.codec import JSON, decode_answer, encode
 from deepseek_asgi.wire.events import ENDINGS, has_progress
 
 # Small reads keep down what a client that has stopped reading costs us.
-READ_BYTES = 32 << 10
+READ_BYTES = 16 << 10
 MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_BYTES = 64 << 10
 MAX_STREAM_BYTES = 1 << 30
