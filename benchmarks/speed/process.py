@@ -17,7 +17,7 @@ from benchmarks.speed import BenchmarkError
 
 START_SECONDS = 90
 # A process is at rest once it spends less than this share of an interval on the CPU.
-REST_SHARE, REST_INTERVAL = 0.1, 0.05
+REST_SHARE, REST_INTERVAL = 0.1, 0.03
 
 
 @dataclass(frozen=True)

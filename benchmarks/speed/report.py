@@ -13,7 +13,7 @@ from benchmarks.speed import peers
 from benchmarks.speed.memory import STALL_SECONDS
 from benchmarks.speed.results import FLOOR, Results, figure
 from benchmarks.speed.schedule import Plan
-from benchmarks.speed.workloads import WORKLOADS
+from benchmarks.speed.workloads import TURN_SECONDS, WORKLOADS
 
 GATEWAY = "gateway"
 # The most that the gateway may cost, as a multiple of the floor.
@@ -122,7 +122,8 @@ def _setup(plan: Plan, results: Results) -> Iterator[str]:
     if "portkey" in names:
         software.append(f"Node.js {_version_of('node').removeprefix('v')}")
     lines = [
-        f"Medians. Interleaved rounds: {plan.rounds}. Load for each sample: {plan.seconds:g} s. "
+        f"Medians of {plan.rounds} rounds. In each, a server has {plan.seconds:g} s of a workload, "
+        f"in turns of {TURN_SECONDS} s, and a ratio is taken within the round. "
         "Loopback, no TLS. Servers run on one core, the mock upstream and the driver on another.",
         f"{_processor()}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
         f"Linux {platform.release()}.",

@@ -25,7 +25,10 @@ class Results:
         return statistics.median(samples.values())
 
     def over_floor(self, subject: str, measure: str) -> float | None:
-        return _ratio(self.median(subject, measure), self.median(FLOOR, measure))
+        """The median of the rounds' ratios, since only figures of one round are comparable."""
+        if self.median(subject, measure) is None or self.median(FLOOR, measure) is None:
+            return None
+        return statistics.median(self.over_floor_by_round(subject, measure))
 
     def over_floor_by_round(self, subject: str, measure: str) -> list[float]:
         own, floor = self._samples[subject, measure], self._samples[FLOOR, measure]

@@ -1,21 +1,21 @@
 """The order in which things are measured.
 
-Each round starts every subject afresh, then takes one workload at a time across all of them, so
-that figures which are compared are taken close together. Every other round runs in reverse.
+Each round starts every subject afresh, then takes one workload at a time across all of them. The
+subjects take short turns at it, so that a machine whose speed drifts slows them all alike. Every
+other round runs in reverse.
 """
 
 import asyncio
 import sys
-import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from benchmarks.speed import BenchmarkError, memory, rig
 from benchmarks.speed.results import Results, figure
 from benchmarks.speed.sandbox import Cores
 from benchmarks.speed.subjects import Subject
-from benchmarks.speed.workloads import Workload, warm_up_jit
+from benchmarks.speed.workloads import Sample, Workload, warm_up_jit
 
 STEP_SECONDS = 180
 # A server that falls this far behind a workload is not given it again in later rounds.
@@ -66,24 +66,35 @@ class Run:
                     if subject.has_jit and self._plan.workloads:
                         await warm_up_jit(server)
             for workload in self._plan.workloads:
-                for subject, server in servers.items():
-                    if (subject.name, workload.name) not in self._results.cut_short:
-                        await self._sample(subject, server, workload, number)
+                await self._compare(workload, servers, number)
 
-    async def _sample(
-        self, subject: Subject, server: rig.Server, workload: Workload, number: int
+    async def _compare(
+        self, workload: Workload, servers: dict[Subject, rig.Server], number: int
     ) -> None:
-        started, seconds = time.monotonic(), self._plan.seconds
-        async with self._step(subject, workload.name):
-            self._record(subject, workload.name, number, await workload.measure(server, seconds))
-            if number < self._plan.rounds and time.monotonic() - started > seconds + SLOW_SECONDS:
-                self._results.cut_short[subject.name, workload.name] = number
+        plan, results = self._plan, self._results
+        with ExitStack() as stack:
+            samples = {}
+            for subject, server in servers.items():
+                if (subject.name, workload.name) not in results.cut_short:
+                    clients = stack.enter_context(server.clients(workload.clients))
+                    samples[subject] = Sample(workload, server.process, clients)
+            while samples:
+                for subject, sample in list(samples.items()):
+                    async with self._step(subject, workload.name):
+                        await sample.take_turn()
+                    if (subject.name, workload.name) in results.failures:
+                        del samples[subject]
+                    elif sample.seconds >= plan.seconds:
+                        del samples[subject]
+                        self._record(subject, workload.name, number, sample.microseconds_per_unit)
+                        if number < plan.rounds and sample.seconds > plan.seconds + SLOW_SECONDS:
+                            results.cut_short[subject.name, workload.name] = number
 
     @asynccontextmanager
     async def _step(self, subject: Subject, measure: str) -> AsyncIterator[None]:
         """A failure is reported, and costs the run only this figure."""
         try:
-            async with asyncio.timeout(STEP_SECONDS + self._plan.seconds):
+            async with asyncio.timeout(STEP_SECONDS):
                 yield
         except (BenchmarkError, OSError) as error:
             reason = self._results.failures[subject.name, measure] = str(error) or repr(error)

@@ -44,6 +44,8 @@ def _uvicorn(site: Site, module: str) -> Command:
         [
             *(sys.executable, "-m", "uvicorn", f"{__package__}.{module}:create_app", "--factory"),
             *("--app-dir", ROOT, "--port", site.port, "--no-access-log"),
+            # As in the command: connections must last from one turn to the next.
+            *("--timeout-keep-alive", 75),
         ],
         _upstream_variables(site),
     )

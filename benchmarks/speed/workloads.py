@@ -12,6 +12,7 @@ from benchmarks.speed.prompts import HUGE_TURNS, LARGE_TURNS, Order
 from benchmarks.speed.rig import Server
 
 WARM_UP_SECONDS = 0.4
+TURN_SECONDS = 0.15
 JIT_CALLS_PER_CLIENT = 80
 # No multiple of the gap, so that paced streams are spread evenly over it.
 RAMP_SECONDS = 0.213
@@ -24,41 +25,54 @@ class Workload:
     clients: int
     order: Order
 
-    async def measure(self, server: Server, seconds: float) -> float:
+
+class Sample:
+    """One server's cost for one workload, added up over its turns."""
+
+    def __init__(self, workload: Workload, process: Process, clients: list[Client]) -> None:
+        self._order = workload.order
+        self._process = process
+        self._clients = clients
+        self._cpu_seconds = self._units = 0
+        self.seconds = 0
+
+    @property
+    def microseconds_per_unit(self) -> float:
+        return self._cpu_seconds / self._units * 1e6
+
+    async def take_turn(self) -> None:
         # A pause of the driver would let events pile up, and the server handle them more cheaply.
         gc.disable()
         try:
-            with server.clients(self.clients) as clients:
-                return await self._run(server.process, clients, seconds)
+            if self._order.mode == "paced":
+                await self._meter(self._once(position) for position in range(len(self._clients)))
+                return
+            if not self._units:
+                await asyncio.gather(*(self._repeat(c, WARM_UP_SECONDS) for c in self._clients))
+                await self._process.wait_for_rest()
+            await self._meter(self._repeat(client, TURN_SECONDS) for client in self._clients)
         finally:
             gc.enable()
 
-    async def _run(self, process: Process, clients: list[Client], seconds: float) -> float:
-        if self.order.mode == "paced":
-            jobs = (self._once(client, position) for position, client in enumerate(clients))
-            return await _metered(process, jobs)
-        await _metered(process, (self._repeat(client, WARM_UP_SECONDS) for client in clients))
-        return await _metered(process, (self._repeat(client, seconds) for client in clients))
+    async def _meter(self, jobs: Iterable[Awaitable[int]]) -> None:
+        """Run jobs that each return how many units they did."""
+        started, before = time.monotonic(), self._process.cpu_seconds()
+        self._units += sum(await asyncio.gather(*jobs))
+        self.seconds += time.monotonic() - started
+        await self._process.wait_for_rest()
+        self._cpu_seconds += self._process.cpu_seconds() - before
 
-    async def _once(self, client: Client, position: int) -> int:
-        await asyncio.sleep(position * RAMP_SECONDS / self.clients)
-        await client.call(self.order)
-        return self.order.events
+    async def _once(self, position: int) -> int:
+        await asyncio.sleep(position * RAMP_SECONDS / len(self._clients))
+        await self._clients[position].call(self._order)
+        return self._order.events
 
     async def _repeat(self, client: Client, seconds: float) -> int:
         units, end = 0, time.monotonic() + seconds
         while not units or time.monotonic() < end:
-            await client.call(self.order)
-            units += self.order.events or 1
+            await client.call(self._order)
+            units += self._order.events or 1
         return units
-
-
-async def _metered(process: Process, jobs: Iterable[Awaitable[int]]) -> float:
-    """Run jobs that each return how many units they did, and give the CPU µs for one unit."""
-    before = process.cpu_seconds()
-    units = sum(await asyncio.gather(*jobs))
-    await process.wait_for_rest()
-    return (process.cpu_seconds() - before) / units * 1e6
 
 
 _ALL = (
