@@ -14,7 +14,8 @@ from limits.errors import StorageError
 
 from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.state.redis import WAIT_SECONDS, RedisStore
-from deepseek_asgi.state.store import Store, StoreError, digest
+from deepseek_asgi.state.store import Store, StoreError
+from deepseek_asgi.wire.codec import digest
 
 
 class Window(NamedTuple):

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import msgspec
 
-from deepseek_asgi.state.store import Store, digest
-from deepseek_asgi.wire.codec import encode
+from deepseek_asgi.state.store import Store
+from deepseek_asgi.wire.codec import digest, encode
 from deepseek_asgi.wire.dialect import Thought, Turn
 
 

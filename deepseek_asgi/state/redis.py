@@ -14,10 +14,10 @@ from deepseek_asgi.state.store import (
     FORMAT_VERSION,
     StoreError,
     checked_bound,
-    digest,
     size_of,
     too_large,
 )
+from deepseek_asgi.wire.codec import digest
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis

@@ -1,6 +1,5 @@
 """The seam between what we keep and where it is kept."""
 
-import hashlib
 import heapq
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol, TypeVar
@@ -38,10 +37,6 @@ class Store(Protocol):
         """Raise `StoreError` if it is down, and `ConfigurationError` if it can never work."""
 
     async def aclose(self) -> None: ...
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def size_of(values: Collection[bytes]) -> int:

@@ -4,6 +4,7 @@ import re
 from typing import Any, TypeAlias
 
 import msgspec
+from blake3 import blake3
 
 from deepseek_asgi.errors import malformed_answer
 
@@ -23,6 +24,12 @@ _SURROGATE = re.compile(
 def plain(value: Any) -> Any:
     """A copy with nothing left undecoded in it."""
     return decode(encode(value))
+
+
+def digest(data: bytes) -> str:
+    """Stored data is named by this, so it can change only with the format's version."""
+    # On some processors, SHA-256 takes a fifth of a large request's time.
+    return blake3(data).hexdigest(16)
 
 
 def decode_answer(body: bytes) -> JSON:
