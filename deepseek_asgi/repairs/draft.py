@@ -7,6 +7,7 @@ from typing import Any, cast
 import msgspec
 from msgspec import Struct
 
+from deepseek_asgi.repairs.schemas import Checker
 from deepseek_asgi.wire.codec import JSON, without
 from deepseek_asgi.wire.dialect import Dialect, Format, Thought
 from deepseek_asgi.wire.tool_view import ToolView
@@ -31,6 +32,7 @@ class Draft(Struct, frozen=True, dict=True):
     format: Format
     body: JSON
     policy: Policy = Policy()
+    schema_checker: Checker = msgspec.field(default_factory=Checker)
     # The reasoning that we remember, by call id.
     remembered: Mapping[str, Thought] = {}
     # How many items at the history's start came from the store, not from this request.
@@ -44,11 +46,11 @@ class Draft(Struct, frozen=True, dict=True):
     tool_view: ToolView = ToolView()
     answer_schema: JSON | None = None
 
-    # Views of the body, worked out once for all the rules that find nothing to do.
-
-    @cached_property
+    @property
     def dialect(self) -> Dialect:
         return cast(Dialect, self.format)
+
+    # Views of the body, worked out once for all the rules that find nothing to do.
 
     @cached_property
     def history(self) -> list[JSON]:
@@ -64,7 +66,7 @@ class Draft(Struct, frozen=True, dict=True):
 
     @cached_property
     def part_lists(self) -> list[tuple[int, str]]:
-        return self.dialect.part_lists(self.history)
+        return self.dialect.part_lists(self.history) if "parts" in self.traits else []
 
     @cached_property
     def is_well_paired(self) -> bool:
@@ -74,6 +76,7 @@ class Draft(Struct, frozen=True, dict=True):
     def thinks(self) -> bool:
         return self.dialect.thinking(self.body) is not False
 
+    @cached_property
     def traits(self) -> set[str]:
         """What the request has, so that a rule that needs something else costs nothing.
 
@@ -83,13 +86,9 @@ class Draft(Struct, frozen=True, dict=True):
         traits = {field for field, value in self.body.items() if value is not None}
         if isinstance(self.format, Dialect):
             items = self.history
-            kinds = {(each.get("role"), type(each.get("content")), tuple(each)) for each in items}
-            for role, content, fields in kinds:
-                traits |= {
-                    f"role:{role}",
-                    _CONTENT_TRAITS.get(content, ""),
-                    *map(".".__add__, fields),
-                }
+            traits.update(map(".".__add__, set[str]().union(*items)))
+            for role, content in {(item.get("role"), type(item.get("content"))) for item in items}:
+                traits.update((f"role:{role}", _CONTENT_TRAITS.get(content, "")))
             if ".output" in traits:
                 traits.add("parts")
         return traits
@@ -123,7 +122,8 @@ class Draft(Struct, frozen=True, dict=True):
 
     def edit_parts(self, edit: Callable[[JSON, JSON], JSON]) -> "Draft":
         """Pass each content part, and the item that holds it, through `edit`."""
-        if not self.part_lists:
+        places = ((self.history[position], field) for position, field in self.part_lists)
+        if all(edit(part, item) is part for item, field in places for part in item[field]):
             return self
         history = list(self.history)
         for position, field in self.part_lists:

@@ -57,7 +57,7 @@ def hosted_tools(draft: Draft) -> Draft:
 )
 def hosted_items(draft: Draft) -> Draft:
     unread = _UNREAD_ITEMS if draft.body["model"] == PRO else (*_UNREAD_ITEMS, "web_search_call")
-    kinds = (item.get("type") or "" for item in draft.history)
+    kinds = {item.get("type") or "" for item in draft.history}
     return draft.noted_if(any(kind.startswith(unread) for kind in kinds))
 
 
@@ -85,6 +85,8 @@ def interleaved_calls(draft: Draft) -> Draft:
     def rank(item: JSON) -> int:
         return 2 if RESPONSES.call_ids(item) else int(item.get("type") != "reasoning")
 
+    if draft.is_well_paired:
+        return draft
     runs = [list(run) for _, run in groupby(draft.history, RESPONSES.is_by_model)]
     for run, following in pairwise(runs):
         ranks = list(map(rank, run))

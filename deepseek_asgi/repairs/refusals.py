@@ -1,5 +1,7 @@
 """What can't be done, or may not be: a clear 400 in place of an answer that ignores it."""
 
+from collections.abc import Iterable
+
 from deepseek_asgi.errors import unsupported
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO, Profile
@@ -58,22 +60,33 @@ def _refuse_what_deepseek_lacks(draft: Draft) -> None:
 
 
 def _check_parts(draft: Draft, profile: Profile) -> None:
-    history = draft.history
-    # What an earlier turn held is noted and passed over, or it would end the conversation for good.
-    last_turn = max((turn.start for turn in draft.dialect.turns(history)), default=-1)
-    questions = (place for place, item in enumerate(history) if item.get("role") == "user")
-    last_question = max(questions, default=-1)
+    def param(position: int, field: str, index: int) -> str:
+        return f"{draft.dialect.history_field}[{position - draft.recalled}].{field}[{index}]"
+
+    unreadable: dict[int, tuple[str, str]] = {}
     for position, field in draft.part_lists:
-        item = history[position]
+        item = draft.history[position]
         for index, part in enumerate(item[field]):
-            param = f"{draft.dialect.history_field}[{position - draft.recalled}].{field}[{index}]"
             if _file_id(part) and not draft.policy.allow_file_ids:
                 message = f"A file_id can name any of the account's files. {_SHARED_ACCOUNT}"
-                raise unsupported(f"{message} allow_file_ids.", param)
-            is_result = draft.dialect.result_id(item) is not None
-            is_new = position > (max(last_turn, last_question) if is_result else last_turn)
-            if is_new and profile.is_deepseek and (reason := why_unreadable(draft, part, item)):
-                raise unsupported(reason, param)
+                raise unsupported(f"{message} allow_file_ids.", param(position, field, index))
+            if profile.is_deepseek and (reason := why_unreadable(draft, part, item)):
+                unreadable.setdefault(position, (reason, param(position, field, index)))
+    # What an earlier turn held is noted and passed over, or it would end the conversation for good.
+    if unreadable and (new := _new_among(draft, unreadable)):
+        raise unsupported(*unreadable[new[0]])
+
+
+def _new_among(draft: Draft, positions: Iterable[int]) -> list[int]:
+    history, dialect = draft.history, draft.dialect
+    last_turn = max((turn.start for turn in dialect.turns(history)), default=-1)
+    questions = (place for place, item in enumerate(history) if item.get("role") == "user")
+    last_question = max(questions, default=-1)
+    return [
+        at
+        for at in positions
+        if at > last_turn and (at > last_question or dialect.result_id(history[at]) is None)
+    ]
 
 
 def _file_id(part: JSON) -> object:

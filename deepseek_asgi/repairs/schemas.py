@@ -6,9 +6,10 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from deepseek_asgi.wire.codec import JSON, encode, plain
+from deepseek_asgi.wire.codec import JSON, digest, encode, plain
 
 MAX_REMOVALS = 100
+MAX_REMEMBERED = 4096
 
 _ONE_SCHEMA = (
     *("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"),
@@ -63,7 +64,22 @@ def resolve(root: JSON, reference: object) -> Any:
     return target
 
 
-def are_valid(many: list[Any]) -> bool:
+class Checker:
+    """Remembers what was valid, since an agent sends the same tools with every turn."""
+
+    def __init__(self) -> None:
+        self._valid: set[str] = set()
+
+    def are_valid(self, many: list[Any]) -> bool:
+        name = digest(encode(many))
+        if name not in self._valid and _are_valid(many):
+            if len(self._valid) == MAX_REMEMBERED:
+                self._valid.clear()
+            self._valid.add(name)
+        return name in self._valid
+
+
+def _are_valid(many: list[Any]) -> bool:
     """Those without references or patterns need no compiling, and are checked in one go."""
     simple: JSON = {}
     for schema in many:

@@ -1,4 +1,4 @@
-"""The rules in the order in which they act, and the code that applies them."""
+"""The rules in the order in which they act, and which of them a request gets."""
 
 from collections.abc import Iterable
 
@@ -12,6 +12,7 @@ from deepseek_asgi.repairs import (
     pairing,
     parameters,
     reasoning,
+    schemas,
     tool_choice,
     tool_forms,
     tool_groups,
@@ -21,6 +22,7 @@ from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
 from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
+from deepseek_asgi.repairs.sequence import RuleSequence
 from deepseek_asgi.wire.codec import replace_lone_surrogates
 from deepseek_asgi.wire.dialect import Format
 from deepseek_asgi.wire.requests import read_request
@@ -109,6 +111,7 @@ class Repairs:
                 "Use the names in the x-deepseek-asgi-changes header."
             )
         self._policy = policy
+        self._schema_checker = schemas.Checker()
         cases = [(fmt, profile) for fmt in ALL_FORMATS for profile in (DEEPSEEK, GENERIC, PROMPT)]
         self._naming = {case: self._select(NAMING, *case) for case in cases}
         self._mending = {case: self._select(MENDING, *case) for case in cases}
@@ -123,30 +126,18 @@ class Repairs:
                 raise
             request = read_request(replace_lone_surrogates(body), format.shape)
             changes = (content.lone_surrogate.name,)
-        return Draft(format, request, self._policy, changes=changes)
+        return Draft(format, request, self._policy, self._schema_checker, changes=changes)
 
     def name_model(self, draft: Draft, profile: Profile) -> Draft:
-        return _apply(self._naming[draft.format, profile], draft)
+        return self._naming[draft.format, profile].apply(draft)
 
     def mend(self, draft: Draft, profile: Profile) -> Draft:
         if profile is not PROMPT:
             check_allowed(draft, profile)
-        return _apply(self._mending[draft.format, profile], draft)
+        return self._mending[draft.format, profile].apply(draft)
 
-    def _select(self, rules: Iterable[Rule], format: Format, profile: Profile) -> list[Rule]:
+    def _select(self, rules: Iterable[Rule], format: Format, profile: Profile) -> RuleSequence:
         enabled = (rule for rule in rules if rule.name not in self._policy.disabled)
-        return [rule for rule in enabled if format in rule.formats and applies(rule, profile)]
-
-
-def _apply(rules: list[Rule], draft: Draft) -> Draft:
-    traits: set[str] | None = None
-    for rule in rules:
-        if rule.when:
-            traits = traits or draft.traits()
-            if traits.isdisjoint(rule.when):
-                continue
-        mended = rule.mend(draft)
-        if mended is not draft:
-            traits = traits if mended.body is draft.body else None
-            draft = mended.but(changes=(*draft.changes, rule.name))
-    return draft
+        return RuleSequence(
+            [rule for rule in enabled if format in rule.formats and applies(rule, profile)]
+        )

@@ -107,7 +107,7 @@ def strict_with_format(draft: Draft) -> Draft:
     refusal="Invalid schema for function",
 )
 def sloppy_schema(draft: Draft) -> Draft:
-    if schemas.are_valid([tool.get("parameters") or {} for tool in draft.tools]):
+    if draft.schema_checker.are_valid([tool.get("parameters") or {} for tool in draft.tools]):
         return draft
 
     def mend(parameters: object, tool: JSON) -> object:

@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from deepseek_asgi.errors import GatewayError, bad_request
 from deepseek_asgi.wire import shapes
-from deepseek_asgi.wire.codec import JSON, decode, decode_object
+from deepseek_asgi.wire.codec import JSON, decode_object, plain
 
 LARGE_BYTES = 32 << 10
 _QUOTE = ord('"')
@@ -46,21 +46,19 @@ def _open(body: bytes) -> tuple[JSON, list[_Result]]:
     if not body.isascii():
         # Skipping a string checks its escapes, but not its UTF-8.
         body.decode()
-    request: JSON = _decode_outline(body)
-    results: list[_Result] = []
-    for value in request.values():
-        for item in value if isinstance(value, list) else ():
-            if not isinstance(item, dict):
+    outline: JSON = _decode_outline(body)
+    texts = []
+    for name, items in outline.items():
+        for position, item in enumerate(items if type(items) is list else ()):
+            if type(item) is not dict:
                 continue
-            result_field = _RESULT_FIELDS.get(bytes(item.get("role") or item.get("type") or b""))
-            for field, raw in item.items():
-                if field == result_field and memoryview(raw)[0] == _QUOTE and len(raw) > 2:
-                    # A copy, or it would keep the whole body in memory.
-                    results.append((item, field, raw.copy()))
-                    item[field] = ""
-                else:
-                    item[field] = decode(raw)
-    return request, results
+            field = _RESULT_FIELDS.get(bytes(item.get("role") or item.get("type") or b""), "")
+            if field and len(text := item.get(field, "")) > 2 and memoryview(text)[0] == _QUOTE:
+                # A copy, or it would keep the whole body in memory.
+                texts.append((name, position, field, text.copy()))
+                item[field] = ""
+    request = plain(outline)
+    return request, [(request[name][at], field, text) for name, at, field, text in texts]
 
 
 def nested_too_deeply() -> GatewayError:

@@ -37,7 +37,8 @@ class Responses(Dialect):
         return super().with_defaults(request, without(defaults, *chat_only))
 
     def call_ids(self, item: JSON) -> Sequence[str]:
-        is_call = item.get("type") in _CALL_KINDS or _is_client_search(item, "tool_search_call")
+        kind = item.get("type")
+        is_call = kind in _CALL_KINDS or (kind == "tool_search_call" and _is_clients_own(item))
         return (item["call_id"],) if is_call else ()
 
     def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON:
@@ -54,8 +55,9 @@ class Responses(Dialect):
         return {**edited, "type": _CALL_TYPES[edited["type"]]}
 
     def result_id(self, item: JSON) -> str | None:
-        is_result = item.get("type") in _RESULT_TYPES or _is_client_search(
-            item, "tool_search_output"
+        kind = item.get("type")
+        is_result = kind in _RESULT_TYPES or (
+            kind == "tool_search_output" and _is_clients_own(item)
         )
         return item.get("call_id") or "" if is_result else None
 
@@ -66,24 +68,23 @@ class Responses(Dialect):
         return _is_reasoning(item) or item.get("role") == "assistant" or bool(self.call_ids(item))
 
     def turns(self, history: list[JSON]) -> Iterator[Turn]:
-        runs: list[list[int]] = []
-        is_open = False
+        turns: list[tuple[int, list[str], list[str]]] = []
+        is_open = is_reasoning = False
         for position, item in enumerate(history):
-            if self.is_by_model(item):
+            reasons = item.get("type") == "reasoning"
+            ids = () if reasons else self.call_ids(item)
+            if reasons or ids or item.get("role") == "assistant":
                 # Reasoning that follows text or a call begins the next turn.
-                if is_open and _is_reasoning(item) and not _is_reasoning(history[runs[-1][-1]]):
-                    is_open = False
-                if not is_open:
-                    runs.append([])
-                runs[-1].append(position)
-                is_open = True
+                if not is_open or (reasons and not is_reasoning):
+                    turns.append((position, [], []))
+                is_open, is_reasoning = True, reasons
+                _, call_ids, thoughts = turns[-1]
+                call_ids += ids
+                if reasons and (thought := text_of(item.get("content"))):
+                    thoughts.append(thought)
             elif "role" in item or self.result_id(item) is not None:
                 is_open = False
-        for run in runs:
-            items = [history[position] for position in run]
-            thoughts = [text_of(item.get("content")) for item in items if _is_reasoning(item)]
-            ids = [call_id for item in items for call_id in self.call_ids(item)]
-            yield Turn(run[0], ids, "\n".join(filter(None, thoughts)) or None)
+        return (Turn(start, ids, "\n".join(thoughts) or None) for start, ids, thoughts in turns)
 
     def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:
         edited = []
@@ -114,10 +115,8 @@ class Responses(Dialect):
         return _with_effort(request, "none")
 
 
-def _is_client_search(item: JSON, kind: str) -> bool:
-    return (
-        item.get("type") == kind and bool(item.get("call_id")) and item.get("execution") != "server"
-    )
+def _is_clients_own(search: JSON) -> bool:
+    return bool(search.get("call_id")) and search.get("execution") != "server"
 
 
 def _is_reasoning(item: JSON) -> bool:

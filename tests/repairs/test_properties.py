@@ -57,8 +57,8 @@ def test_a_request_that_deepseek_takes_as_meant_is_left_alone(request, data):
 @given(requests)
 def test_passing_over_rules_by_traits_changes_nothing(request):
     every_trait = {trait for rule in TABLE for trait in rule.when if not trait.isidentifier()}
-    traits = Draft.traits
-    with patch.object(Draft, "traits", lambda draft: traits(draft) | every_trait | {"parts"}):
+    traits = Draft.traits.func
+    with patch.object(Draft, "traits", property(lambda d: traits(d) | every_trait | {"parts"})):
         in_full = mend(request)
     assert mend(request) == in_full
 
