@@ -1,10 +1,10 @@
 """JSON, with non-ASCII text left unescaped."""
 
+import hashlib
 import re
 from typing import Any, TypeAlias
 
 import msgspec
-from blake3 import blake3
 
 from deepseek_asgi.errors import malformed_answer
 
@@ -28,8 +28,8 @@ def plain(value: Any) -> Any:
 
 def digest(data: bytes) -> str:
     """Stored data is named by this, so it can change only with the format's version."""
-    # On some processors, SHA-256 takes a fifth of a large request's time.
-    return blake3(data).hexdigest(16)
+    # Without its own instructions, SHA-256 would take a fifth of a large request's time.
+    return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
 def decode_answer(body: bytes) -> JSON:
