@@ -58,6 +58,8 @@ class Relay:
                         if not is_stream:
                             reader.read_whole(batch[0])
                         elif ready := reader.read_events(batch):
+                            # Each generator below would hold the events for as long as we wait.
+                            batch.clear()
                             yield ready
                 reader.end()
                 text = reader.final_text() if self.draft.answer_schema is not None else None

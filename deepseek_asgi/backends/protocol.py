@@ -55,7 +55,8 @@ class Backend(Protocol):
     def send(self, call: Call) -> Batches:
         """Yield a stream's events, a batch for each read, or else one batch of the one reply.
 
-        Nothing is read until the next batch is asked for. Failures raise `GatewayError`.
+        Nothing is read until the next batch is asked for. The caller may change or empty a batch.
+        Failures raise `GatewayError`.
         """
 
     async def aclose(self) -> None: ...

@@ -26,8 +26,8 @@ from deepseek_asgi.wire import sse
 from deepseek_asgi.wire.codec import JSON, decode_answer, encode
 from deepseek_asgi.wire.events import ENDINGS, has_progress
 
-# Small reads keep down what a client that has stopped reading costs us.
-READ_BYTES = 16 << 10
+# Larger reads cost less CPU, but a client that has stopped reading must cost under 1 MiB.
+READ_BYTES = 32 << 10
 MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_BYTES = 64 << 10
 MAX_STREAM_BYTES = 1 << 30
@@ -86,6 +86,7 @@ class Transport:
                 alarm.set(patience - (time.monotonic() - started))
                 while not has_ended and (piece := await content.read(READ_BYTES)):
                     events, has_ended, error = _decode(parser.feed(piece), errors)
+                    has_events = has_events or bool(events)
                     if has_progress(events):
                         # Waiting for our own client is not the upstream's delay.
                         alarm.clear()
@@ -93,7 +94,6 @@ class Transport:
                         alarm.set(patience := self._timeouts.between_tokens)
                     elif events:
                         yield events
-                    has_events = has_events or bool(events)
                     if error:
                         call.is_billed = has_events
                         raise error

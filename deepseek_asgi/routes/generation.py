@@ -63,7 +63,10 @@ class Generation:
                     async for events in batches:
                         if exchange.first_token_at is None and relay.has_output():
                             exchange.first_token_at = time.monotonic()
-                        yield Frame(relay.answer.frame(events))
+                        frame = Frame(relay.answer.frame(events))
+                        # Decoded, they would be much of what a stalled client costs.
+                        events.clear()
+                        yield frame
                 break
         # Before the client sees the end, since its next request may follow at once.
         await self.remember(draft, relay)
