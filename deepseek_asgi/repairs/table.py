@@ -1,4 +1,4 @@
-"""The rules in the order in which they act, and which of them a request gets."""
+"""The rules in the order in which they act, and the code that applies them."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,6 @@ from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
 from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
-from deepseek_asgi.repairs.sequence import RuleSequence
 from deepseek_asgi.wire.codec import replace_lone_surrogates
 from deepseek_asgi.wire.dialect import Format
 from deepseek_asgi.wire.requests import read_request
@@ -129,15 +128,27 @@ class Repairs:
         return Draft(format, request, self._policy, self._schema_checker, changes=changes)
 
     def name_model(self, draft: Draft, profile: Profile) -> Draft:
-        return self._naming[draft.format, profile].apply(draft)
+        return _apply(self._naming[draft.format, profile], draft)
 
     def mend(self, draft: Draft, profile: Profile) -> Draft:
         if profile is not PROMPT:
             check_allowed(draft, profile)
-        return self._mending[draft.format, profile].apply(draft)
+        return _apply(self._mending[draft.format, profile], draft)
 
-    def _select(self, rules: Iterable[Rule], format: Format, profile: Profile) -> RuleSequence:
+    def _select(self, rules: Iterable[Rule], format: Format, profile: Profile) -> list[Rule]:
         enabled = (rule for rule in rules if rule.name not in self._policy.disabled)
-        return RuleSequence(
-            [rule for rule in enabled if format in rule.formats and applies(rule, profile)]
-        )
+        return [rule for rule in enabled if format in rule.formats and applies(rule, profile)]
+
+
+def _apply(rules: list[Rule], draft: Draft) -> Draft:
+    traits: set[str] | None = None
+    for rule in rules:
+        if rule.when:
+            traits = traits or draft.traits
+            if traits.isdisjoint(rule.when):
+                continue
+        mended = rule.mend(draft)
+        if mended is not draft:
+            traits = traits if mended.body is draft.body else None
+            draft = mended.but(changes=(*draft.changes, rule.name))
+    return draft
