@@ -1,0 +1,24 @@
+from deepseek_asgi.repairs import schemas
+
+VALID = {"type": "object"}
+INVALID = {"type": "int"}
+
+
+def test_an_invalid_schema_is_never_taken_for_a_valid_one():
+    checker = schemas.Checker()
+    requests = [[VALID], [INVALID], [VALID, INVALID], [INVALID], [VALID]]
+    assert [checker.are_valid(each) for each in requests] == [True, False, False, False, True]
+
+
+def test_a_valid_schema_is_checked_once_until_newer_ones_push_it_out(monkeypatch):
+    checked, fault_in = [], schemas.fault_in
+    monkeypatch.setattr(schemas, "fault_in", lambda each: checked.append(each) or fault_in(each))
+    checker = schemas.Checker()
+    assert checker.are_valid([VALID]) and checker.are_valid([VALID])
+    assert len(checked) == 1
+
+    for number in range(schemas.MAX_REMEMBERED):
+        assert checker.are_valid([{"const": number}])
+    checked.clear()
+    assert checker.are_valid([VALID])
+    assert len(checked) == 1
