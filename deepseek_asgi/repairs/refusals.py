@@ -43,15 +43,27 @@ def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:
 
 
 def _refuse_server_tools(draft: Draft) -> None:
-    for position, tool in enumerate(draft.body.get("tools") or ()):
-        if any(each["type"].startswith("deepseek_") for each in [tool, *_inner_tools(tool)]):
-            message = f"The deepseek_* tools are billed for each use. {_SHARED_ACCOUNT}"
-            raise unsupported(f"{message} allow_server_tools.", f"tools[{position}].type")
+    place = _find_server_tool(draft.body)
+    for position, item in enumerate(draft.history if ".tools" in draft.traits else ()):
+        if not place and (inner := _find_server_tool(item)):
+            place = f"{_item_param(draft, position)}.{inner}"
+    if place:
+        message = f"The deepseek_* tools are billed for each use. {_SHARED_ACCOUNT}"
+        raise unsupported(f"{message} allow_server_tools.", place)
 
 
-def _inner_tools(tool: JSON) -> list[JSON]:
-    inner = tool.get("tools") if tool["type"] == "namespace" else None
-    return [each for each in inner if "type" in each] if isinstance(inner, list) else []
+def _find_server_tool(holder: JSON) -> str | None:
+    """The place of one in the `tools` of a request, an item or a namespace, at any depth."""
+    tools = holder.get("tools")
+    # Only some of these lists have a shape that was checked.
+    for position, tool in enumerate(tools if isinstance(tools, list) else ()):
+        if not isinstance(tool, dict):
+            continue
+        if str(tool.get("type")).startswith("deepseek_"):
+            return f"tools[{position}].type"
+        if "tools" in tool and (inner := _find_server_tool(tool)):
+            return f"tools[{position}].{inner}"
+    return None
 
 
 def _refuse_what_deepseek_lacks(draft: Draft) -> None:
@@ -61,7 +73,7 @@ def _refuse_what_deepseek_lacks(draft: Draft) -> None:
 
 def _check_parts(draft: Draft, profile: Profile) -> None:
     def param(position: int, field: str, index: int) -> str:
-        return f"{draft.dialect.history_field}[{position - draft.recalled}].{field}[{index}]"
+        return f"{_item_param(draft, position)}.{field}[{index}]"
 
     unreadable: dict[int, tuple[str, str]] = {}
     for position, field in draft.part_lists:
@@ -87,6 +99,10 @@ def _new_among(draft: Draft, positions: Iterable[int]) -> list[int]:
         for at in positions
         if at > last_turn and (at > last_question or dialect.result_id(history[at]) is None)
     ]
+
+
+def _item_param(draft: Draft, position: int) -> str:
+    return f"{draft.dialect.history_field}[{position - draft.recalled}]"
 
 
 def _file_id(part: JSON) -> object:

@@ -20,6 +20,7 @@ class Chat(Dialect):
     history_field = "messages"
     result_id_field = "tool_call_id"
     result_field = "content"
+    part_fields = ("content",)
     text_part_type = "text"
     calls_are_items = False
     blank_reasoning = ""

@@ -49,6 +49,7 @@ class Dialect(Format, ABC):
     history_field: ClassVar[str]
     result_id_field: ClassVar[str]
     result_field: ClassVar[str]
+    part_fields: ClassVar[tuple[str, ...]]
     text_part_type: ClassVar[str]
     # Whether each call is an item of its own, with an id that no other in the history may have.
     calls_are_items: ClassVar[bool]
@@ -126,13 +127,13 @@ class Dialect(Format, ABC):
 
     def part_lists(self, history: list[JSON]) -> list[tuple[int, str]]:
         """Where a history has lists of content parts: the item's position, and the field."""
-        places = []
-        for position, item in enumerate(history):
-            if type(item.get("content")) is list:
-                places.append((position, "content"))
-            elif type(item.get(self.result_field)) is list and self.result_id(item) is not None:
-                places.append((position, self.result_field))
-        return places
+        return [
+            (position, field)
+            for position, item in enumerate(history)
+            for field in self.part_fields
+            if type(item.get(field)) is list
+            and (field == "content" or self.result_id(item) is not None)
+        ]
 
     def text_part(self, text: str) -> JSON:
         return {"type": self.text_part_type, "text": text}

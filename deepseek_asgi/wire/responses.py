@@ -22,6 +22,7 @@ class Responses(Dialect):
     history_field = "input"
     result_id_field = "call_id"
     result_field = "output"
+    part_fields = ("content", "output")
     text_part_type = "input_text"
     calls_are_items = True
     blank_reasoning = " "

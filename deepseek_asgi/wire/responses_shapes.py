@@ -47,13 +47,18 @@ class Item(Shape):
             self._need("call_id")
             self._need("name")
         elif self.type in ("function_call_output", "custom_tool_call_output"):
-            self._expect("output", str | list[Part] | None, "a string or a list of parts")
+            self._expect_output()
         elif self.type in TOOL_LISTS:
+            self._expect_output()
             self._expect("tools", list[Tool], "a list of tools")
         elif self.type == "item_reference":
             self._need("id")
         elif self.type == "message" or (self.type is None and self.id is None):
             self._need("role")
+
+    def _expect_output(self) -> None:
+        if type(self.output) is not str:
+            self._expect("output", list[Part] | None, "a string or a list of parts")
 
     def _expect(self, field: str, shape: Any, what: str) -> None:
         # Hosted tools' items have these fields in other shapes, so they can't be typed above.

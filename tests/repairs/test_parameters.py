@@ -2,7 +2,7 @@ import pytest
 
 from deepseek_asgi.testing import Reply
 from tests.repairs.mending import accepted
-from tests.support.samples import IMAGE, assistant, user
+from tests.support.samples import IMAGE, assistant, output_item, user
 from tests.support.servers import changes_of, events_of, eventually
 
 ON, OFF = {"type": "enabled"}, {"type": "disabled"}
@@ -137,6 +137,42 @@ def test_what_cannot_be_done_is_a_400_that_says_so(fields, param, cause, gateway
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, param)
     assert cause in reply.json()["error"]["message"]
     assert not upstream.requests
+
+
+BILLED = {"type": "deepseek_web_search"}
+GROUP = {"type": "namespace", "name": "web", "tools": [BILLED]}
+LOADED = {"type": "additional_tools", "role": "developer"}
+FOUND = {"type": "tool_search_output", "call_id": "a"}
+BY_ID = [{"type": "input_file", "file_id": "a"}]
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"tools": [GROUP]}, "tools[0].tools[0].type"),
+        ({"tools": [GROUP | {"tools": [GROUP]}]}, "tools[0].tools[0].tools[0].type"),
+        ({"input": [user(), LOADED | {"tools": [BILLED]}]}, "input[1].tools[0].type"),
+        ({"input": [FOUND | {"tools": [GROUP]}]}, "input[0].tools[0].tools[0].type"),
+        ({"input": [output_item("a", BY_ID)]}, "input[0].output[0]"),
+        ({"input": [output_item("a", BY_ID) | {"content": []}]}, "input[0].output[0]"),
+    ],
+)
+def test_what_the_owner_has_not_allowed_is_found_wherever_it_is(fields, param, gateway, upstream):
+    error = gateway.respond(**fields).json()["error"]
+    assert error["param"] == param
+    assert "the gateway's owner must allow that" in error["message"]
+    assert not upstream.requests
+
+
+@pytest.mark.parametrize("inner", [[1], [{"type": 1}], "a"])
+def test_a_tool_that_chat_does_not_have_is_the_upstreams_to_refuse(inner, gateway, upstream):
+    assert gateway.chat(tools=[GROUP | {"tools": inner}]).status_code == 400
+    assert len(upstream.requests) == 1
+
+
+def test_the_output_of_a_tool_search_must_be_parts_too(gateway):
+    reply = gateway.respond([FOUND | {"tools": [], "output": [1]}])
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "input[0]")
 
 
 def test_an_old_image_does_not_end_a_conversation_with_pro():
