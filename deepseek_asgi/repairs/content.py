@@ -143,14 +143,31 @@ def part_shape(draft: Draft) -> Draft:
             return {**without(part, "file"), **part["file"]}
         if part["type"] in ("input_text", "output_text"):
             return CHAT.text_part(part["text"])
-        if part["type"] in ("image_url", "input_image") and isinstance(part.get("image_url"), str):
-            return {"type": "image_url", "image_url": {"url": part["image_url"]}}
+        if image := _image_in(part):
+            return _unless_same(part, {"type": "image_url", "image_url": image})
         return part
 
     def for_responses(part: JSON, item: JSON) -> JSON:
-        return RESPONSES.text_part(part["text"]) if part["type"] == "text" else part
+        if part["type"] == "text":
+            return RESPONSES.text_part(part["text"])
+        if image := _image_in(part):
+            flat = {"type": "input_image", "image_url": image.get("url"), **without(image, "url")}
+            return _unless_same(part, flat)
+        return part
 
     return draft.edit_parts(for_chat if draft.format is CHAT else for_responses)
+
+
+def _image_in(part: JSON) -> JSON | None:
+    """The `url` and `detail` of an image, in whichever route's way the part has them."""
+    image = part.get("image_url") if part["type"] in ("image_url", "input_image") else None
+    if not isinstance(image, str):
+        return image
+    return {"url": image, "detail": part["detail"]} if part.get("detail") else {"url": image}
+
+
+def _unless_same(part: JSON, rewritten: JSON) -> JSON:
+    return part if part | rewritten == part else rewritten
 
 
 @rule(

@@ -6,6 +6,7 @@ from tests.repairs.mending import accepted
 from tests.support.samples import (
     IMAGE,
     OBJECT,
+    PIXEL,
     assistant,
     call_item,
     calling,
@@ -148,6 +149,23 @@ def test_responses(sent, mended, changes):
     draft = accepted(input=[user(), *sent], tools=[flat_tool()])
     assert draft.body["input"] == [user(), *mended]
     assert list(draft.changes) == changes.split()
+
+
+NESTED_IMAGE = {"type": "image_url", "image_url": {"url": PIXEL, "detail": "low"}}
+FLAT_IMAGE = {"type": "input_image", "image_url": PIXEL, "detail": "low"}
+
+
+@pytest.mark.parametrize("kind", ["image_url", "input_image"])
+@pytest.mark.parametrize("image", [NESTED_IMAGE, FLAT_IMAGE])
+def test_an_image_in_either_form_reaches_either_route_with_its_detail(kind, image):
+    part = image | {"type": kind}
+    chat = accepted(messages=[user([part])])
+    assert chat.body["messages"] == [user([NESTED_IMAGE])]
+    assert bool(chat.changes) == (part != NESTED_IMAGE)
+    responses = accepted(input=[user([part]), thought_item(), A, output_item("a", [part])])
+    first, *_, last = responses.body["input"]
+    assert first["content"] == last["output"] == [FLAT_IMAGE]
+    assert bool(responses.changes) == (part != FLAT_IMAGE)
 
 
 def test_calls_that_were_made_together_are_rejoined_and_others_are_not():
