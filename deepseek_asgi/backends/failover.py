@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from deepseek_asgi.backends.protocol import Backend, Context
 from deepseek_asgi.errors import ConfigurationError, UpstreamDown
+from deepseek_asgi.repairs.profiles import DEEPSEEK
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -21,7 +22,9 @@ class Failover:
                 "A backend must be a DeepSeekClient, a PromptBackend, or a Failover with a list "
                 "of them. Wrap a client that has `stream(prompt)` in PromptBackend(client)."
             )
-        self.profile = self.upstreams[0].profile
+        # A model is named once for all upstreams, in DeepSeek's terms if any of them needs that.
+        profiles = [upstream.profile for upstream in self.upstreams]
+        self.naming_profile = DEEPSEEK if DEEPSEEK in profiles else profiles[0]
         self._rest_seconds = rest_seconds
         self._rested_until = [0.0] * len(self.upstreams)
 

@@ -31,7 +31,7 @@ class Generation:
         draft = services.repairs.read(cls.format, exchange.body)
         exchange.body, exchange.request = b"", draft.body
         exchange.context.requested_model = draft.body["model"]
-        exchange.draft = draft = services.repairs.name_model(draft, services.backend.profile)
+        exchange.draft = draft = services.repairs.name_model(draft, services.backend.naming_profile)
         check_model(exchange)
         generation = cls(services, exchange)
         exchange.draft = draft = await generation.recall(draft)

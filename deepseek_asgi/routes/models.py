@@ -45,7 +45,7 @@ def _entry(
     services: Services, exchange: Exchange, upstream: dict[str, JSON], name: str
 ) -> JSON | None:
     draft = Draft(CHAT, {"model": name}, services.policy)
-    target = services.repairs.name_model(draft, services.backend.profile).body["model"]
+    target = services.repairs.name_model(draft, services.backend.naming_profile).body["model"]
     if not may_use(exchange.caller, target) or (target == name and name not in upstream):
         return None
     return {**(upstream.get(target) or upstream.get(name) or model_entry(name)), "id": name}

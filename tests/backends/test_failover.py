@@ -55,6 +55,16 @@ def test_a_failing_upstream_is_passed_over_and_rested(failure, with_spare, upstr
     assert (eventually(lambda: gateway.records)[0].attempts, gateway.records[0].cost) == (2, None)
 
 
+def test_a_retired_name_works_when_deepseek_is_the_spare(serve, upstream, spare):
+    own = DeepSeekClient("own-key", spare.url, profile="generic", models={"deepseek-flash": "own"})
+    gateway = serve(backend=Failover([own, DeepSeekClient("key", upstream.url)]))
+    spare.script("From our own.", Reply(status=503))
+    assert [gateway.chat(model="deepseek-chat").status_code for _ in range(2)] == [200, 200]
+    assert spare.requests[0].body["model"] == "own"
+    sent = upstream.requests[0].body
+    assert (sent["model"], sent["thinking"]) == ("deepseek-flash", {"type": "disabled"})
+
+
 def test_an_unreachable_upstream_is_passed_over_for_models_too(with_spare):
     assert with_spare(f"http://127.0.0.1:{free_port()}").http.get("/v1/models").status_code == 200
 
