@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+# The status in our records of a request whose client left or stalled. It is never sent.
+CLIENT_GONE = 499
+
 _TYPES = {
     401: "authentication_error",
     402: "insufficient_quota",

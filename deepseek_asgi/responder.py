@@ -13,14 +13,13 @@ import anyio
 from sse_starlette.sse import AppStatus
 from starlette.types import Message, Receive, Send
 
-from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.errors import CLIENT_GONE, GatewayError
 from deepseek_asgi.exchange import Exchange
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.streaming import EventStream, Frames
 from deepseek_asgi.wire import sse
 from deepseek_asgi.wire.codec import JSON, encode
 
-CLIENT_GONE = 499
 TICK_SECONDS = 0.5
 FAREWELL_SECONDS = 2.0
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from deepseek_asgi.allowances import Allowances
 from deepseek_asgi.auth import Auth, Gate, own_keys
-from deepseek_asgi.backends.client import DeepSeekClient
 from deepseek_asgi.backends.failover import Failover
 from deepseek_asgi.backends.prompt import PromptBackend
 from deepseek_asgi.backends.protocol import Backend
 from deepseek_asgi.backends.text_completion import TextCompletionClient
+from deepseek_asgi.client import DeepSeekClient
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.overload import BodyBudget, Slots
 from deepseek_asgi.repairs.draft import Policy

@@ -57,7 +57,8 @@ PARTS = sorted(
         ("state", ASGI | {"aiohttp"}, BASE),
         ("validation", ASGI | {"aiohttp"}, BASE | {"repairs"}),
         ("relay", ASGI | {"aiohttp"}, BASE | {"repairs", "backends", "validation"}),
-        ("backends", ASGI, BASE | {"repairs", "relay", "validation"}),
+        ("client", ASGI | {"aiohttp"}, BASE | {"repairs", "backends", "validation", "relay"}),
+        ("backends", ASGI, BASE | {"repairs"}),
     ],
 )
 def test_each_inner_part_knows_only_what_is_below_it(part, unknown_to_it, may_use):
@@ -71,6 +72,12 @@ def test_aiohttp_the_simulator_and_the_command_stay_where_they_are():
     assert [part for part in PARTS if imports_in(part)[1] & {"testing", "cli"}] == ["cli"]
 
 
+def test_of_the_backends_only_the_transport_knows_aiohttp():
+    names = sorted(file.stem for file in (PACKAGE / "backends").glob("*.py"))
+    knowing = [name for name in names if "aiohttp" in imports_in(f"backends/{name}")[0]]
+    assert knowing == ["transport"]
+
+
 def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path):
     program = (
         "import logging, sys, deepseek_asgi as d\n"
@@ -79,7 +86,7 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
     )
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     unwanted = (
-        r"deepseek_asgi\.(cli|testing|backends\.recording)"
+        r"deepseek_asgi\.(cli|testing|backends\.recording)\b"
         r"|limits|redis|prometheus_client|dotenv|platformdirs|<"
     )
     assert [word for word in output.split() if re.match(unwanted, word)] == []

@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from deepseek_asgi.backends.client import DeepSeekClient
 from deepseek_asgi.backends.protocol import Call, Context
+from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.errors import cut_short
 from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.profiles import FLASH
@@ -24,8 +24,8 @@ SETTINGS = (
 class TextCompletionClient:
     """For `PromptBackend`: DeepSeek's route under `/beta`, or that of vLLM or llama.cpp."""
 
-    def __init__(self, upstream: DeepSeekClient | None = None) -> None:
-        self.upstream = upstream or DeepSeekClient()
+    def __init__(self, upstream: RemoteBackend) -> None:
+        self.upstream = upstream
         self._repairs = Repairs(Policy())
 
     def stream(self, prompt: str, conversation_id: str | None = None) -> AsyncGenerator[str, None]:
@@ -55,7 +55,7 @@ class TextCompletion:
     will_count = True
     thread = None
 
-    def __init__(self, upstream: DeepSeekClient, call: Call, after_cue: bool) -> None:
+    def __init__(self, upstream: RemoteBackend, call: Call, after_cue: bool) -> None:
         self._upstream = upstream
         self._call = call
         self._after_cue = after_cue

@@ -11,9 +11,9 @@ import click
 import msgspec
 from msgspec import Struct
 
-from deepseek_asgi.backends.client import DeepSeekClient
 from deepseek_asgi.backends.protocol import Call, Context, fetch
 from deepseek_asgi.cli import configuration, probes
+from deepseek_asgi.client import DeepSeekClient
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.gateway import Gateway
 from deepseek_asgi.routes.unknown import no_host

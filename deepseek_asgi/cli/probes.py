@@ -6,8 +6,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from deepseek_asgi.backends.client import DeepSeekClient
 from deepseek_asgi.backends.protocol import Call, Context, fetch
+from deepseek_asgi.client import DeepSeekClient
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK

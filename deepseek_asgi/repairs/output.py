@@ -5,15 +5,14 @@ from itertools import takewhile
 from deepseek_asgi.errors import bad_request
 from deepseek_asgi.repairs import schemas
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.repairs.rule import ASK, rule
+from deepseek_asgi.repairs.rule import A_DAY, ASK, rule
 from deepseek_asgi.repairs.tool_schemas import has_strict_tools
 from deepseek_asgi.wire.chat import CHAT
 from deepseek_asgi.wire.codec import JSON, encode
 from deepseek_asgi.wire.dialect import text_of
 from deepseek_asgi.wire.responses import RESPONSES
 
-_A_DAY = {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}
-_NAMED_SCHEMA = {"name": "today", "schema": _A_DAY}
+_NAMED_SCHEMA = {"name": "today", "schema": A_DAY}
 
 
 def _with_instruction(draft: Draft, text: str) -> Draft:

@@ -59,6 +59,7 @@ def rule(
 
 ASK: JSON = {"role": "user", "content": "What time is it?"}
 NO_ARGUMENTS: JSON = {"type": "object", "properties": {}}
+A_DAY: JSON = {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}
 
 
 def a_tool(name: str = "clock", **fields: object) -> JSON:

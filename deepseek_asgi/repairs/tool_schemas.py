@@ -4,11 +4,9 @@ from collections.abc import Callable
 
 from deepseek_asgi.repairs import schemas
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.repairs.rule import NO_ARGUMENTS, a_tool, rule
+from deepseek_asgi.repairs.rule import A_DAY, NO_ARGUMENTS, a_tool, rule
 from deepseek_asgi.wire.chat import CHAT
 from deepseek_asgi.wire.codec import JSON, without
-
-_WITH_A_DATE = {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}
 
 
 def _offered(draft: Draft) -> list[JSON]:
@@ -62,7 +60,7 @@ def parameters_root(draft: Draft) -> Draft:
     "strict-schema",
     "Drops `strict` where a schema is outside the subset that DeepSeek can enforce.",
     when="tools",
-    example={"tools": [a_tool(parameters=_WITH_A_DATE, strict=True)]},
+    example={"tools": [a_tool(parameters=A_DAY, strict=True)]},
     refusal="Invalid tool parameters schema",
 )
 def strict_schema(draft: Draft) -> Draft:

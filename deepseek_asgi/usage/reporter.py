@@ -7,8 +7,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from deepseek_asgi.errors import CLIENT_GONE
 from deepseek_asgi.exchange import Exchange
-from deepseek_asgi.responder import CLIENT_GONE
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.usage.hook import COURTESY_SECONDS, Hook
 from deepseek_asgi.usage.record import Outcome, Usage, as_json, as_line
