@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from deepseek_asgi.repairs.schemas import Checker
 from deepseek_asgi.wire.codec import JSON, without
-from deepseek_asgi.wire.dialect import Dialect, Format, Thought
+from deepseek_asgi.wire.dialect import Dialect, Format, Thought, Turn
 from deepseek_asgi.wire.tool_view import ToolView
 
 _CONTENT_TRAITS = {list: "parts", type(None): "no-content"}
@@ -72,6 +72,10 @@ class Draft(Struct, frozen=True, dict=True):
     def is_well_paired(self) -> bool:
         return self.dialect.is_well_paired(self.history)
 
+    @cached_property
+    def turns(self) -> list[Turn]:
+        return list(self.dialect.turns(self.history))
+
     @property
     def thinks(self) -> bool:
         return self.dialect.thinking(self.body) is not False
@@ -94,7 +98,10 @@ class Draft(Struct, frozen=True, dict=True):
         return traits
 
     def but(self, **fields: Any) -> "Draft":
-        return msgspec.structs.replace(self, **fields)
+        draft = msgspec.structs.replace(self, **fields)
+        if "body" not in fields:
+            vars(draft).update(vars(self))
+        return draft
 
     def noted_if(self, is_so: object) -> "Draft":
         """For a rule that only reports: any new draft gets the rule's name into `changes`."""

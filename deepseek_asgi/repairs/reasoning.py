@@ -17,7 +17,7 @@ _SUMMARY = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "L
 def _bare_turns(draft: Draft) -> list[Turn]:
     if not draft.thinks:
         return []
-    return [turn for turn in draft.dialect.turns(draft.history) if turn.reasoning is None]
+    return [turn for turn in draft.turns if turn.reasoning is None]
 
 
 def _with_reasoning(draft: Draft, texts: dict[int, str]) -> Draft:

@@ -91,7 +91,7 @@ def _check_parts(draft: Draft, profile: Profile) -> None:
 
 def _new_among(draft: Draft, positions: Iterable[int]) -> list[int]:
     history, dialect = draft.history, draft.dialect
-    last_turn = max((turn.start for turn in dialect.turns(history)), default=-1)
+    last_turn = max((turn.start for turn in draft.turns), default=-1)
     questions = (place for place, item in enumerate(history) if item.get("role") == "user")
     last_question = max(questions, default=-1)
     return [

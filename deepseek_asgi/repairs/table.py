@@ -141,14 +141,10 @@ class Repairs:
 
 
 def _apply(rules: list[Rule], draft: Draft) -> Draft:
-    traits: set[str] | None = None
     for rule in rules:
-        if rule.when:
-            traits = traits or draft.traits
-            if traits.isdisjoint(rule.when):
-                continue
+        if rule.when and rule.when.isdisjoint(draft.traits):
+            continue
         mended = rule.mend(draft)
         if mended is not draft:
-            traits = traits if mended.body is draft.body else None
             draft = mended.but(changes=(*draft.changes, rule.name))
     return draft

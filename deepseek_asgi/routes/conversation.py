@@ -40,8 +40,7 @@ class ConversationGeneration(Generation, ABC):
                 draft = draft.but(recalled=context.recalled)
         if self.services.keeps_reasoning and draft.thinks:
             try:
-                turns = list(self.format.turns(draft.history))
-                if remembered := await self.services.reasoning.recall(self.caller_id, turns):
+                if remembered := await self.services.reasoning.recall(self.caller_id, draft.turns):
                     return draft.but(remembered=remembered)
             except StoreError as error:
                 logger.warning("%s: no reasoning was restored: %s", self.exchange.id, error)
