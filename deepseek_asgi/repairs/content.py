@@ -144,15 +144,17 @@ def part_shape(draft: Draft) -> Draft:
         if part["type"] in ("input_text", "output_text"):
             return CHAT.text_part(part["text"])
         if image := _image_in(part):
-            return _unless_same(part, {"type": "image_url", "image_url": image})
+            is_in_shape = part["type"] == "image_url" and isinstance(part["image_url"], dict)
+            return part if is_in_shape else {"type": "image_url", "image_url": image}
         return part
 
     def for_responses(part: JSON, item: JSON) -> JSON:
         if part["type"] == "text":
             return RESPONSES.text_part(part["text"])
         if image := _image_in(part):
-            flat = {"type": "input_image", "image_url": image.get("url"), **without(image, "url")}
-            return _unless_same(part, flat)
+            is_in_shape = part["type"] == "input_image" and isinstance(part["image_url"], str)
+            flat = {"type": "input_image", "image_url": image["url"], **without(image, "url")}
+            return part if is_in_shape else flat
         return part
 
     return draft.edit_parts(for_chat if draft.format is CHAT else for_responses)
@@ -161,13 +163,12 @@ def part_shape(draft: Draft) -> Draft:
 def _image_in(part: JSON) -> JSON | None:
     """The `url` and `detail` of an image, in whichever route's way the part has them."""
     image = part.get("image_url") if part["type"] in ("image_url", "input_image") else None
-    if not isinstance(image, str):
-        return image
-    return {"url": image, "detail": part["detail"]} if part.get("detail") else {"url": image}
-
-
-def _unless_same(part: JSON, rewritten: JSON) -> JSON:
-    return part if part | rewritten == part else rewritten
+    fields = image if isinstance(image, dict) else {"url": image}
+    if not fields.get("url"):
+        return None
+    # Nothing else is carried over: the guards have seen only the part as it was sent.
+    detail = fields.get("detail") or part.get("detail")
+    return {"url": fields["url"], "detail": detail} if detail else {"url": fields["url"]}
 
 
 @rule(

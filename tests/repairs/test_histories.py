@@ -168,6 +168,13 @@ def test_an_image_in_either_form_reaches_either_route_with_its_detail(kind, imag
     assert bool(responses.changes) == (part != FLAT_IMAGE)
 
 
+def test_a_rewritten_image_has_only_its_url_and_detail():
+    inner = {"url": PIXEL, "type": "input_file", "file_id": "a"}
+    sent = [user([{"type": "input_image", "image_url": inner, "detail": "low"}])]
+    assert accepted(input=sent).body["input"] == [user([FLAT_IMAGE])]
+    assert accepted(messages=sent).body["messages"] == [user([NESTED_IMAGE])]
+
+
 def test_calls_that_were_made_together_are_rejoined_and_others_are_not():
     together = {"a": Thought("Both.", "a"), "b": Thought("Both.", "a"), "c": Thought("Then.", "c")}
     sent = [user(), A, output_item("a"), B, output_item("b"), call_item("c"), output_item("c")]
