@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from deepseek_asgi.backends.protocol import Backend, Context
 from deepseek_asgi.errors import ConfigurationError, UpstreamDown
-from deepseek_asgi.repairs.profiles import DEEPSEEK
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -22,9 +21,8 @@ class Failover:
                 "A backend must be a DeepSeekClient, a PromptBackend, or a Failover with a list "
                 "of them. Wrap a client that has `stream(prompt)` in PromptBackend(client)."
             )
-        # A model is named once for all upstreams, in DeepSeek's terms if any of them needs that.
-        profiles = [upstream.profile for upstream in self.upstreams]
-        self.naming_profile = DEEPSEEK if DEEPSEEK in profiles else profiles[0]
+        # A model is named, and a caller's right to it checked, in the first upstream's terms.
+        self.naming_profile = self.upstreams[0].profile
         self._rest_seconds = rest_seconds
         self._rested_until = [0.0] * len(self.upstreams)
 

@@ -26,7 +26,7 @@ from deepseek_asgi.wire.codec import replace_lone_surrogates
 from deepseek_asgi.wire.dialect import Format
 from deepseek_asgi.wire.requests import read_request
 
-# These act first and once, since a caller's allowed models are checked on their result.
+# These act first, since a caller's allowed models are checked on their result.
 NAMING = (models.alias, models.retired_model)
 
 MENDING = (
@@ -113,7 +113,9 @@ class Repairs:
         self._schema_checker = schemas.Checker()
         cases = [(fmt, profile) for fmt in ALL_FORMATS for profile in (DEEPSEEK, GENERIC, PROMPT)]
         self._naming = {case: self._select(NAMING, *case) for case in cases}
-        self._mending = {case: self._select(MENDING, *case) for case in cases}
+        # If the model was named for another kind of upstream, a spare DeepSeek meets it unchanged.
+        mending = (models.retired_model, *MENDING)
+        self._mending = {case: self._select(mending, *case) for case in cases}
 
     def read(self, format: Format, body: bytes) -> Draft:
         """Decode and check the client's request."""

@@ -56,11 +56,12 @@ def test_a_failing_upstream_is_passed_over_and_rested(failure, with_spare, upstr
 
 
 def test_a_retired_name_works_when_deepseek_is_the_spare(serve, upstream, spare):
-    own = DeepSeekClient("own-key", spare.url, profile="generic", models={"deepseek-flash": "own"})
+    own = DeepSeekClient("own-key", spare.url, profile="generic", models={"deepseek-chat": "own"})
     gateway = serve(backend=Failover([own, DeepSeekClient("key", upstream.url)]))
     spare.script("From our own.", Reply(status=503))
     assert [gateway.chat(model="deepseek-chat").status_code for _ in range(2)] == [200, 200]
     assert spare.requests[0].body["model"] == "own"
+    assert "thinking" not in spare.requests[0].body
     sent = upstream.requests[0].body
     assert (sent["model"], sent["thinking"]) == ("deepseek-flash", {"type": "disabled"})
 
