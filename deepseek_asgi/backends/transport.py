@@ -5,6 +5,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from io import BytesIO
+from typing import Self
 
 import aiohttp
 import anyio
@@ -48,34 +49,51 @@ class Timeouts:
                 raise ConfigurationError(f"{name}_timeout must be a number of seconds above 0.")
 
 
-class Transport:
-    def __init__(self, endpoint: Endpoint, timeouts: Timeouts) -> None:
-        self._endpoint = endpoint
-        self._timeouts = timeouts
-        self._sessions = PerLoop(self._open_session)
+class _Pool:
+    """One event loop's connections, and the replies that are being read from them."""
 
-    def _open_session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
+    def __init__(self, connect_timeout: float) -> None:
+        self.responses: set[aiohttp.ClientResponse] = set()
+        self.session = aiohttp.ClientSession(
             # The default pool would queue the 101st stream in silence.
             connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(connect=self._timeouts.connect),
+            timeout=aiohttp.ClientTimeout(connect=connect_timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=READ_BYTES,
             headers={"content-type": "application/json", "user-agent": "deepseek-asgi"},
         )
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        # aiohttp would close their connections and leave the readers waiting.
+        for response in self.responses:
+            response.content.set_exception(_closed())
+        await self.session.close()
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint, timeouts: Timeouts) -> None:
+        self._endpoint = endpoint
+        self._timeouts = timeouts
+        self._pools = PerLoop(lambda: _Pool(timeouts.connect))
+
     async def aclose(self) -> None:
-        await self._sessions.aclose()
+        await self._pools.aclose()
 
     async def attempt(self, call: Call) -> Batches:
         key = call.context.api_key or self._endpoint.api_key
         errors = Translator(key, call.context.api_key is not None)
         patience = self._timeouts.first_token if call.is_stream else self._timeouts.total
         patience = patience if call.body is not None else min(patience, GET_SECONDS)
-        started, response = time.monotonic(), None
+        pool, started, response = await self._pools.get(), time.monotonic(), None
         try:
             async with asyncio.timeout(patience):
-                response = await self._request(call, key)
+                response = await self._request(pool.session, call, key)
+                pool.responses.add(response)
+                if pool.session.closed:
+                    raise _closed()
                 reply = await _read_unless_stream(response, call, errors)
             if reply is not None:
                 yield [reply]
@@ -109,11 +127,13 @@ class Transport:
             raise timed_out(patience) from None
         finally:
             if response is not None:
+                pool.responses.discard(response)
                 # This keeps the connection only if the body was read to its end.
                 response.release()
 
-    async def _request(self, call: Call, key: str) -> aiohttp.ClientResponse:
-        session = await self._sessions.get()
+    async def _request(
+        self, session: aiohttp.ClientSession, call: Call, key: str
+    ) -> aiohttp.ClientResponse:
         call.is_billed = call.body is not None
         try:
             response = await session.request(
@@ -125,12 +145,19 @@ class Transport:
                 allow_redirects=False,
             )
         except (aiohttp.ClientError, OSError) as error:
+            if session.closed:
+                raise _closed() from None
             call.is_billed = False
             # Neither chained nor quoted: the repr of some of aiohttp's errors holds the key.
             message = f"The gateway can't reach its upstream ({type(error).__name__})."
             raise UpstreamHiccup(502, message, code="upstream_unreachable") from None
         call.context.trace_id = response.headers.get("x-ds-trace-id")
         return response
+
+
+def _closed() -> GatewayError:
+    message = "The connection to the upstream was closed on our side before the answer's end."
+    return GatewayError(503, message, code="shutting_down")
 
 
 def _payload(body: JSON) -> aiohttp.Payload:

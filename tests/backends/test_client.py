@@ -1,3 +1,4 @@
+import asyncio
 import socket
 from contextlib import aclosing
 from email.utils import formatdate
@@ -29,6 +30,26 @@ def pauses(monkeypatch):
 
     monkeypatch.setattr(retry, "anyio", Clock)
     return noted
+
+
+@pytest.mark.parametrize("reply", [Reply(delay=30), Reply(queue=30), Reply(fault="stall", after=1)])
+async def test_closing_ends_a_call_in_flight_and_does_not_send_it_again(reply, upstream, stream):
+    upstream.script(reply, "Again.")
+    client = DeepSeekClient(between_tokens_timeout=5, first_token_timeout=5, total_timeout=5)
+    request = {"model": "deepseek-flash", "messages": ASK}
+
+    async def read_stream():
+        return [chunk async for chunk in client.stream(**request)]
+
+    call = asyncio.create_task(read_stream() if stream else client.chat(**request))
+    await asyncio.to_thread(eventually, lambda: upstream.requests)
+    await asyncio.sleep(0.1)
+    await client.aclose()
+    with pytest.raises(GatewayError) as raised:
+        await call
+    assert (raised.value.code, len(upstream.requests)) == ("shutting_down", 1)
+    async with client:
+        assert (await client.chat(**request))["choices"][0]["message"]["content"] == "Again."
 
 
 async def test_is_usable_on_its_own_with_repairs(upstream):
