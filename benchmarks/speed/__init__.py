@@ -10,6 +10,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 KEY = "sk-bench"
 MODEL = "deepseek-chat"
+# As in the command. Connections must last from one turn to the next: one that a server closes as
+# its turn begins would count as a failure.
+KEEP_ALIVE_SECONDS = 75
 
 
 class BenchmarkError(Exception):

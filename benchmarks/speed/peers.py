@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.speed import KEY, MODEL, ROOT, BenchmarkError
+from benchmarks.speed import KEEP_ALIVE_SECONDS, KEY, MODEL, ROOT, BenchmarkError
 from benchmarks.speed.process import Command, Site
 
 VERSIONS = {"litellm": "1.108.22", "portkey": "1.15.2"}
@@ -71,6 +71,7 @@ def litellm(site: Site) -> Command:
         [
             *(home_of("litellm") / "bin/litellm", "--config", config),
             *("--host", "127.0.0.1", "--port", site.port, "--num_workers", 1),
+            *("--keepalive_timeout", KEEP_ALIVE_SECONDS),
         ],
         variables={
             "LITELLM_TELEMETRY_DISABLED": "true",

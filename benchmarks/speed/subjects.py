@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.speed import KEY, ROOT, peers
+from benchmarks.speed import KEEP_ALIVE_SECONDS, KEY, ROOT, peers
 from benchmarks.speed.process import Command, Site
 from benchmarks.speed.readers import ChatReader, Reader, ResponsesReader
 
@@ -44,8 +44,7 @@ def _uvicorn(site: Site, module: str) -> Command:
         [
             *(sys.executable, "-m", "uvicorn", f"{__package__}.{module}:create_app", "--factory"),
             *("--app-dir", ROOT, "--port", site.port, "--no-access-log"),
-            # As in the command: connections must last from one turn to the next.
-            *("--timeout-keep-alive", 75),
+            *("--timeout-keep-alive", KEEP_ALIVE_SECONDS),
         ],
         _upstream_variables(site),
     )
