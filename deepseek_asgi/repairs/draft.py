@@ -100,6 +100,7 @@ class Draft(Struct, frozen=True, dict=True):
     def but(self, **fields: Any) -> "Draft":
         draft = msgspec.structs.replace(self, **fields)
         if "body" not in fields:
+            # The cached views still hold.
             vars(draft).update(vars(self))
         return draft
 

@@ -43,13 +43,12 @@ def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:
 
 
 def _refuse_server_tools(draft: Draft) -> None:
-    place = _find_server_tool(draft.body)
+    message = f"The deepseek_* tools are billed for each use. {_SHARED_ACCOUNT} allow_server_tools."
+    if place := _find_server_tool(draft.body):
+        raise unsupported(message, place)
     for position, item in enumerate(draft.history if ".tools" in draft.traits else ()):
-        if not place and (inner := _find_server_tool(item)):
-            place = f"{_item_param(draft, position)}.{inner}"
-    if place:
-        message = f"The deepseek_* tools are billed for each use. {_SHARED_ACCOUNT}"
-        raise unsupported(f"{message} allow_server_tools.", place)
+        if place := _find_server_tool(item):
+            raise unsupported(message, f"{_item_param(draft, position)}.{place}")
 
 
 def _find_server_tool(holder: JSON) -> str | None:

@@ -113,7 +113,7 @@ class Repairs:
         self._schema_checker = schemas.Checker()
         cases = [(fmt, profile) for fmt in ALL_FORMATS for profile in (DEEPSEEK, GENERIC, PROMPT)]
         self._naming = {case: self._select(NAMING, *case) for case in cases}
-        # If the model was named for another kind of upstream, a spare DeepSeek meets it unchanged.
+        # Naming was for the first upstream, so a spare DeepSeek may still meet a retired name.
         mending = (models.retired_model, *MENDING)
         self._mending = {case: self._select(mending, *case) for case in cases}
 
