@@ -3,12 +3,12 @@
 import statistics
 import time
 
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.repairs.rule import ASK, a_calling_turn, a_result, a_tool
 from deepseek_asgi.repairs.table import Repairs
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import encode
 
 LENGTHS = (200, 2000, 20_000)
 RUNS = 30
@@ -34,7 +34,7 @@ def milliseconds(four_messages, length):
     repairs, times = Repairs(Policy()), []
     for _ in range(RUNS):
         started = time.process_time()
-        repairs.mend(repairs.read(CHAT, body), DEEPSEEK)
+        repairs.repair(repairs.read(CHAT, body), DEEPSEEK)
         times.append(time.process_time() - started)
     return statistics.median(times) * 1000
 

@@ -15,7 +15,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError
-from deepseek_asgi.settings import Allowance, Period
+from deepseek_asgi.settings import Period, Quota
 
 _KEY = re.compile(r"[!-~]{1,512}")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s*]+")
@@ -40,7 +40,7 @@ class Caller:
         if self.deepseek_key is not None and not _KEY.fullmatch(self.deepseek_key):
             raise ConfigurationError("A Caller's deepseek_key is empty or is not a key.")
         try:
-            models = msgspec.convert(self, Allowance, from_attributes=True).models
+            models = msgspec.convert(self, Quota, from_attributes=True).models
         except msgspec.ValidationError as error:
             raise ConfigurationError(f"A Caller's limits are invalid: {error}.") from None
         # A tuple, so that a Caller can be a key in `api_keys`.

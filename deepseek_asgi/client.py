@@ -8,13 +8,13 @@ from typing import Any, Self
 from deepseek_asgi.backends.protocol import Call, Context, fetch
 from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.errors import unsupported
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.models import read_models
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.table import Repairs
 from deepseek_asgi.validation import Validator
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON, encode
-from deepseek_asgi.wire.models import read_models
 
 
 class DeepSeekClient(RemoteBackend):
@@ -63,5 +63,7 @@ class DeepSeekClient(RemoteBackend):
             message = "DeepSeekClient keeps no conversations. Send the whole history."
             raise unsupported(message, "conversation_id")
         draft = self._repairs.read(CHAT, encode(request))
-        mended = self._repairs.mend(self._repairs.name_model(draft, self.profile), self.profile)
-        return Relay(self, request, mended, Context(), self._validator)
+        repaired = self._repairs.repair(
+            self._repairs.resolve_model(draft, self.profile), self.profile
+        )
+        return Relay(self, request, repaired, Context(), self._validator)

@@ -53,11 +53,11 @@ class GatewayError(Exception):
         return self
 
 
-class UpstreamDown(GatewayError):
+class UpstreamUnavailable(GatewayError):
     """The upstream can't serve anyone just now, but another upstream might."""
 
 
-class UpstreamHiccup(UpstreamDown):
+class RetryableError(UpstreamUnavailable):
     """The upstream may well answer if it is asked again in a moment."""
 
 
@@ -71,14 +71,14 @@ def unsupported(message: str, param: str | None) -> GatewayError:
 
 def cut_short() -> GatewayError:
     message = "The upstream's answer was cut off before its end, so it is incomplete."
-    return UpstreamHiccup(502, message, code="upstream_cut_short")
+    return RetryableError(502, message, code="upstream_cut_short")
 
 
 def malformed_answer(detail: str) -> GatewayError:
     message = f"The upstream's answer is not in OpenAI's format: {detail}."
-    return UpstreamDown(502, message, code="upstream_malformed")
+    return UpstreamUnavailable(502, message, code="upstream_malformed")
 
 
 def timed_out(seconds: float) -> GatewayError:
     message = f"The upstream made no progress for {seconds:g} seconds, so the answer is incomplete."
-    return UpstreamDown(504, message, code="upstream_timeout")
+    return UpstreamUnavailable(504, message, code="upstream_timeout")

@@ -9,12 +9,12 @@ from starlette.types import Scope
 from deepseek_asgi.auth import Caller
 from deepseek_asgi.backends.protocol import Context
 from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.formats import tokens
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.overload import BodyShare
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.wire import tokens
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.tokens import Tokens
 
 NOBODY = Caller("-")
 

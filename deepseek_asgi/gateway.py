@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.formats.requests import nested_too_deeply
 from deepseek_asgi.lifespan import share_lifespan
 from deepseek_asgi.overload import RETRY_AFTER, BodyShare
 from deepseek_asgi.responder import Responder
@@ -15,7 +16,6 @@ from deepseek_asgi.routes.table import Match, Route, Router
 from deepseek_asgi.routes.unknown import no_host
 from deepseek_asgi.services import Services
 from deepseek_asgi.state.store import StoreError
-from deepseek_asgi.wire.requests import nested_too_deeply
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -69,7 +69,7 @@ class Gateway:
         if self.observer and route.is_reported:
             self.observer.end(exchange)
         try:
-            await self.services.allowances.charge(exchange)
+            await self.services.quotas.charge(exchange)
         finally:
             if route.is_reported:
                 await self.services.reporter.report(exchange)
@@ -78,11 +78,11 @@ class Gateway:
     async def _answer(self, route: Route, exchange: Exchange, responder: Responder) -> None:
         services = self.services
         if route.is_guarded:
-            caller = services.allowances.complete(await services.gate.admit(exchange.http))
+            caller = services.quotas.complete(await services.gate.admit(exchange.http))
             exchange.caller = caller
             exchange.context.caller_id, exchange.context.api_key = caller.id, caller.deepseek_key
             if route.generates:
-                await services.allowances.admit(exchange)
+                await services.quotas.admit(exchange)
             exchange.is_admitted = True
         with BodyShare(services.bodies, exchange.caller.id) as exchange.share:
             if route.generates:

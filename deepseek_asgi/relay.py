@@ -9,11 +9,11 @@ from anyio.streams.memory import MemoryObjectSendStream
 
 from deepseek_asgi.backends.protocol import Backend, Batches, Call, Context
 from deepseek_asgi.errors import GatewayError, malformed_answer
+from deepseek_asgi.formats.base import text_of
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.reply import Reader
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.validation import Validator
-from deepseek_asgi.wire.answer import Reader
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.dialect import text_of
 
 SCHEMA_RETRIES = 2
 
@@ -70,26 +70,29 @@ class Relay:
             if text and not is_stream and (fenced := _CODE_FENCE.fullmatch(text.strip())):
                 reader.replace_final_text(text := fenced[1].strip())
                 self.context.changes.append("code-fence")
-            if text is None or not (misfit := await self._misfit(text)):
+            if text is None or not (validation_error := await self._validation_error(text)):
                 return
             if not retries_left:
-                message = f"The model's answer does not fit the output schema: {misfit}"
+                message = f"The model's answer does not fit the output schema: {validation_error}"
                 raise GatewayError(502, message, code="schema_mismatch").forbid_retry()
             self.context.changes.append("schema-retry")
-            body = self._with_correction(body, text, misfit)
+            body = self._with_correction(body, text, validation_error)
 
-    async def _misfit(self, text: str) -> str | None:
+    async def _validation_error(self, text: str) -> str | None:
         last = self.draft.history[-1] if self.draft.history else {}
         opening = text_of(last.get("content")) if last.get("prefix") else ""
-        return await self._validator.misfit(self.draft.answer_schema or {}, opening + text)
+        return await self._validator.validation_error(
+            self.draft.answer_schema or {}, opening + text
+        )
 
-    def _with_correction(self, body: JSON, text: str, misfit: str) -> JSON:
+    def _with_correction(self, body: JSON, text: str, validation_error: str) -> JSON:
         dialect = self.draft.dialect
         history = dialect.history(body)
         if history and history[-1].get("prefix"):
             # A prefix has to stay last, so all that can be done is to ask again.
             return body
-        complaint = f"That answer does not fit the JSON Schema: {misfit}\nGive the corrected JSON."
+        complaint = f"That answer does not fit the JSON Schema: {validation_error}"
+        complaint += "\nGive the corrected JSON."
         correction = [
             {"role": "assistant", "content": text},
             {"role": "user", "content": complaint},

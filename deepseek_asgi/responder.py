@@ -15,10 +15,10 @@ from starlette.types import Message, Receive, Send
 
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError
 from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.streaming import EventStream, Frames
-from deepseek_asgi.wire import sse
-from deepseek_asgi.wire.codec import JSON, encode
 
 TICK_SECONDS = 0.5
 FAREWELL_SECONDS = 2.0

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from deepseek_asgi.allowances import Allowances
 from deepseek_asgi.auth import Auth, Gate, own_keys
 from deepseek_asgi.backends.failover import Failover
 from deepseek_asgi.backends.prompt import PromptBackend
@@ -12,7 +11,10 @@ from deepseek_asgi.backends.protocol import Backend
 from deepseek_asgi.backends.text_completion import TextCompletionClient
 from deepseek_asgi.client import DeepSeekClient
 from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.formats import shapes
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.overload import BodyBudget, Slots
+from deepseek_asgi.quotas import Quotas
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.table import Repairs
 from deepseek_asgi.settings import Settings
@@ -25,8 +27,6 @@ from deepseek_asgi.state.store import Store
 from deepseek_asgi.usage.hook import Hook, OnUsage
 from deepseek_asgi.usage.reporter import Reporter
 from deepseek_asgi.validation import Validator
-from deepseek_asgi.wire import shapes
-from deepseek_asgi.wire.codec import JSON
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -70,7 +70,7 @@ class Services:
         self.reasoning = ReasoningMemory(self.store, settings.reasoning_ttl)
         is_wanted = any(upstream.profile.is_deepseek for upstream in self.backend.upstreams)
         self.keeps_reasoning = is_wanted and settings.reasoning_ttl > 0
-        self.allowances = Allowances(settings, self.store, self.gate.rule.caller_ids)
+        self.quotas = Quotas(settings, self.store, self.gate.rule.caller_ids)
 
     async def aclose(self) -> None:
         await self.reporter.aclose()

@@ -21,7 +21,7 @@ Period = Literal["minute", "hour", "day", "month"]
 VARIABLE_PREFIX = "DEEPSEEK_ASGI_"
 
 
-class Allowance(Struct, frozen=True, forbid_unknown_fields=True):
+class Quota(Struct, frozen=True, forbid_unknown_fields=True):
     models: tuple[str, ...] | None = None
     requests_per_minute: Count | None = None
     token_budget: Count | None = None
@@ -72,7 +72,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     allow_file_ids: bool = False
     allow_server_tools: bool = False
 
-    callers: dict[str, Allowance] = {}
+    callers: dict[str, Quota] = {}
     max_in_flight: Count | None = None
     max_in_flight_per_caller: Count | None = None
     queue_timeout: Seconds = 5

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.types import Message, Send
 
-from deepseek_asgi.wire.sse import PING
+from deepseek_asgi.formats.sse import PING
 
 Frames: TypeAlias = AsyncGenerator["Frame", None]
 

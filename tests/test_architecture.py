@@ -24,7 +24,7 @@ IO = ASGI | {
     "redis",
     "logging",
 }
-BASE = {"errors", "per_loop", "wire"}
+BASE = {"errors", "per_loop", "formats"}
 
 
 def imports_in(part):
@@ -52,8 +52,8 @@ PARTS = sorted(
 @pytest.mark.parametrize(
     ("part", "unknown_to_it", "may_use"),
     [
-        ("wire", IO, {"errors"}),
-        ("repairs", IO, {"errors", "wire"}),
+        ("formats", IO, {"errors"}),
+        ("repairs", IO, {"errors", "formats"}),
         ("state", ASGI | {"aiohttp"}, BASE),
         ("validation", ASGI | {"aiohttp"}, BASE | {"repairs"}),
         ("relay", ASGI | {"aiohttp"}, BASE | {"repairs", "backends", "validation"}),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from deepseek_asgi.backends.protocol import Backend, Context
-from deepseek_asgi.errors import ConfigurationError, UpstreamDown
+from deepseek_asgi.errors import ConfigurationError, UpstreamUnavailable
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -45,7 +45,7 @@ class Failover:
         context.changes = ["failover"] if position else []
         try:
             yield self.upstreams[position]
-        except UpstreamDown as error:
+        except UpstreamUnavailable as error:
             logger.warning("Resting upstream %d: %s", position + 1, error.code)
             self._rested_until[position] = time.monotonic() + self._rest_seconds
             if context.has_answered or not context.has_fallback:

@@ -12,8 +12,8 @@ from typing import Any
 import anyio
 
 from deepseek_asgi.backends.transport import Timeouts
-from deepseek_asgi.errors import GatewayError, UpstreamDown, timed_out
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.errors import GatewayError, UpstreamUnavailable, timed_out
+from deepseek_asgi.formats.codec import JSON
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -87,7 +87,7 @@ class Pieces:
         except Exception as error:
             _log(error)
             message = f"The gateway's prompt client failed ({type(error).__name__})."
-            raise UpstreamDown(502, message, code="upstream_error") from None
+            raise UpstreamUnavailable(502, message, code="upstream_error") from None
         raise timed_out(patience)
 
     async def _open(self) -> None:

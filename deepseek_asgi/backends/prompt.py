@@ -10,12 +10,12 @@ from deepseek_asgi.backends.protocol import Batches, Call, Context
 from deepseek_asgi.backends.text_completion import SETTINGS, TextCompletion, TextCompletionClient
 from deepseek_asgi.backends.transport import Timeouts
 from deepseek_asgi.errors import ConfigurationError, unsupported
+from deepseek_asgi.formats import tokens
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.models import model_entry
+from deepseek_asgi.formats.prompt import flatten
 from deepseek_asgi.repairs.profiles import PROMPT
-from deepseek_asgi.wire import tokens
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.models import model_entry
-from deepseek_asgi.wire.prompt import flatten
 
 _NEVER_PASSED_ON = ("logprobs", "logit_bias", "reasoning_effort", "thinking", "prediction")
 

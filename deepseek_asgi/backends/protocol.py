@@ -4,8 +4,8 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.profiles import Profile
-from deepseek_asgi.wire.codec import JSON
 
 Batches: TypeAlias = AsyncGenerator[list[JSON], None]
 

@@ -13,9 +13,9 @@ import msgspec
 from msgspec import Struct
 
 from deepseek_asgi.backends.protocol import Backend, Batches, Call
-from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamDown
+from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamUnavailable
+from deepseek_asgi.formats.codec import JSON, decode, encode, plain
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
-from deepseek_asgi.wire.codec import JSON, decode, encode, plain
 
 FORMAT_VERSION = 1
 MAX_DIFFERENCES = 5
@@ -66,7 +66,7 @@ class Recorder:
                     yield batch
         except GatewayError as error:
             # An outage or a bad key says nothing of the request, and must not replace its answer.
-            if recording.answer or not isinstance(error, UpstreamDown):
+            if recording.answer or not isinstance(error, UpstreamUnavailable):
                 recording.error = Failure(error.status, error.message, error.code, error.param)
                 await self._save(name, file, recording)
             raise

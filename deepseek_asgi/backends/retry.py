@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 import anyio
 
 from deepseek_asgi.backends.protocol import Batches, Call
-from deepseek_asgi.errors import GatewayError, UpstreamHiccup
+from deepseek_asgi.errors import GatewayError, RetryableError
 
 FIRST_DELAY = 0.5
 # All pauses together stay within the time for which a stream's status line is held. A longer
@@ -33,7 +33,7 @@ async def with_retries(attempt: Callable[[Call], Batches], call: Call, retries: 
             delay = _delay(error, retried)
             delayed += delay
             is_too_late = has_yielded or context.has_answered or delayed > MAX_TOTAL_DELAY
-            is_worth_it = isinstance(error, UpstreamHiccup) and not context.has_fallback
+            is_worth_it = isinstance(error, RetryableError) and not context.has_fallback
             if is_too_late or not is_worth_it or retried == retries:
                 raise
             await anyio.sleep(delay)

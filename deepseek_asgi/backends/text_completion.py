@@ -6,12 +6,12 @@ from contextlib import aclosing
 from deepseek_asgi.backends.protocol import Call, Context
 from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.errors import cut_short
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.completions import COMPLETIONS
+from deepseek_asgi.formats.prompt import CUE, STOPS
 from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.profiles import FLASH
 from deepseek_asgi.repairs.table import Repairs
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.completions import COMPLETIONS
-from deepseek_asgi.wire.prompt import CUE, STOPS
 
 SETTINGS = (
     *("max_tokens", "temperature", "top_p", "seed", "stop"),
@@ -44,8 +44,8 @@ class TextCompletionClient:
             "stream_options": {"include_usage": True},
         }
         profile = self.upstream.profile
-        draft = self._repairs.name_model(Draft(COMPLETIONS, body), profile)
-        draft = self._repairs.mend(draft, profile)
+        draft = self._repairs.resolve_model(Draft(COMPLETIONS, body), profile)
+        draft = self._repairs.repair(draft, profile)
         context.changes += draft.changes
         call = Call(COMPLETIONS.path, draft.body, context)
         return TextCompletion(self.upstream, call, after_cue=prompt.endswith(CUE))

@@ -17,15 +17,15 @@ from deepseek_asgi.backends.upstream_errors import Translator
 from deepseek_asgi.errors import (
     ConfigurationError,
     GatewayError,
-    UpstreamHiccup,
+    RetryableError,
     cut_short,
     malformed_answer,
     timed_out,
 )
+from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.codec import JSON, decode_answer, encode
+from deepseek_asgi.formats.events import ENDINGS, has_progress
 from deepseek_asgi.per_loop import PerLoop
-from deepseek_asgi.wire import sse
-from deepseek_asgi.wire.codec import JSON, decode_answer, encode
-from deepseek_asgi.wire.events import ENDINGS, has_progress
 
 # Larger reads cost less CPU, but a client that has stopped reading must cost under 1 MiB.
 READ_BYTES = 32 << 10
@@ -150,7 +150,7 @@ class Transport:
             call.is_billed = False
             # Neither chained nor quoted: the repr of some of aiohttp's errors holds the key.
             message = f"The gateway can't reach its upstream ({type(error).__name__})."
-            raise UpstreamHiccup(502, message, code="upstream_unreachable") from None
+            raise RetryableError(502, message, code="upstream_unreachable") from None
         call.context.trace_id = response.headers.get("x-ds-trace-id")
         return response
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from deepseek_asgi.errors import GatewayError, UpstreamDown, UpstreamHiccup
-from deepseek_asgi.wire.codec import JSON, decode
+from deepseek_asgi.errors import GatewayError, RetryableError, UpstreamUnavailable
+from deepseek_asgi.formats.codec import JSON, decode
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -55,7 +55,7 @@ class Translator:
         if not fields and not text.startswith("<"):
             fields = {"message": text, "is_bare": True}
         error = self._translate(status, fields)
-        if isinstance(error, UpstreamHiccup) and re.fullmatch(
+        if isinstance(error, RetryableError) and re.fullmatch(
             r"[\w ,:.]{1,40}", delay := headers.get("retry-after", ""), re.ASCII
         ):
             error.headers["retry-after"] = delay
@@ -79,15 +79,15 @@ class Translator:
                 return GatewayError(known_status, said, code=code, param=param)
         message = said or f"The upstream answered HTTP {status} and gave no reason."
         if status == 429:
-            return UpstreamHiccup(429, message, code="rate_limit_exceeded")
+            return RetryableError(429, message, code="rate_limit_exceeded")
         if status >= 500:
             code = "upstream_overloaded" if status == 503 else "upstream_error"
-            return UpstreamHiccup(status if status <= 504 else 502, message, code=code)
+            return RetryableError(status if status <= 504 else 502, message, code=code)
         if status < 400 or (status in (404, 405, 407) and (not said or "is_bare" in fields)):
             message = (
                 f"The upstream answered HTTP {status}. Check the gateway's base_url and proxy."
             )
-            return UpstreamDown(502, message, code="upstream_wrong_url").forbid_retry()
+            return UpstreamUnavailable(502, message, code="upstream_wrong_url").forbid_retry()
         path = _SHAPE_ERROR_PATH.match(said)
         return GatewayError(
             400 if status == 422 else status,
@@ -106,7 +106,7 @@ class Translator:
         fault = message.format(whose="the gateway's")
         message = f"{fault} Only the gateway's owner can mend that."
         logger.error("%s Run `deepseek-asgi doctor` to check its key and balance.", fault)
-        return UpstreamDown(502, message, code=code).forbid_retry()
+        return UpstreamUnavailable(502, message, code=code).forbid_retry()
 
     def _redact(self, text: object) -> str | None:
         if not isinstance(text, str):

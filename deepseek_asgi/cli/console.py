@@ -11,11 +11,11 @@ from contextlib import suppress
 import click
 
 from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
+from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.repairs.profiles import FLASH
 from deepseek_asgi.services import Services
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.state.memory import MemoryStore
-from deepseek_asgi.wire.codec import encode
 
 _GREETING = {"model": FLASH, "messages": [{"role": "user", "content": "Hello"}], "stream": True}
 

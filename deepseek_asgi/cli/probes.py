@@ -9,11 +9,11 @@ from msgspec import Struct
 from deepseek_asgi.backends.protocol import Call, Context, fetch
 from deepseek_asgi.client import DeepSeekClient
 from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.repairs.rule import ASK, Rule
 from deepseek_asgi.repairs.table import TABLE, Repairs
-from deepseek_asgi.wire.codec import JSON
 
 TOKEN_CAP = 64
 
@@ -41,7 +41,7 @@ async def _probe(client: DeepSeekClient, rule: Rule, model: str) -> Finding:
     as_given["model"] = request["model"]
     repairs = Repairs(Policy())
     draft = repairs.read(wire_format, json.dumps(request).encode())
-    repaired = repairs.mend(repairs.name_model(draft, DEEPSEEK), DEEPSEEK)
+    repaired = repairs.repair(repairs.resolve_model(draft, DEEPSEEK), DEEPSEEK)
     beta = repaired.beta and not rule.name.endswith("-beta")
 
     outcome = await _send(client, Call(wire_format.path, as_given, Context(), beta))

@@ -1,12 +1,12 @@
 """Messages and content parts that DeepSeek can't take as they are."""
 
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON, encode, plain, without
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.refusals import why_unreadable
 from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, a_calling_turn, a_result, rule
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON, encode, plain, without
-from deepseek_asgi.wire.responses import RESPONSES
 
 _PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 _PICTURE = {"type": "image_url", "image_url": {"url": _PIXEL}}

@@ -7,10 +7,10 @@ from typing import Any, cast
 import msgspec
 from msgspec import Struct
 
+from deepseek_asgi.formats.base import AssistantTurn, Dialect, Format, RememberedReasoning
+from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.tool_view import ToolView
 from deepseek_asgi.repairs.schemas import Checker
-from deepseek_asgi.wire.codec import JSON, without
-from deepseek_asgi.wire.dialect import Dialect, Format, Thought, Turn
-from deepseek_asgi.wire.tool_view import ToolView
 
 _CONTENT_TRAITS = {list: "parts", type(None): "no-content"}
 
@@ -34,7 +34,7 @@ class Draft(Struct, frozen=True, dict=True):
     policy: Policy = Policy()
     schema_checker: Checker = msgspec.field(default_factory=Checker)
     # The reasoning that we remember, by call id.
-    remembered: Mapping[str, Thought] = {}
+    remembered: Mapping[str, RememberedReasoning] = {}
     # How many items at the history's start came from the store, not from this request.
     recalled: int = 0
     changes: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class Draft(Struct, frozen=True, dict=True):
         return self.dialect.is_well_paired(self.history)
 
     @cached_property
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[AssistantTurn]:
         return list(self.dialect.turns(self.history))
 
     @property
@@ -97,21 +97,21 @@ class Draft(Struct, frozen=True, dict=True):
                 traits.add("parts")
         return traits
 
-    def but(self, **fields: Any) -> "Draft":
+    def replace(self, **fields: Any) -> "Draft":
         draft = msgspec.structs.replace(self, **fields)
         if "body" not in fields:
             # The cached views still hold.
             vars(draft).update(vars(self))
         return draft
 
-    def noted_if(self, is_so: object) -> "Draft":
+    def report_if(self, is_so: object) -> "Draft":
         """For a rule that only reports: any new draft gets the rule's name into `changes`."""
-        return self.but() if is_so else self
+        return self.replace() if is_so else self
 
     def edit(self, **fields: Any) -> "Draft":
         """Set fields of the body. None removes one."""
         removed = [field for field, value in fields.items() if value is None]
-        return self.but(body=without(self.body | fields, *removed))
+        return self.replace(body=without(self.body | fields, *removed))
 
     def with_history(self, history: list[JSON]) -> "Draft":
         # Lists compare by identity first, so untouched items cost next to nothing.

@@ -2,11 +2,11 @@
 
 from itertools import groupby, pairwise
 
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.rule import ASK, a_call_item, rule
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.responses import RESPONSES
 
 _HOSTED_TOOLS = (
     *("web_search", "file_search", "code_interpreter", "computer", "mcp", "image_generation"),
@@ -58,7 +58,7 @@ def hosted_tools(draft: Draft) -> Draft:
 def hosted_items(draft: Draft) -> Draft:
     unread = _UNREAD_ITEMS if draft.body["model"] == PRO else (*_UNREAD_ITEMS, "web_search_call")
     kinds = {item.get("type") or "" for item in draft.history}
-    return draft.noted_if(any(kind.startswith(unread) for kind in kinds))
+    return draft.report_if(any(kind.startswith(unread) for kind in kinds))
 
 
 @rule(

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import FLASH
 from deepseek_asgi.repairs.rule import ALL_FORMATS, rule
-from deepseek_asgi.wire.codec import JSON
 
 RETIRED: Mapping[str, JSON] = {
     "deepseek-chat": {"model": FLASH, "thinking": {"type": "disabled"}},
@@ -43,4 +43,4 @@ def retired_model(draft: Draft) -> Draft:
 
 def _resolve(draft: Draft, target: JSON) -> Draft:
     body = draft.format.with_defaults(draft.body, target) | {"model": target["model"]}
-    return draft if body == draft.body else draft.but(body=body)
+    return draft if body == draft.body else draft.replace(body=body)

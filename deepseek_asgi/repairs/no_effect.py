@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.completions import COMPLETIONS
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import FLASH, PRO
 from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, DIALECTS, Rule, rule
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.completions import COMPLETIONS
-from deepseek_asgi.wire.dialect import Format
-from deepseek_asgi.wire.responses import RESPONSES
 
 
 def _ignored(
@@ -23,7 +23,7 @@ def _ignored(
 
     def report(draft: Draft) -> Draft:
         value = draft.body[field].get(inner) if inner else draft.body[field]
-        return draft.noted_if(matters(value, draft))
+        return draft.report_if(matters(value, draft))
 
     does = f"Reports that `{path}` has no effect{when}."
     example = {field: {inner: sample} if inner else sample}
@@ -45,7 +45,7 @@ def _top_p_is_ignored(top_p: float, draft: Draft) -> bool:
 )
 def _name(draft: Draft) -> Draft:
     is_named = any(item.get("name") and item["role"] != "tool" for item in draft.history)
-    return draft.noted_if(is_named)
+    return draft.report_if(is_named)
 
 
 RULES = (

@@ -18,5 +18,7 @@ NOTES = MappingProxyType(
 
 
 def explain(change: str) -> str:
-    does = next((rule.does for rule in TABLE if rule.name == change), None) or NOTES.get(change)
+    does = next((rule.description for rule in TABLE if rule.name == change), None) or NOTES.get(
+        change
+    )
     return does or f"`{change.removeprefix('ignored-')}` has no effect on this backend."

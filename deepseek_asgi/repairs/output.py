@@ -3,14 +3,14 @@
 from itertools import takewhile
 
 from deepseek_asgi.errors import bad_request
+from deepseek_asgi.formats.base import text_of
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs import schemas
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, ASK, rule
 from deepseek_asgi.repairs.tool_schemas import has_strict_tools
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON, encode
-from deepseek_asgi.wire.dialect import text_of
-from deepseek_asgi.wire.responses import RESPONSES
 
 _NAMED_SCHEMA = {"name": "today", "schema": A_DAY}
 
@@ -51,7 +51,7 @@ def json_schema(draft: Draft) -> Draft:
     # JSON mode helps, but it is for objects, and would cost strict tools their strictness.
     use_json_mode = schema.get("type", "object") == "object" and not has_strict_tools(draft)
     draft = draft.edit(response_format={"type": "json_object"} if use_json_mode else None)
-    return _with_instruction(draft, instruction).but(answer_schema=schema)
+    return _with_instruction(draft, instruction).replace(answer_schema=schema)
 
 
 @rule(
@@ -71,18 +71,18 @@ def strict_output(draft: Draft) -> Draft:
         return draft
     schema = _checked_schema(wanted, "text.format.schema")
     text = {**draft.body["text"], "format": {**wanted, "strict": False}}
-    return draft.edit(text=text).but(answer_schema=schema)
+    return draft.edit(text=text).replace(answer_schema=schema)
 
 
 @rule(
     "sloppy-output-schema",
-    "Validates the answer against a mended schema, where the given one is not valid JSON Schema.",
+    "Validates the answer against a repaired schema, where the given one is not valid JSON Schema.",
 )
 def sloppy_output_schema(draft: Draft) -> Draft:
     if draft.answer_schema is None:
         return draft
-    schema = schemas.mended(schemas.with_nullable_as_types(draft.answer_schema))
-    return draft if schema == draft.answer_schema else draft.but(answer_schema=schema)
+    schema = schemas.repaired(schemas.with_nullable_as_types(draft.answer_schema))
+    return draft if schema == draft.answer_schema else draft.replace(answer_schema=schema)
 
 
 @rule(

@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from deepseek_asgi.formats.codec import JSON, encode, plain
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, a_calling_turn, a_result, rule
-from deepseek_asgi.wire.codec import JSON, encode, plain
 
 NO_RESULT = "[This call returned no result. It may have been interrupted.]"
 

@@ -4,11 +4,11 @@ import hashlib
 import re
 
 from deepseek_asgi.errors import bad_request, unsupported
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import MAX_COMPLETION_ROUTE_TOKENS, MAX_OUTPUT_TOKENS
 from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, rule
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.completions import COMPLETIONS
 
 _PLAIN_USER_ID = re.compile(r"[a-zA-Z0-9_-]{1,512}")
 _SMALLEST_TOP_P = 1e-6
@@ -171,7 +171,9 @@ def several_choices(draft: Draft) -> Draft:
     seed = draft.body.get("seed")
     # One seed for all would give the same choice each time.
     seeds = [{} if seed is None else {"seed": (seed + step) % 2**63} for step in range(count)]
-    return draft.edit(n=None).but(parts=tuple(part | own for part in draft.parts for own in seeds))
+    return draft.edit(n=None).replace(
+        parts=tuple(part | own for part in draft.parts for own in seeds)
+    )
 
 
 @rule(
@@ -188,7 +190,7 @@ def several_prompts(draft: Draft) -> Draft:
     if not all(isinstance(prompt, str) for prompt in prompts):
         raise unsupported("DeepSeek takes a prompt as text, not as token numbers.", "prompt")
     _check_choice_count(draft, len(prompts), "prompt")
-    return draft.edit(prompt=prompts[0]).but(parts=tuple({"prompt": text} for text in prompts))
+    return draft.edit(prompt=prompts[0]).replace(parts=tuple({"prompt": text} for text in prompts))
 
 
 def _check_choice_count(draft: Draft, count: int, param: str) -> None:
@@ -206,4 +208,4 @@ def _check_choice_count(draft: Draft, count: int, param: str) -> None:
     refusal="prefix is only available when using beta",
 )
 def prefix_beta(draft: Draft) -> Draft:
-    return draft.but(beta=True) if draft.history[-1].get("prefix") and not draft.beta else draft
+    return draft.replace(beta=True) if draft.history[-1].get("prefix") and not draft.beta else draft

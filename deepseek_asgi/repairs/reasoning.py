@@ -2,10 +2,10 @@
 
 import re
 
+from deepseek_asgi.formats.base import AssistantTurn, text_of
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, a_call_item, a_calling_turn, a_result, rule
-from deepseek_asgi.wire.dialect import Turn, text_of
-from deepseek_asgi.wire.responses import RESPONSES
 
 # DeepSeek marks the calls of a turn in which the model didn't reason.
 _NO_REASONING_MARK = re.compile(r"call_\d+_ET_")
@@ -14,7 +14,7 @@ _WITHOUT_REASONING = {"messages": [ASK, a_calling_turn("a", reasoning=None), a_r
 _SUMMARY = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Look."}]}
 
 
-def _bare_turns(draft: Draft) -> list[Turn]:
+def _bare_turns(draft: Draft) -> list[AssistantTurn]:
     if not draft.thinks:
         return []
     return [turn for turn in draft.turns if turn.reasoning is None]
@@ -73,7 +73,7 @@ def reasoning_missing(draft: Draft) -> Draft:
     asked = [place for place, item in enumerate(draft.history) if item.get("role") == "user"]
     last_asked, has_tools = max(asked, default=-1), bool(draft.body.get("tools"))
 
-    def is_needed(turn: Turn) -> bool:
+    def is_needed(turn: AssistantTurn) -> bool:
         if any(map(_NO_REASONING_MARK.match, turn.call_ids)):
             return False
         if turn.start > last_asked:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from deepseek_asgi.errors import unsupported
+from deepseek_asgi.formats.base import Dialect
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO, Profile
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.dialect import Dialect
 
 _SHARED_ACCOUNT = "All callers share one account, so the gateway's owner must allow that with"
 

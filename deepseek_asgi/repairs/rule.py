@@ -3,25 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.completions import COMPLETIONS
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.completions import COMPLETIONS
-from deepseek_asgi.wire.dialect import Format
-from deepseek_asgi.wire.responses import RESPONSES
 
 DIALECTS: tuple[Format, ...] = (CHAT, RESPONSES)
 ALL_FORMATS: tuple[Format, ...] = (CHAT, RESPONSES, COMPLETIONS)
 
-Mend = Callable[[Draft], Draft]
+Repair = Callable[[Draft], Draft]
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
     name: str
     # Returns the very same draft if there is nothing to do.
-    mend: Mend
-    does: str
+    repair: Repair
+    description: str
     formats: tuple[Format, ...]
     # The rule is passed over unless the draft has one of these traits. Empty means always.
     when: frozenset[str]
@@ -43,16 +43,18 @@ class Rule:
 
 def rule(
     name: str,
-    does: str,
+    description: str,
     *,
     formats: tuple[Format, ...] = DIALECTS,
     when: str = "",
     example: JSON | None = None,
     refusal: str | None = None,
     understood: Callable[[JSON], bool] | None = None,
-) -> Callable[[Mend], Rule]:
+) -> Callable[[Repair], Rule]:
     traits = frozenset(when.split())
-    return lambda mend: Rule(name, mend, does, formats, traits, example, refusal, understood)
+    return lambda repair: Rule(
+        name, repair, description, formats, traits, example, refusal, understood
+    )
 
 
 # Pieces for the examples.

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from deepseek_asgi.wire.codec import JSON, digest, encode, plain
+from deepseek_asgi.formats.codec import JSON, digest, encode, plain
 
 MAX_REMOVALS = 100
 MAX_REMEMBERED = 4096
@@ -39,7 +39,7 @@ _STRICT_FORMATS = (None, "email", "hostname", "ipv4", "ipv6", "uuid")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 
 
-def fault_in(schema: Any) -> jsonschema_rs.ValidationError | None:
+def schema_error(schema: Any) -> jsonschema_rs.ValidationError | None:
     # Not `jsonschema_rs.meta`, which fetches the URL in `$schema`.
     try:
         jsonschema_rs.validator_for(schema, offline=True)
@@ -86,16 +86,16 @@ def _are_valid(many: list[Any]) -> bool:
         text = encode(schema)
         if b'"$' not in text and b'"pattern' not in text:
             simple[str(len(simple))] = schema
-        elif fault_in(schema):
+        elif schema_error(schema):
             return False
-    return fault_in({"$defs": simple}) is None
+    return schema_error({"$defs": simple}) is None
 
 
 def refers_outside(schema: JSON) -> bool:
     references = (each.get("$ref") for each in _walk(schema))
     is_remote = any(isinstance(each, str) and not each.startswith("#") for each in references)
     # With `$id`, a full address can name a part of the schema itself.
-    return is_remote and fault_in(schema) is not None
+    return is_remote and schema_error(schema) is not None
 
 
 def with_nullable_as_types(schema: JSON) -> JSON:
@@ -107,8 +107,8 @@ def with_nullable_as_types(schema: JSON) -> JSON:
     return root
 
 
-def mended(schema: Any) -> Any:
-    if fault_in(schema) is None:
+def repaired(schema: Any) -> Any:
+    if schema_error(schema) is None:
         return schema
     root = plain(schema)
     for subschema in _walk(root):
@@ -119,7 +119,7 @@ def mended(schema: Any) -> Any:
                 resolve(root, subschema["$ref"]), dict | bool
             ):
                 del subschema["$ref"]
-        fault = fault_in(root)
+        fault = schema_error(root)
         if fault is None or not _remove(root, fault.instance_path):
             break
     return root

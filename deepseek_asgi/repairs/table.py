@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.codec import replace_lone_surrogates
+from deepseek_asgi.formats.requests import read_request
 from deepseek_asgi.repairs import (
     content,
     items,
@@ -22,14 +25,11 @@ from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
 from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
-from deepseek_asgi.wire.codec import replace_lone_surrogates
-from deepseek_asgi.wire.dialect import Format
-from deepseek_asgi.wire.requests import read_request
 
 # These act first, since a caller's allowed models are checked on their result.
-NAMING = (models.alias, models.retired_model)
+MODEL_RULES = (models.alias, models.retired_model)
 
-MENDING = (
+REQUEST_RULES = (
     content.lone_surrogate,
     parameters.thinking_boolean,
     parameters.max_completion_tokens,
@@ -91,7 +91,7 @@ MENDING = (
     *no_effect.RULES,
 )
 
-TABLE = NAMING + MENDING
+TABLE = MODEL_RULES + REQUEST_RULES
 
 
 def applies(rule: Rule, profile: Profile) -> bool:
@@ -112,9 +112,9 @@ class Repairs:
         self._policy = policy
         self._schema_checker = schemas.Checker()
         cases = [(fmt, profile) for fmt in ALL_FORMATS for profile in (DEEPSEEK, GENERIC, PROMPT)]
-        self._naming = {case: self._select(NAMING, *case) for case in cases}
+        self._naming = {case: self._select(MODEL_RULES, *case) for case in cases}
         # Naming was for the first upstream, so a spare DeepSeek may still meet a retired name.
-        mending = (models.retired_model, *MENDING)
+        mending = (models.retired_model, *REQUEST_RULES)
         self._mending = {case: self._select(mending, *case) for case in cases}
 
     def read(self, format: Format, body: bytes) -> Draft:
@@ -129,10 +129,10 @@ class Repairs:
             changes = (content.lone_surrogate.name,)
         return Draft(format, request, self._policy, self._schema_checker, changes=changes)
 
-    def name_model(self, draft: Draft, profile: Profile) -> Draft:
+    def resolve_model(self, draft: Draft, profile: Profile) -> Draft:
         return _apply(self._naming[draft.format, profile], draft)
 
-    def mend(self, draft: Draft, profile: Profile) -> Draft:
+    def repair(self, draft: Draft, profile: Profile) -> Draft:
         if profile is not PROMPT:
             check_allowed(draft, profile)
         return _apply(self._mending[draft.format, profile], draft)
@@ -146,7 +146,7 @@ def _apply(rules: list[Rule], draft: Draft) -> Draft:
     for rule in rules:
         if rule.when and rule.when.isdisjoint(draft.traits):
             continue
-        mended = rule.mend(draft)
-        if mended is not draft:
-            draft = mended.but(changes=(*draft.changes, rule.name))
+        repaired = rule.repair(draft)
+        if repaired is not draft:
+            draft = repaired.replace(changes=(*draft.changes, rule.name))
     return draft

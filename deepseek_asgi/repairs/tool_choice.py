@@ -2,9 +2,9 @@
 
 import msgspec
 
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import a_tool, rule
-from deepseek_asgi.wire.codec import JSON
 
 _FORCED: JSON = {"tools": [a_tool()], "tool_choice": "required"}
 _ONLY_THE_CLOCK = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [a_tool()]}}
@@ -51,7 +51,7 @@ def _is_forced(draft: Draft) -> bool:
 )
 def forced_tool(draft: Draft) -> Draft:
     if _is_forced(draft) and draft.dialect.thinking(draft.body) is None:
-        return draft.but(body=draft.dialect.without_thinking(draft.body))
+        return draft.replace(body=draft.dialect.without_thinking(draft.body))
     return draft
 
 
@@ -64,7 +64,7 @@ def forced_tool(draft: Draft) -> Draft:
 )
 def forced_tool_over_thinking(draft: Draft) -> Draft:
     if _is_forced(draft) and draft.dialect.thinking(draft.body):
-        return draft.but(body=draft.dialect.without_thinking(draft.body))
+        return draft.replace(body=draft.dialect.without_thinking(draft.body))
     return draft
 
 
@@ -78,4 +78,4 @@ def one_call(draft: Draft) -> Draft:
     if draft.body["parallel_tool_calls"] or not draft.body.get("tools"):
         return draft
     view = msgspec.structs.replace(draft.tool_view, first_call_only=True)
-    return draft.edit(parallel_tool_calls=None).but(tool_view=view)
+    return draft.edit(parallel_tool_calls=None).replace(tool_view=view)

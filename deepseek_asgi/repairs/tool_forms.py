@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import msgspec
 
+from deepseek_asgi.formats.chat import CHAT, legacy_call_ids
+from deepseek_asgi.formats.codec import JSON, encode, without
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.tool_view import ClientTool
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import NO_ARGUMENTS, a_tool, rule
-from deepseek_asgi.wire.chat import CHAT, legacy_call_ids
-from deepseek_asgi.wire.codec import JSON, encode, without
-from deepseek_asgi.wire.responses import RESPONSES
-from deepseek_asgi.wire.tool_view import ClientTool
 
 GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
@@ -26,7 +26,7 @@ def edit_mentions(draft: Draft, edit: Callable[[JSON], JSON]) -> Draft:
 
 
 def knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
-    return draft.but(tool_view=draft.tool_view.knowing(tools)) if tools else draft
+    return draft.replace(tool_view=draft.tool_view.knowing(tools)) if tools else draft
 
 
 @rule(
@@ -59,7 +59,7 @@ def legacy_functions(draft: Draft) -> Draft:
         choice = {"type": "function", "function": choice}
     if not draft.tools:
         view = msgspec.structs.replace(draft.tool_view, legacy_functions=True, first_call_only=True)
-        draft = draft.but(tool_view=view)
+        draft = draft.replace(tool_view=view)
     return draft.with_tools(draft.tools + tools).edit(
         functions=None, function_call=None, tool_choice=draft.body.get("tool_choice") or choice
     )

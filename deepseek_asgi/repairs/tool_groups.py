@@ -1,12 +1,12 @@
 """Tools that the Responses route declares in groups: in a namespace, or in an input item."""
 
+from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.responses.shapes import TOOL_LISTS
+from deepseek_asgi.formats.tool_view import ClientTool
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, rule
 from deepseek_asgi.repairs.tool_forms import GOOD_NAME, edit_mentions, knowing
-from deepseek_asgi.wire.codec import JSON, without
-from deepseek_asgi.wire.responses import RESPONSES
-from deepseek_asgi.wire.responses_shapes import TOOL_LISTS
-from deepseek_asgi.wire.tool_view import ClientTool
 
 
 @rule(

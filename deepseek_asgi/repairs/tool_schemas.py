@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.repairs import schemas
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, NO_ARGUMENTS, a_tool, rule
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON, without
 
 
 def _offered(draft: Draft) -> list[JSON]:
@@ -99,7 +99,7 @@ def strict_with_format(draft: Draft) -> Draft:
 
 @rule(
     "sloppy-schema",
-    "Mends `parameters` that are not valid JSON Schema, and leaves out only what can't be mended.",
+    "Fixes `parameters` that are not valid JSON Schema, and leaves out only what can't be fixed.",
     when="tools",
     example={"tools": [a_tool(parameters={**NO_ARGUMENTS, "required": None})]},
     refusal="Invalid schema for function",
@@ -108,11 +108,11 @@ def sloppy_schema(draft: Draft) -> Draft:
     if draft.schema_checker.are_valid([tool.get("parameters") or {} for tool in draft.tools]):
         return draft
 
-    def mend(parameters: object, tool: JSON) -> object:
+    def repair(parameters: object, tool: JSON) -> object:
         is_checked = isinstance(parameters, dict) and not tool.get("strict")
-        return schemas.mended(parameters) if is_checked else parameters
+        return schemas.repaired(parameters) if is_checked else parameters
 
-    return _edit_parameters(draft, mend)
+    return _edit_parameters(draft, repair)
 
 
 @rule(
@@ -123,4 +123,4 @@ def sloppy_schema(draft: Draft) -> Draft:
     example={"tools": [a_tool(strict=True)]},
 )
 def strict_beta(draft: Draft) -> Draft:
-    return draft.but(beta=True) if not draft.beta and has_strict_tools(draft) else draft
+    return draft.replace(beta=True) if not draft.beta and has_strict_tools(draft) else draft

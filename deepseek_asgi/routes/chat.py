@@ -1,11 +1,11 @@
 """Chat completions, resumed by `conversation_id`."""
 
+from deepseek_asgi.formats.base import text_of
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.routes.conversation import ConversationGeneration, not_found
 from deepseek_asgi.state.conversations import Conversation, new_conversation_id
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.dialect import text_of
 
 
 class ChatGeneration(ConversationGeneration):

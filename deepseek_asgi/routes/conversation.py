@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.formats.base import Dialect
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.routes.generation import Generation
 from deepseek_asgi.services import Services
 from deepseek_asgi.state.conversations import Conversation
 from deepseek_asgi.state.store import StoreError
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.dialect import Dialect
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -37,11 +37,11 @@ class ConversationGeneration(Generation, ABC):
                 earlier, context = await self.load(stored_id), self.exchange.context
                 context.recalled, context.thread = len(earlier.items), earlier.thread
                 draft = draft.with_history(earlier.items + draft.history)
-                draft = draft.but(recalled=context.recalled)
+                draft = draft.replace(recalled=context.recalled)
         if self.services.keeps_reasoning and draft.thinks:
             try:
                 if remembered := await self.services.reasoning.recall(self.caller_id, draft.turns):
-                    return draft.but(remembered=remembered)
+                    return draft.replace(remembered=remembered)
             except StoreError as error:
                 logger.warning("%s: no reasoning was restored: %s", self.exchange.id, error)
         return draft

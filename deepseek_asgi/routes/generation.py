@@ -4,16 +4,16 @@ import time
 from contextlib import aclosing
 from typing import ClassVar
 
-from deepseek_asgi.allowances import check_model
 from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.completions import COMPLETIONS
+from deepseek_asgi.quotas import check_model
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.responder import Reply
 from deepseek_asgi.services import Services
 from deepseek_asgi.streaming import Frame, Frames
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.completions import COMPLETIONS
-from deepseek_asgi.wire.dialect import Format
 
 
 class Generation:
@@ -31,7 +31,9 @@ class Generation:
         draft = services.repairs.read(cls.format, exchange.body)
         exchange.body, exchange.request = b"", draft.body
         exchange.context.requested_model = draft.body["model"]
-        exchange.draft = draft = services.repairs.name_model(draft, services.backend.naming_profile)
+        exchange.draft = draft = services.repairs.resolve_model(
+            draft, services.backend.naming_profile
+        )
         check_model(exchange)
         generation = cls(services, exchange)
         exchange.draft = draft = await generation.recall(draft)
@@ -53,10 +55,10 @@ class Generation:
         services, exchange = self.services, self.exchange
         for attempt in services.backend.attempts(exchange.context):
             with attempt as upstream:
-                mended = services.repairs.mend(draft, upstream.profile)
-                backend = services.slots.around(services.allowances.around(upstream, exchange))
+                repaired = services.repairs.repair(draft, upstream.profile)
+                backend = services.slots.around(services.quotas.around(upstream, exchange))
                 relay = Relay(
-                    backend, exchange.request, mended, exchange.context, services.validator
+                    backend, exchange.request, repaired, exchange.context, services.validator
                 )
                 exchange.relays.append(relay)
                 async with aclosing(relay.events()) as batches:

@@ -1,15 +1,15 @@
 """The model list: the upstream's, and the owner's aliases."""
 
-from deepseek_asgi.allowances import may_use
 from deepseek_asgi.backends.protocol import Call, fetch
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.models import model_entry, read_models
+from deepseek_asgi.quotas import may_use
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.responder import Reply
 from deepseek_asgi.services import Services
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.models import model_entry, read_models
 
 
 async def answer(services: Services, exchange: Exchange) -> Reply:
@@ -45,7 +45,7 @@ def _entry(
     services: Services, exchange: Exchange, upstream: dict[str, JSON], name: str
 ) -> JSON | None:
     draft = Draft(CHAT, {"model": name}, services.policy)
-    target = services.repairs.name_model(draft, services.backend.naming_profile).body["model"]
+    target = services.repairs.resolve_model(draft, services.backend.naming_profile).body["model"]
     if not may_use(exchange.caller, target) or (target == name and name not in upstream):
         return None
     return {**(upstream.get(target) or upstream.get(name) or model_entry(name)), "id": name}

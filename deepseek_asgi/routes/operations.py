@@ -1,9 +1,9 @@
 """Health and metrics."""
 
 from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.responder import Document
 from deepseek_asgi.services import Services
-from deepseek_asgi.wire.codec import JSON
 
 
 async def health(services: Services, exchange: Exchange) -> JSON:

@@ -4,14 +4,13 @@ from collections import Counter
 
 from deepseek_asgi.errors import bad_request, unsupported
 from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.formats.codec import JSON, encode, without
+from deepseek_asgi.formats.responses import RESPONSES, stored_items
 from deepseek_asgi.relay import Relay
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.routes.conversation import ConversationGeneration, not_found
 from deepseek_asgi.services import Services
 from deepseek_asgi.state.conversations import Conversation
-from deepseek_asgi.wire import stored_items
-from deepseek_asgi.wire.codec import JSON, encode, without
-from deepseek_asgi.wire.responses import RESPONSES
 
 # DeepSeek would answer 200 and ignore these, so the caller would lose something in silence.
 _UNSUPPORTED = {

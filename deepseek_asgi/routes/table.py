@@ -8,13 +8,13 @@ from starlette.types import Scope
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.responder import Reply
 from deepseek_asgi.routes import models, operations, responses
 from deepseek_asgi.routes.chat import ChatGeneration
 from deepseek_asgi.routes.generation import Generation
 from deepseek_asgi.services import Services
 from deepseek_asgi.settings import Settings
-from deepseek_asgi.wire.codec import JSON
 
 
 class Route(NamedTuple):

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from deepseek_asgi.formats.codec import JSON, decode, digest, encode
 from deepseek_asgi.state.store import Store, StoreError
-from deepseek_asgi.wire.codec import JSON, decode, digest, encode
 
 # Large blocks keep a record short. Small ones let a history grow without rewriting its end.
 BLOCK_LENGTHS = (1024, 32, 1)

@@ -12,10 +12,10 @@ from limits.aio import storage as storages
 from limits.aio.strategies import FixedWindowRateLimiter, MovingWindowRateLimiter
 from limits.errors import StorageError
 
+from deepseek_asgi.formats.codec import digest
 from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.state.redis import WAIT_SECONDS, RedisStore
 from deepseek_asgi.state.store import Store, StoreError
-from deepseek_asgi.wire.codec import digest
 
 
 class Window(NamedTuple):

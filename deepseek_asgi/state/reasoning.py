@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import msgspec
 
+from deepseek_asgi.formats.base import AssistantTurn, RememberedReasoning
+from deepseek_asgi.formats.codec import digest, encode
 from deepseek_asgi.state.store import Store
-from deepseek_asgi.wire.codec import digest, encode
-from deepseek_asgi.wire.dialect import Thought, Turn
 
 
 class ReasoningMemory:
@@ -15,7 +15,9 @@ class ReasoningMemory:
         self._store = store
         self._ttl = ttl
 
-    async def recall(self, caller_id: str, turns: list[Turn]) -> dict[str, Thought]:
+    async def recall(
+        self, caller_id: str, turns: list[AssistantTurn]
+    ) -> dict[str, RememberedReasoning]:
         """What we have for a history's calls, in one read, if any of them lacks its reasoning."""
         if not any(turn.call_ids and turn.reasoning is None for turn in turns):
             return {}
@@ -25,17 +27,22 @@ class ReasoningMemory:
         for call_id, value in zip(ids, stored, strict=True):
             if value is not None:
                 with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                    thoughts[call_id] = msgspec.json.decode(value, type=Thought)
+                    thoughts[call_id] = msgspec.json.decode(value, type=RememberedReasoning)
         return thoughts
 
     async def remember(
-        self, caller_id: str, new_turns: Iterable[Turn], in_use: Mapping[str, Thought]
+        self,
+        caller_id: str,
+        new_turns: Iterable[AssistantTurn],
+        in_use: Mapping[str, RememberedReasoning],
     ) -> None:
         """Keep the new turns' reasoning, and renew that of a conversation that is still going."""
         thoughts = dict(in_use)
         for turn in new_turns:
             if turn.reasoning and turn.call_ids:
-                thoughts |= dict.fromkeys(turn.call_ids, Thought(turn.reasoning, turn.call_ids[0]))
+                thoughts |= dict.fromkeys(
+                    turn.call_ids, RememberedReasoning(turn.reasoning, turn.call_ids[0])
+                )
         if thoughts:
             entries = {_key(call_id): encode(thought) for call_id, thought in thoughts.items()}
             await self._store.put(caller_id, entries, self._ttl)

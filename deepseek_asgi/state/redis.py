@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.formats.codec import digest
 from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
@@ -17,7 +18,6 @@ from deepseek_asgi.state.store import (
     size_of,
     too_large,
 )
-from deepseek_asgi.wire.codec import digest
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis

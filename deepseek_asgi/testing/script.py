@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.formats.codec import JSON
 
 
 @dataclass(frozen=True)

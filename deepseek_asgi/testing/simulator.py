@@ -11,11 +11,11 @@ from typing import Self
 
 from aiohttp import web
 
+from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.repairs.profiles import FLASH, PRO
 from deepseek_asgi.testing.script import Received, Reply, default_reply
 from deepseek_asgi.testing.writing import ChatWriter, ResponsesWriter, TextWriter, Writer
-from deepseek_asgi.wire import sse
-from deepseek_asgi.wire.codec import JSON, encode
 
 KEEP_ALIVE_SECONDS = 0.05
 MAX_STALL_SECONDS = 600

@@ -5,11 +5,11 @@ import time
 import uuid
 from collections.abc import Iterator
 
+from deepseek_asgi.formats import tokens
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.testing.script import Reply
-from deepseek_asgi.wire import tokens
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.responses import RESPONSES
 
 
 def _words(text: str) -> list[str]:

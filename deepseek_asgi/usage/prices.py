@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from deepseek_asgi.wire.tokens import Tokens
+from deepseek_asgi.formats.tokens import Tokens
 
 Amount = Annotated[float, Meta(ge=0)]
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from deepseek_asgi.wire.codec import encode
+from deepseek_asgi.formats.codec import encode
 
 Outcome = Literal["completed", "failed", "cancelled", "refused"]
 

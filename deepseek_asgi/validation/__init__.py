@@ -6,9 +6,9 @@ from typing import Any
 import anyio
 
 from deepseek_asgi.errors import bad_request
+from deepseek_asgi.formats.codec import JSON, decode, encode
 from deepseek_asgi.repairs.schemas import resolve
 from deepseek_asgi.validation import check
-from deepseek_asgi.wire.codec import JSON, decode, encode
 
 MAX_PLAIN_NODES = 3000
 MAX_PROCESSES = 4
@@ -24,9 +24,9 @@ class Validator:
     def __init__(self) -> None:
         self._processes = anyio.CapacityLimiter(MAX_PROCESSES)
 
-    async def misfit(self, schema: JSON, text: str) -> str | None:
+    async def validation_error(self, schema: JSON, text: str) -> str | None:
         if _is_plain(schema):
-            return check.misfit(schema, text)
+            return check.validation_error(schema, text)
         # Patterns and recursion can take exponential time, and only a process can be stopped.
         async with self._processes:
             with anyio.move_on_after(PROCESS_SECONDS):

@@ -9,7 +9,7 @@ import msgspec
 MAX_REASON_LENGTH = 500
 
 
-def misfit(schema: Any, text: str) -> str | None:
+def validation_error(schema: Any, text: str) -> str | None:
     try:
         validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
         validator.validate(msgspec.json.decode(text))
@@ -23,5 +23,5 @@ def misfit(schema: Any, text: str) -> str | None:
 
 if __name__ == "__main__":
     sys.stdout.buffer.write(
-        msgspec.json.encode(misfit(*msgspec.json.decode(sys.stdin.buffer.read())))
+        msgspec.json.encode(validation_error(*msgspec.json.decode(sys.stdin.buffer.read())))
     )

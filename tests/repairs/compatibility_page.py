@@ -17,7 +17,7 @@ def page():
     for rule in TABLE:
         routes = ", ".join(each.name for each in rule.formats)
         error = f"…{rule.refusal}…" if rule.refusal else ""
-        lines.append(f"| `{rule.name}` | {routes} | {rule.does} | {error} |")
+        lines.append(f"| `{rule.name}` | {routes} | {rule.description} | {error} |")
     lines += [
         "",
         "These names can appear too. They are not repairs, and can't be switched off.",

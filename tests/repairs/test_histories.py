@@ -1,8 +1,8 @@
 import pytest
 
+from deepseek_asgi.formats.base import RememberedReasoning
 from deepseek_asgi.repairs.pairing import NO_RESULT
-from deepseek_asgi.wire.dialect import Thought
-from tests.repairs.mending import accepted
+from tests.repairs.repairing import accepted
 from tests.support.samples import (
     IMAGE,
     OBJECT,
@@ -25,7 +25,7 @@ def text(words, kind="text"):
 
 
 @pytest.mark.parametrize(
-    ("sent", "mended", "changes"),
+    ("sent", "repaired", "changes"),
     [
         (
             [user(), calling("a", "b", "c"), result("b"), user("Stop.")],
@@ -89,9 +89,9 @@ def text(words, kind="text"):
         ([assistant("a", refusal="No.")], [assistant([text("a"), text("No.")])], "refusal-text"),
     ],
 )
-def test_chat(sent, mended, changes):
+def test_chat(sent, repaired, changes):
     draft = accepted(messages=sent)
-    assert draft.body["messages"] == (mended or sent)
+    assert draft.body["messages"] == (repaired or sent)
     assert list(draft.changes) == changes.split()
     assert "thinking" not in draft.body
 
@@ -106,7 +106,7 @@ DEVELOPER = {"role": "developer", "content": "A hook ran."}
 
 
 @pytest.mark.parametrize(
-    ("sent", "mended", "changes"),
+    ("sent", "repaired", "changes"),
     [
         ([A, output_item("a")], [thought_item(" "), A, output_item("a")], "reasoning-missing"),
         (
@@ -145,9 +145,9 @@ DEVELOPER = {"role": "developer", "content": "A hook ran."}
         ),
     ],
 )
-def test_responses(sent, mended, changes):
+def test_responses(sent, repaired, changes):
     draft = accepted(input=[user(), *sent], tools=[flat_tool()])
-    assert draft.body["input"] == [user(), *mended]
+    assert draft.body["input"] == [user(), *repaired]
     assert list(draft.changes) == changes.split()
 
 
@@ -176,7 +176,11 @@ def test_a_rewritten_image_has_only_its_url_and_detail():
 
 
 def test_calls_that_were_made_together_are_rejoined_and_others_are_not():
-    together = {"a": Thought("Both.", "a"), "b": Thought("Both.", "a"), "c": Thought("Then.", "c")}
+    together = {
+        "a": RememberedReasoning("Both.", "a"),
+        "b": RememberedReasoning("Both.", "a"),
+        "c": RememberedReasoning("Then.", "c"),
+    }
     sent = [user(), A, output_item("a"), B, output_item("b"), call_item("c"), output_item("c")]
     assert accepted(together, input=sent).body["input"] == [
         *(user(), thought_item("Both."), A, B, output_item("a"), output_item("b")),

@@ -6,7 +6,7 @@ import pytest
 
 from deepseek_asgi import validation
 from deepseek_asgi.testing import Reply, ToolCall
-from tests.repairs.mending import accepted
+from tests.repairs.repairing import accepted
 from tests.support.samples import OBJECT, schema_format, tool, user
 from tests.support.servers import ASK, changes_of, events_of
 

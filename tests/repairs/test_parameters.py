@@ -1,7 +1,7 @@
 import pytest
 
 from deepseek_asgi.testing import Reply
-from tests.repairs.mending import accepted
+from tests.repairs.repairing import accepted
 from tests.support.samples import IMAGE, assistant, output_item, user
 from tests.support.servers import changes_of, events_of, eventually
 
@@ -12,7 +12,7 @@ PDF = {"type": "file", "file": {"file_data": "data:application/pdf;base64,AA=="}
 
 
 @pytest.mark.parametrize(
-    ("sent", "mended"),
+    ("sent", "repaired"),
     [
         ({"max_completion_tokens": 50, "max_tokens": 9}, {"max_tokens": 50}),
         ({"max_completion_tokens": 10**6}, {"max_tokens": 393_216}),
@@ -35,9 +35,9 @@ PDF = {"type": "file", "file": {"file_data": "data:application/pdf;base64,AA=="}
         ({"model": "deepseek-chat", "reasoning_effort": "low"}, {"reasoning_effort": "low"}),
     ],
 )
-def test_the_right_value_is_sent_and_reported(sent, mended):
+def test_the_right_value_is_sent_and_reported(sent, repaired):
     draft = accepted(**sent)
-    assert draft.body == {"model": "deepseek-flash", "messages": [user()], **mended}
+    assert draft.body == {"model": "deepseek-flash", "messages": [user()], **repaired}
     assert draft.changes
 
 

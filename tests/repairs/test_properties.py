@@ -8,14 +8,14 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from deepseek_asgi import GatewayError
+from deepseek_asgi.formats.codec import plain
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.repairs.rule import ALL_FORMATS
 from deepseek_asgi.repairs.schemas import is_enforceable
 from deepseek_asgi.repairs.table import TABLE
-from deepseek_asgi.wire.codec import plain
 from tests.repairs import strategies
-from tests.repairs.mending import REPAIRS, mend, path_of
+from tests.repairs.repairing import REPAIRS, path_of, repair
 from tests.support.judge import refusal, rendered_prompt
 from tests.support.samples import assistant, calling, result, tool, user
 
@@ -29,26 +29,26 @@ FOR_THE_CACHE = {"reasoning-missing", "reasoning-summary", "json-word"}
 
 @given(requests)
 def test_any_request_is_accepted_after_repair(request):
-    draft = mend(request)
+    draft = repair(request)
     for part in draft.parts:
         assert refusal(path_of(draft), draft.body | part) is None
 
 
 @given(requests)
 def test_repair_is_idempotent(request):
-    once = mend(request)
-    assert mend(once.body).body == once.body
+    once = repair(request)
+    assert repair(once.body).body == once.body
 
 
 @given(requests, st.data())
 def test_a_request_that_deepseek_takes_as_meant_is_left_alone(request, data):
     # Mended requests, less any one field or message, are often but not always still acceptable.
-    draft = mend(request)
+    draft = repair(request)
     body, history = dict(draft.body), draft.history
     body.pop(data.draw(st.sampled_from(["tools", "thinking", "stream", "tool_choice", ""])), None)
     body[draft.dialect.history_field] = history[data.draw(st.integers(0, 1)) :]
     assume(refusal(path_of(draft), body) is None)
-    again = mend(body)
+    again = repair(body)
     assert set(again.changes) <= MISREAD | FOR_THE_CACHE | {"strict-beta"}
     if all(name.startswith("ignored-") for name in again.changes):
         assert again.body == body
@@ -59,15 +59,15 @@ def test_passing_over_rules_by_traits_changes_nothing(request):
     every_trait = {trait for rule in TABLE for trait in rule.when if not trait.isidentifier()}
     traits = Draft.traits.func
     with patch.object(Draft, "traits", property(lambda d: traits(d) | every_trait | {"parts"})):
-        in_full = mend(request)
-    assert mend(request) == in_full
+        in_full = repair(request)
+    assert repair(request) == in_full
 
 
 @given(requests)
 def test_leaving_tool_results_undecoded_changes_nothing(request):
-    with patch("deepseek_asgi.wire.requests.LARGE_BYTES", 0):
-        undecoded = mend(request)
-    decoded = mend(request)
+    with patch("deepseek_asgi.formats.requests.LARGE_BYTES", 0):
+        undecoded = repair(request)
+    decoded = repair(request)
     assert (plain(undecoded.body), undecoded.changes) == (decoded.body, decoded.changes)
 
 
@@ -89,8 +89,8 @@ def test_a_turns_history_stays_a_prefix_of_the_next(case):
     request, more = case
     field = "messages" if "messages" in request else "input"
     request[field] = [*request[field], user()]
-    earlier = mend(request)
-    later = mend({**request, field: [*request[field], assistant(), *more, user()]})
+    earlier = repair(request)
+    later = repair({**request, field: [*request[field], assistant(), *more, user()]})
     # A result for a call of the earlier turn is a late one.
     open_calls = "missing-result" in earlier.changes
     assume(
@@ -109,7 +109,7 @@ def test_a_tool_loop_without_reasoning_keeps_its_rendered_prefix(settings, steps
     for step in range(steps):
         history += [calling(str(step), reasoning=None), result(str(step))]
         history += [assistant(), user()] * (step % 2)
-        draft = mend({**settings, "messages": history})
+        draft = repair({**settings, "messages": history})
         prompt = rendered_prompt(path_of(draft), draft.body)
         assert prompt.startswith(earlier)
         earlier = prompt[: prompt.rindex("<｜Assistant｜>")]
@@ -119,7 +119,9 @@ def only_our_errors(body):
     for wire_format in ALL_FORMATS:
         for profile in (DEEPSEEK, GENERIC, PROMPT):
             with suppress(GatewayError):
-                REPAIRS.mend(REPAIRS.name_model(REPAIRS.read(wire_format, body), profile), profile)
+                REPAIRS.repair(
+                    REPAIRS.resolve_model(REPAIRS.read(wire_format, body), profile), profile
+                )
 
 
 @given(

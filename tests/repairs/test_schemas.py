@@ -11,8 +11,10 @@ def test_an_invalid_schema_is_never_taken_for_a_valid_one():
 
 
 def test_a_valid_schema_is_checked_once_until_newer_ones_push_it_out(monkeypatch):
-    checked, fault_in = [], schemas.fault_in
-    monkeypatch.setattr(schemas, "fault_in", lambda each: checked.append(each) or fault_in(each))
+    checked, schema_error = [], schemas.schema_error
+    monkeypatch.setattr(
+        schemas, "schema_error", lambda each: checked.append(each) or schema_error(each)
+    )
     checker = schemas.Checker()
     assert checker.are_valid([VALID]) and checker.are_valid([VALID])
     assert len(checked) == 1

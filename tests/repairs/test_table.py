@@ -7,7 +7,7 @@ from deepseek_asgi import GatewayError
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.table import TABLE, Repairs
 from tests.repairs import compatibility_page
-from tests.repairs.mending import mend, path_of
+from tests.repairs.repairing import path_of, repair
 from tests.support.judge import refusal
 from tests.support.samples import user
 from tests.support.servers import changes_of
@@ -21,11 +21,11 @@ each_example = pytest.mark.parametrize(
 @each_example
 def test_each_example_shows_its_difference_and_is_mended(rule):
     request, wire_format = rule.example_request("deepseek-flash"), rule.formats[0]
-    mended = mend(request, wire_format)
+    repaired = repair(request, wire_format)
     refused = refusal(wire_format.path, request)
     assert rule.refusal in refused if rule.refusal else refused is None
-    assert rule.name in mended.changes
-    assert refusal(path_of(mended), mended.body) is None
+    assert rule.name in repaired.changes
+    assert refusal(path_of(repaired), repaired.body) is None
 
 
 @each_example
@@ -34,9 +34,9 @@ def test_each_rule_can_be_switched_off(rule):
     request = rule.example_request("deepseek-flash")
     if rule.name == "lone-surrogate":
         with pytest.raises(GatewayError, match="JSON"):
-            mend(request, rule.formats[0], repairs)
+            repair(request, rule.formats[0], repairs)
     else:
-        assert rule.name not in mend(request, rule.formats[0], repairs).changes
+        assert rule.name not in repair(request, rule.formats[0], repairs).changes
 
 
 def test_changes_are_named_in_the_header_unless_switched_off(serve, stream):

@@ -1,7 +1,7 @@
 import pytest
 
 from deepseek_asgi.testing import Reply, ToolCall
-from tests.repairs.mending import accepted
+from tests.repairs.repairing import accepted
 from tests.support.samples import OBJECT, assistant, call, result, tool, user
 from tests.support.servers import events_of
 from tests.support.shared import assert_valid
@@ -64,7 +64,7 @@ def test_otherwise_only_strict_is_dropped(tools):
 
 
 @pytest.mark.parametrize(
-    ("sloppy", "mended"),
+    ("sloppy", "repaired"),
     [
         ({}, {"type": "object", "properties": {}}),
         ([], {"type": "object", "properties": {}}),
@@ -86,8 +86,8 @@ def test_otherwise_only_strict_is_dropped(tools):
         (holding("string"), holding({"type": "string"})),
     ],
 )
-def test_sloppy_parameters_keep_their_meaning(sloppy, mended):
-    assert accepted(tools=[tool(parameters=sloppy)]).body["tools"] == [tool(parameters=mended)]
+def test_sloppy_parameters_keep_their_meaning(sloppy, repaired):
+    assert accepted(tools=[tool(parameters=sloppy)]).body["tools"] == [tool(parameters=repaired)]
 
 
 def call_the_declared_tools(upstream, arguments='{"part": "a b"}'):

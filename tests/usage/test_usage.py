@@ -10,9 +10,9 @@ from prometheus_client import CollectorRegistry
 from starlette.testclient import TestClient
 
 from deepseek_asgi import allow_anyone, api_keys, create_app
+from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.testing import Reply
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES
-from deepseek_asgi.wire.tokens import Tokens
 from tests.support.servers import ASK, eventually
 
 USAGE = {

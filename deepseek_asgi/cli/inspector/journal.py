@@ -10,11 +10,11 @@ import msgspec
 
 from deepseek_asgi.cli.console import key_header, origin_of
 from deepseek_asgi.exchange import Exchange
+from deepseek_asgi.formats.base import Dialect, text_of
+from deepseek_asgi.formats.codec import JSON, encode, plain
 from deepseek_asgi.repairs.notes import explain
 from deepseek_asgi.repairs.reasoning import reasoning_restored
 from deepseek_asgi.services import Services
-from deepseek_asgi.wire.codec import JSON, encode, plain
-from deepseek_asgi.wire.dialect import Dialect, text_of
 
 MAX_REQUESTS = 200
 MAX_BYTES = 64 << 20
@@ -109,6 +109,6 @@ def _history(exchange: Exchange) -> list[JSON]:
         return []
     if not isinstance(draft.format, Dialect):
         return [{"role": "user", "content": str(draft.body["prompt"])}]
-    draft = reasoning_restored.mend(draft)
+    draft = reasoning_restored.repair(draft)
     instructions = draft.body.get("instructions")
     return [{"role": "instructions", "content": instructions}] * bool(instructions) + draft.history

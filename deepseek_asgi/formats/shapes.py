@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from deepseek_asgi.errors import bad_request
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.formats.codec import JSON
 
 Name = Annotated[str, Meta(min_length=1)]
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw
 
-from deepseek_asgi.wire.codec import JSON, plain
+from deepseek_asgi.formats.codec import JSON, plain
 
 CHARACTERS_PER_TOKEN = 4
 IMAGE_TOKENS = 1024

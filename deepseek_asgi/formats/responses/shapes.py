@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, ValidationError, convert
 
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.shapes import Generation, Name, Part, Shape
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.shapes import Generation, Name, Part, Shape
 
 TOOL_LISTS = ("additional_tools", "tool_search_output")
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepseek_asgi import GatewayError
-from deepseek_asgi.wire.sse import EventParser, frame
+from deepseek_asgi.formats.sse import EventParser, frame
 
 
 def parse(stream, cuts):

@@ -1,7 +1,7 @@
 """Model lists."""
 
 from deepseek_asgi.errors import malformed_answer
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.formats.codec import JSON
 
 
 def model_entry(name: str) -> JSON:

@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
-from deepseek_asgi.wire.answer import Answer
-from deepseek_asgi.wire.codec import JSON, plain
-from deepseek_asgi.wire.shapes import Shape
+from deepseek_asgi.formats.codec import JSON, plain
+from deepseek_asgi.formats.reply import Answer
+from deepseek_asgi.formats.shapes import Shape
 
 
 class Format:
@@ -27,7 +27,7 @@ class Format:
         return request | unset
 
 
-class Turn(NamedTuple):
+class AssistantTurn(NamedTuple):
     """One answer of the model's in a history."""
 
     start: int
@@ -35,7 +35,7 @@ class Turn(NamedTuple):
     reasoning: str | None
 
 
-class Thought(NamedTuple):
+class RememberedReasoning(NamedTuple):
     """The reasoning that led to a call."""
 
     text: str
@@ -82,7 +82,7 @@ class Dialect(Format, ABC):
     def result(self, call_id: str, text: str) -> JSON: ...
 
     @abstractmethod
-    def turns(self, history: list[JSON]) -> Iterator[Turn]: ...
+    def turns(self, history: list[JSON]) -> Iterator[AssistantTurn]: ...
 
     @abstractmethod
     def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:

@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Raw
 
 from deepseek_asgi.errors import GatewayError, bad_request
-from deepseek_asgi.wire import shapes
-from deepseek_asgi.wire.codec import JSON, decode_object, plain
+from deepseek_asgi.formats import shapes
+from deepseek_asgi.formats.codec import JSON, decode_object, plain
 
 LARGE_BYTES = 32 << 10
 _QUOTE = ord('"')

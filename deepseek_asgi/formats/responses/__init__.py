@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import JSON, without
-from deepseek_asgi.wire.dialect import Dialect, Turn, text_of
-from deepseek_asgi.wire.responses_answer import ResponsesAnswer
-from deepseek_asgi.wire.responses_shapes import ResponsesRequest
+from deepseek_asgi.formats.base import AssistantTurn, Dialect, text_of
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.responses.reply import ResponsesAnswer
+from deepseek_asgi.formats.responses.shapes import ResponsesRequest
 
 _CALL_KINDS = {"function_call": "function", "custom_tool_call": "custom"}
 _CALL_TYPES = {kind: item_type for item_type, kind in _CALL_KINDS.items()}
@@ -68,7 +68,7 @@ class Responses(Dialect):
     def is_by_model(self, item: JSON) -> bool:
         return _is_reasoning(item) or item.get("role") == "assistant" or bool(self.call_ids(item))
 
-    def turns(self, history: list[JSON]) -> Iterator[Turn]:
+    def turns(self, history: list[JSON]) -> Iterator[AssistantTurn]:
         turns: list[tuple[int, list[str], list[str]]] = []
         is_open = is_reasoning = False
         for position, item in enumerate(history):
@@ -85,7 +85,9 @@ class Responses(Dialect):
                     thoughts.append(thought)
             elif "role" in item or self.result_id(item) is not None:
                 is_open = False
-        return (Turn(start, ids, "\n".join(thoughts) or None) for start, ids, thoughts in turns)
+        return (
+            AssistantTurn(start, ids, "\n".join(thoughts) or None) for start, ids, thoughts in turns
+        )
 
     def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:
         edited = []

@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 
-from deepseek_asgi.wire import shapes
-from deepseek_asgi.wire.chat_answer import ChatAnswer
-from deepseek_asgi.wire.codec import JSON, encode, plain, without
-from deepseek_asgi.wire.dialect import Dialect, Turn
+from deepseek_asgi.formats import shapes
+from deepseek_asgi.formats.base import AssistantTurn, Dialect
+from deepseek_asgi.formats.chat.reply import ChatAnswer
+from deepseek_asgi.formats.codec import JSON, encode, plain, without
 
 _NESTED_KINDS = ("function", "custom", "allowed_tools", "json_schema")
 
@@ -60,12 +60,12 @@ class Chat(Dialect):
     def result(self, call_id: str, text: str) -> JSON:
         return {"role": "tool", "tool_call_id": call_id, "content": text}
 
-    def turns(self, history: list[JSON]) -> Iterator[Turn]:
+    def turns(self, history: list[JSON]) -> Iterator[AssistantTurn]:
         legacy = legacy_call_ids(history)
         for position, message in enumerate(history):
             if message["role"] == "assistant":
                 ids = [legacy[position]] if position in legacy else self.call_ids(message)
-                yield Turn(position, ids, message.get("reasoning_content"))
+                yield AssistantTurn(position, ids, message.get("reasoning_content"))
 
     def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:
         return [

@@ -1,11 +1,11 @@
 import json
 
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import encode
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.repairs.table import Repairs
-from deepseek_asgi.wire.chat import CHAT
-from deepseek_asgi.wire.codec import encode
-from deepseek_asgi.wire.responses import RESPONSES
 from tests.support.judge import refusal
 from tests.support.samples import user
 
@@ -16,19 +16,19 @@ def path_of(draft):
     return "/beta" * draft.beta + draft.format.path
 
 
-def mend(request, wire_format=None, repairs=REPAIRS, remembered=None):
+def repair(request, wire_format=None, repairs=REPAIRS, remembered=None):
     wire_format = wire_format or (RESPONSES if "input" in request else CHAT)
     draft = repairs.read(wire_format, json.dumps(request).encode())
     before = encode(draft.body)
-    named = repairs.name_model(draft, DEEPSEEK).but(remembered=remembered or {})
-    mended = repairs.mend(named, DEEPSEEK)
+    named = repairs.resolve_model(draft, DEEPSEEK).replace(remembered=remembered or {})
+    repaired = repairs.repair(named, DEEPSEEK)
     assert encode(draft.body) == before, "a rule changed the client's request in place"
-    return mended
+    return repaired
 
 
 def accepted(remembered=None, **request):
     """The repaired request, which DeepSeek must take."""
     history = {} if "input" in request else {"messages": [user()]}
-    draft = mend({"model": "deepseek-flash", **history, **request}, remembered=remembered)
+    draft = repair({"model": "deepseek-flash", **history, **request}, remembered=remembered)
     assert refusal(path_of(draft), draft.body) is None
     return draft

@@ -4,11 +4,11 @@ import secrets
 from functools import partial
 
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.wire import sse
-from deepseek_asgi.wire.answer import Answer, Reader
-from deepseek_asgi.wire.codec import JSON, without
-from deepseek_asgi.wire.responses_reader import ResponsesReader
-from deepseek_asgi.wire.tool_view import ToolView
+from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.reply import Answer, Reader
+from deepseek_asgi.formats.responses.reader import ResponsesReader
+from deepseek_asgi.formats.tool_view import ToolView
 
 # A response repeats these settings. The client gets its own back, not our repaired ones.
 _ECHOED = (

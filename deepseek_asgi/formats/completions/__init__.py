@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from deepseek_asgi.wire import shapes
-from deepseek_asgi.wire.choices import Choice, ChoicesAnswer
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.dialect import Format
+from deepseek_asgi.formats import shapes
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.choices import Choice, ChoicesAnswer
+from deepseek_asgi.formats.codec import JSON
 
 
 class TextChoice(Choice):

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.tokens import sum_usage
-from deepseek_asgi.wire.tool_view import ToolView
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.tokens import sum_usage
+from deepseek_asgi.formats.tool_view import ToolView
 
 
 class Reader(ABC):

@@ -3,7 +3,7 @@
 import codecs
 
 from deepseek_asgi.errors import malformed_answer
-from deepseek_asgi.wire.codec import JSON, encode, encode_lines
+from deepseek_asgi.formats.codec import JSON, encode, encode_lines
 
 DONE = b"[DONE]"
 DONE_EVENT = b"data: [DONE]\n\n"

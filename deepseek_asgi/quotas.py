@@ -13,7 +13,7 @@ from deepseek_asgi.auth import Caller
 from deepseek_asgi.backends.protocol import Backend, Batches, Call
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.exchange import Exchange
-from deepseek_asgi.settings import Allowance, Settings
+from deepseek_asgi.settings import Quota, Settings
 from deepseek_asgi.state.store import Store, StoreError
 
 if TYPE_CHECKING:
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("deepseek_asgi")
 
-_UNLIMITED = Allowance()
+_UNLIMITED = Quota()
 
 
-class Allowances:
+class Quotas:
     def __init__(self, settings: Settings, store: Store, caller_ids: frozenset[str] | None) -> None:
         if caller_ids is not None and (unknown := settings.callers.keys() - caller_ids - {"*"}):
             known = ", ".join(sorted(caller_ids))
@@ -47,7 +47,7 @@ class Allowances:
             return caller
         layers = (caller, *(self._by_caller.get(name, _UNLIMITED) for name in (caller.id, "*")))
         limits: dict[str, Any] = {}
-        for name in Allowance.__struct_fields__:
+        for name in Quota.__struct_fields__:
             values = (getattr(layer, name) for layer in layers)
             limits[name] = next((value for value in values if value is not None), None)
         return dataclasses.replace(caller, **limits)
@@ -93,11 +93,11 @@ class Allowances:
 class _Budgeted:
     """Checks and charges inside a call's slot, so that queued requests can't all get past."""
 
-    def __init__(self, backend: Backend, allowances: Allowances, exchange: Exchange) -> None:
+    def __init__(self, backend: Backend, quotas: Quotas, exchange: Exchange) -> None:
         self.profile = backend.profile
         self.aclose = backend.aclose
         self._backend = backend
-        self._allowances = allowances
+        self._allowances = quotas
         self._exchange = exchange
 
     async def send(self, call: Call) -> Batches:

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from deepseek_asgi import Caller, ConfigurationError, api_keys
+from deepseek_asgi.formats.tokens import estimate_prompt
 from deepseek_asgi.testing import Reply
-from deepseek_asgi.wire.tokens import estimate_prompt
 from tests.support.samples import OBJECT, schema_format, user
 from tests.support.servers import eventually, read_until
 from tests.support.shared import assert_valid

@@ -5,11 +5,11 @@ import time
 from abc import abstractmethod
 from typing import ClassVar
 
-from deepseek_asgi.errors import GatewayError, UpstreamDown, cut_short
-from deepseek_asgi.wire import sse
-from deepseek_asgi.wire.answer import Answer, Reader
-from deepseek_asgi.wire.codec import JSON, without
-from deepseek_asgi.wire.tool_view import ToolView
+from deepseek_asgi.errors import GatewayError, UpstreamUnavailable, cut_short
+from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.reply import Answer, Reader
+from deepseek_asgi.formats.tool_view import ToolView
 
 # DeepSeek's own finish reasons, which an OpenAI client would take for a normal end.
 _INTERRUPTIONS = {"insufficient_system_resource": 503, "aborted": 502}
@@ -90,7 +90,7 @@ class ChoicesReader(Reader):
         for reason in reasons:
             if status := _INTERRUPTIONS.get(reason):
                 message = f"The upstream broke off its answer ({reason}), so it is incomplete."
-                raise UpstreamDown(status, message, code=reason)
+                raise UpstreamUnavailable(status, message, code=reason)
 
     def final_text(self) -> str | None:
         choice = self.choices[min(self.choices)]

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from deepseek_asgi.wire.codec import JSON
-from deepseek_asgi.wire.dialect import text_of
+from deepseek_asgi.formats.base import text_of
+from deepseek_asgi.formats.codec import JSON
 
 CUE = "Assistant:"
 STOPS = tuple(f"\n{label}:" for label in ("User", "Assistant", "System", "Developer", "Tool"))

@@ -1,6 +1,6 @@
 """What can be told of a stream's event without knowing its route."""
 
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.formats.codec import JSON
 
 # A Responses stream has no `[DONE]`.
 ENDINGS = frozenset({"response.completed", "response.incomplete"})

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from deepseek_asgi.errors import cut_short
-from deepseek_asgi.wire.answer import Reader
-from deepseek_asgi.wire.codec import JSON, without
-from deepseek_asgi.wire.dialect import text_of
-from deepseek_asgi.wire.events import ENDINGS
-from deepseek_asgi.wire.tool_view import ToolView, custom_input
+from deepseek_asgi.formats.base import text_of
+from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.events import ENDINGS
+from deepseek_asgi.formats.reply import Reader
+from deepseek_asgi.formats.tool_view import ToolView, custom_input
 
 _CALL_TYPES = ("function_call", "custom_tool_call", "tool_search_call")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from deepseek_asgi.errors import bad_request
-from deepseek_asgi.wire.codec import JSON
+from deepseek_asgi.formats.codec import JSON
 
 MAX_PAGE = 100
 

@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from deepseek_asgi.wire.choices import Choice, ChoicesAnswer
-from deepseek_asgi.wire.codec import JSON, without
-from deepseek_asgi.wire.tool_view import ToolView, custom_input
+from deepseek_asgi.formats.choices import Choice, ChoicesAnswer
+from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.tool_view import ToolView, custom_input
 
 _PLAIN_DELTA = frozenset({"content", "reasoning_content"})
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from deepseek_asgi.wire.codec import decode
+from deepseek_asgi.formats.codec import decode
 
 
 class ClientTool(Struct, frozen=True):
