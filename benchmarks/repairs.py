@@ -7,8 +7,8 @@ from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
+from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.repairs.rule import ASK, a_calling_turn, a_result, a_tool
-from deepseek_asgi.repairs.table import Repairs
 
 LENGTHS = (200, 2000, 20_000)
 RUNS = 30
@@ -31,7 +31,7 @@ def broken(step):
 def milliseconds(four_messages, length):
     messages = [each for step in range(length // 4) for each in four_messages(str(step))]
     body = encode({"model": "deepseek-flash", "messages": messages, "tools": [a_tool()]})
-    repairs, times = Repairs(Policy()), []
+    repairs, times = Repairer(Policy()), []
     for _ in range(RUNS):
         started = time.process_time()
         repairs.repair(repairs.read(CHAT, body), DEEPSEEK)

@@ -1,51 +1,20 @@
-"""Who is calling, and whether they may."""
+"""The ready-made values for `auth`, which says who may call."""
 
 import hashlib
 import hmac
-import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
-import msgspec
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from deepseek_asgi.errors import ConfigurationError, GatewayError
-from deepseek_asgi.settings import Period, Quota
+from deepseek_asgi.caller import KEY_PATTERN, Caller
+from deepseek_asgi.errors import ConfigurationError
 
-_KEY = re.compile(r"[!-~]{1,512}")
-_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s*]+")
 _FORWARDING_HEADERS = ("forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip")
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """Stored data and limits go by `id`. A limit left out comes from the `callers` setting."""
-
-    id: str
-    _: KW_ONLY
-    models: Sequence[str] | None = None
-    requests_per_minute: int | None = None
-    token_budget: int | None = None
-    budget_period: Period | None = None
-    deepseek_key: str | None = field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.id, str) or not self.id:
-            raise ConfigurationError("A Caller's id must be a string that is not empty.")
-        if self.deepseek_key is not None and not _KEY.fullmatch(self.deepseek_key):
-            raise ConfigurationError("A Caller's deepseek_key is empty or is not a key.")
-        try:
-            models = msgspec.convert(self, Quota, from_attributes=True).models
-        except msgspec.ValidationError as error:
-            raise ConfigurationError(f"A Caller's limits are invalid: {error}.") from None
-        # A tuple, so that a Caller can be a key in `api_keys`.
-        object.__setattr__(self, "models", models)
-
 
 Identity: TypeAlias = Caller | str | None
 Auth: TypeAlias = Callable[[Request], Identity | Awaitable[Identity]]
@@ -53,7 +22,7 @@ Auth: TypeAlias = Callable[[Request], Identity | Awaitable[Identity]]
 
 @dataclass(frozen=True, slots=True, repr=False)
 class AccessRule:
-    """One of the forms of `auth` that we ship. Your own function may call it."""
+    """A ready-made value for `auth`. It is a function of a request, so your own can call it."""
 
     name: str
     identify: Callable[[Request], Identity]
@@ -82,9 +51,10 @@ def api_keys(
     callers: dict[bytes, Caller] = {}
     for name, key in keys.items():
         caller = name if isinstance(name, Caller) else Caller(name)
-        if not isinstance(key, str) or not _KEY.fullmatch(key.strip()):
+        if not isinstance(key, str) or not KEY_PATTERN.fullmatch(key.strip()):
             raise ConfigurationError(f"The key of {caller.id!r} must be ASCII text without spaces.")
-        if (twin := callers.setdefault(_digest(key.strip()), caller)) is not caller:
+        twin = callers.setdefault(_digest(key.strip()), caller)
+        if twin is not caller:
             raise ConfigurationError(
                 f"{twin.id!r} and {caller.id!r} have the same key. Change one."
             )
@@ -106,6 +76,7 @@ def api_keys(
 
 
 def bearer_token(request: Request) -> str:
+    """Return the request's key, or an empty string."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
@@ -116,9 +87,9 @@ def _digest(key: str) -> bytes:
 
 def _own_key(request: Request) -> Caller | None:
     key = bearer_token(request)
-    return (
-        Caller(f"key-{_digest(key).hex()[:32]}", deepseek_key=key) if _KEY.fullmatch(key) else None
-    )
+    if not KEY_PATTERN.fullmatch(key):
+        return None
+    return Caller(f"key-{_digest(key).hex()[:32]}", deepseek_key=key)
 
 
 def _host_user(request: Request) -> str | None:
@@ -128,7 +99,8 @@ def _host_user(request: Request) -> str | None:
         return None
     for attribute in ("identity", "username", "display_name"):
         with suppress(AttributeError, NotImplementedError):
-            if name := getattr(user, attribute):
+            name = getattr(user, attribute)
+            if name:
                 return str(name)
     return None
 
@@ -139,14 +111,13 @@ def _local(request: Request) -> str | None:
         return None
     # A foreign Host on a loopback connection is another site's page, by DNS rebinding.
     host = re.sub(r":\d+$", "", headers.get("host", "")).strip("[]")
-    return (
-        "local"
-        if request.client and is_loopback(request.client.host) and is_loopback(host)
-        else None
-    )
+    if request.client and is_loopback(request.client.host) and is_loopback(host):
+        return "local"
+    return None
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a name or an address is this machine's own."""
     try:
         address = ip_address(host)
     except ValueError:
@@ -157,75 +128,22 @@ def is_loopback(host: str) -> bool:
 own_keys = AccessRule(
     "own_keys", _own_key, "Send your DeepSeek key as 'Authorization: Bearer KEY'.", checks_key=True
 )
+"""Admit anyone who sends a DeepSeek key of their own, and use that key for their requests."""
+
 host_user = AccessRule(
     "host_user",
     _host_user,
     "You are not logged in, or AuthenticationMiddleware is not outside DeepSeekMiddleware.",
 )
+"""Admit the user whom the host's `AuthenticationMiddleware` has logged in."""
+
 local_only = AccessRule(
     "local_only",
     _local,
     "This gateway serves only its own machine, as localhost or 127.0.0.1, and not through a proxy.",
     refusal_status=403,
 )
+"""Admit connections from this machine that have come through no proxy."""
+
 allow_anyone = AccessRule("allow_anyone", lambda request: "anyone")
-
-
-class Gate:
-    """Applies `auth`, and keeps other sites' pages out."""
-
-    def __init__(self, auth: Auth | None, allowed_origins: Iterable[str]) -> None:
-        if not callable(auth) or cast(object, auth) is api_keys:
-            raise ConfigurationError(
-                "Say who may spend your DeepSeek credit, for example: "
-                'app.add_middleware(DeepSeekMiddleware, auth=api_keys({"web": "s3cret"})). '
-                "The other choices are host_user, local_only, own_keys, allow_anyone "
-                "and a function of your own."
-            )
-        self._auth = auth
-        self.rule = auth if isinstance(auth, AccessRule) else _OWN_FUNCTION
-        self.origins = frozenset(origin.lower().rstrip("/") for origin in allowed_origins)
-        for origin in self.origins:
-            if not (_ORIGIN.fullmatch(origin) or (origin == "*" and self.rule.checks_key)):
-                raise ConfigurationError(
-                    f"{origin!r} in allowed_origins must look like https://app.example.com. "
-                    "'*' is accepted only where callers need a key."
-                )
-
-    async def admit(self, request: Request) -> Caller:
-        rule = self.rule
-        if not rule.checks_key:
-            self._check_origin(request)
-        identity = rule(request) if rule is self._auth else await self._ask_own_function(request)
-        if isinstance(identity, Caller):
-            return identity
-        if isinstance(identity, str) and identity:
-            return Caller(identity)
-        if rule.checks_key:
-            challenge = {"www-authenticate": "Bearer"}
-            raise GatewayError(401, rule.refusal, code="invalid_api_key", headers=challenge)
-        raise GatewayError(rule.refusal_status, rule.refusal, code="access_denied")
-
-    async def _ask_own_function(self, request: Request) -> object:
-        # A plain function may block on a database.
-        is_async = inspect.iscoroutinefunction(self._auth)
-        identity = self._auth(request) if is_async else await run_in_threadpool(self._auth, request)
-        return await identity if inspect.isawaitable(identity) else identity
-
-    def _check_origin(self, request: Request) -> None:
-        origin = request.headers.get("origin")
-        if origin is None or origin.lower() in self.origins:
-            return
-        # Behind a proxy that ends TLS, our own https pages arrive as http.
-        host = request.headers.get("host", "").lower()
-        if origin.lower() not in (
-            f"https://{host}",
-            f"{request.scope.get('scheme', 'http')}://{host}",
-        ):
-            message = (
-                "This request comes from another site's page, which is not in allowed_origins."
-            )
-            raise GatewayError(403, message, code="origin_not_allowed")
-
-
-_OWN_FUNCTION = AccessRule("own function", lambda request: None, "You may not use this API.")
+"""Admit everyone, as one caller."""

@@ -1,27 +1,44 @@
-"""Calling DeepSeek from your own code, with no gateway in between."""
+"""`DeepSeekClient`, for calling DeepSeek from your own code."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from deepseek_asgi.backends.protocol import Call, Context, fetch
+from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.errors import unsupported
 from deepseek_asgi.formats.chat import CHAT
-from deepseek_asgi.formats.codec import JSON, encode
-from deepseek_asgi.formats.models import read_models
-from deepseek_asgi.relay import Relay
+from deepseek_asgi.formats.codec import JSON, encode, without_nulls
+from deepseek_asgi.formats.models import MODELS_PATH, read_models
+from deepseek_asgi.keywords import ClientKeywords
+from deepseek_asgi.pipeline import Pipeline
+from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.repairs.draft import Policy
-from deepseek_asgi.repairs.table import Repairs
-from deepseek_asgi.validation import Validator
+from deepseek_asgi.repairs.repairer import Repairer
+from deepseek_asgi.settings import ClientSettings
 
 
 class DeepSeekClient(RemoteBackend):
-    """Pass it as `backend=`, or call it from your own routes. Failures raise `GatewayError`.
+    """A client for DeepSeek, or with `profile="generic"` for another server with OpenAI's routes.
 
-    `models` gives this upstream's names for the models that callers ask for; `"*"` is for the rest.
+    Call it from your own code, or pass it to the middleware as `backend=`. A failure raises
+    `GatewayError`. `api_key` and `base_url` default to DEEPSEEK_API_KEY and DEEPSEEK_BASE_URL.
+    `models` maps the models that are asked for to the server's own names, with `"*"` for the rest.
     """
+
+    def __init__(
+        self,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        *,
+        models: Mapping[str, str] | None = None,
+        **settings: Unpack[ClientKeywords],
+    ) -> None:
+        unknown = settings.keys() - set(ClientSettings.__struct_fields__)
+        if unknown:
+            raise TypeError(f"DeepSeekClient() got an unexpected keyword argument {min(unknown)!r}")
+        given = without_nulls(dict(settings))
+        super().__init__(api_key, base_url, models or {}, ClientSettings(**given))
 
     async def __aenter__(self) -> Self:
         return self
@@ -30,40 +47,42 @@ class DeepSeekClient(RemoteBackend):
         await self.aclose()
 
     async def chat(self, **request: Any) -> JSON:
-        """Answer an OpenAI chat request, with the same repairs as the middleware."""
-        relay = self._relay({**request, "stream": False})
-        await relay.finish()
-        return relay.answer.reply()
+        """Return the chat completion for OpenAI's chat parameters, with the gateway's repairs."""
+        body = _chat_body(request, stream=False)
+        async with self._pipeline.start(CHAT.name) as run:
+            with run.cancellable():
+                await run.prepare(CHAT, body)
+                return await run.result()
 
     async def stream(self, **request: Any) -> AsyncGenerator[JSON, None]:
-        """The same as chunks. An answer that is cut short raises."""
-        relay = self._relay({**request, "stream": True})
-        async with aclosing(relay.events()) as batches:
-            async for batch in batches:
-                relay.context.has_answered = True
-                for chunk in batch:
+        """Yield the same as chunks. An answer that is cut short raises."""
+        body = _chat_body(request, stream=True)
+        async with self._pipeline.start(CHAT.name) as run:
+            await run.prepare(CHAT, body)
+            while not run.is_complete:
+                with run.cancellable():
+                    chunks = await anext(run.events())
+                for chunk in chunks:
                     yield chunk
-        for chunk in relay.answer.closing_events():
-            yield chunk
 
     async def models(self) -> list[JSON]:
-        return read_models(await fetch(self, Call("/models", None, Context())))
+        """Return the entries of the server's model list."""
+        return read_models(await self._pipeline.fetch(UpstreamRequest(MODELS_PATH)))
+
+    async def aclose(self) -> None:
+        """Close the connections. Calls in flight fail with `shutting_down`, and later ones work."""
+        self._pipeline.cancel_runs()
+        await super().aclose()
 
     @cached_property
-    def _repairs(self) -> Repairs:
+    def _pipeline(self) -> Pipeline:
         # The account is the caller's own, so nothing of it needs guarding.
-        return Repairs(Policy(allow_file_ids=True, allow_server_tools=True))
+        policy = Policy(allow_file_ids=True, allow_server_tools=True)
+        return Pipeline(Failover([self]), Repairer(policy))
 
-    @cached_property
-    def _validator(self) -> Validator:
-        return Validator()
 
-    def _relay(self, request: JSON) -> Relay:
-        if request.get("conversation_id"):
-            message = "DeepSeekClient keeps no conversations. Send the whole history."
-            raise unsupported(message, "conversation_id")
-        draft = self._repairs.read(CHAT, encode(request))
-        repaired = self._repairs.repair(
-            self._repairs.resolve_model(draft, self.profile), self.profile
-        )
-        return Relay(self, request, repaired, Context(), self._validator)
+def _chat_body(request: JSON, stream: bool) -> bytes:
+    if request.get("conversation_id"):
+        message = "DeepSeekClient keeps no conversations. Send the whole history."
+        raise unsupported(message, "conversation_id")
+    return encode({**request, "stream": stream})

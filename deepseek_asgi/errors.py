@@ -1,10 +1,21 @@
-"""The two errors: a mistake in the set-up, and a request that can't be answered."""
+"""The errors: `ConfigurationError` for a wrong set-up, and `GatewayError` for a failed request.
+
+The subclasses of `GatewayError` tell the pipeline what to do next:
+
+    GatewayError                  the request fails
+      QuotaError                  the request counts as refused
+      UpstreamUnavailable         try the next upstream, and cool this one down
+        RouteUnavailable          the same, but the cooldown is for this route only
+        RetryableError            the same, or try again if no upstream is left
+"""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 # The status in our records of a request whose client left or stalled. It is never sent.
 CLIENT_GONE = 499
+RETRY_SOON = MappingProxyType({"retry-after": "1"})
 
 _TYPES = {
     401: "authentication_error",
@@ -15,7 +26,7 @@ _TYPES = {
 
 
 class ConfigurationError(ValueError):
-    """A wrong setting. The message says how to mend it."""
+    """A wrong setting. The message says how to fix it."""
 
 
 class GatewayError(Exception):
@@ -39,11 +50,13 @@ class GatewayError(Exception):
 
     @property
     def type(self) -> str:
+        """OpenAI's error type, which follows from the status."""
         if self.status >= 500:
             return "server_error"
         return _TYPES.get(self.status, "invalid_request_error")
 
     def envelope(self) -> dict[str, Any]:
+        """Return the error as the JSON body of a reply."""
         fields = {"message": self.message, "type": self.type, "param": self.param}
         return {"error": {**fields, "code": self.code}}
 
@@ -53,8 +66,16 @@ class GatewayError(Exception):
         return self
 
 
+class QuotaError(GatewayError):
+    """The caller's own quota forbids the request."""
+
+
 class UpstreamUnavailable(GatewayError):
     """The upstream can't serve anyone just now, but another upstream might."""
+
+
+class RouteUnavailable(UpstreamUnavailable):
+    """The upstream lacks this route or answers it wrongly. Its other routes may well work."""
 
 
 class RetryableError(UpstreamUnavailable):
@@ -62,23 +83,50 @@ class RetryableError(UpstreamUnavailable):
 
 
 def bad_request(message: str, param: str | None, code: str = "invalid_value") -> GatewayError:
+    """Make the error for a request that is wrong."""
     return GatewayError(400, message, code=code, param=param)
 
 
 def unsupported(message: str, param: str | None) -> GatewayError:
+    """Make the error for a valid request that can't be served."""
     return bad_request(message, param, "unsupported_value")
 
 
+def nested_too_deeply() -> GatewayError:
+    """Make the error for JSON that is too deep for Python's stack."""
+    return bad_request("The request body is nested too deeply.", None, "invalid_json")
+
+
+def overloaded(cause: str) -> GatewayError:
+    """Make the error for a gateway that is at one of its own bounds."""
+    message = f"{cause} Try again shortly."
+    return GatewayError(503, message, code="gateway_overloaded", headers=RETRY_SOON)
+
+
+def client_left() -> GatewayError:
+    """Make the error that records a client's leaving."""
+    return GatewayError(CLIENT_GONE, "The client left before the answer's end.", code="client_left")
+
+
+def closed() -> GatewayError:
+    """Make the error for a request that was in flight when `aclose()` was called."""
+    message = "The connection to the upstream was closed on our side before the answer's end."
+    return GatewayError(503, message, code="shutting_down")
+
+
 def cut_short() -> GatewayError:
+    """Make the error for an answer that just stopped."""
     message = "The upstream's answer was cut off before its end, so it is incomplete."
     return RetryableError(502, message, code="upstream_cut_short")
 
 
 def malformed_answer(detail: str) -> GatewayError:
+    """Make the error for an answer that breaks its format."""
     message = f"The upstream's answer is not in OpenAI's format: {detail}."
-    return UpstreamUnavailable(502, message, code="upstream_malformed")
+    return RouteUnavailable(502, message, code="upstream_malformed")
 
 
 def timed_out(seconds: float) -> GatewayError:
+    """Make the error for an upstream that missed a deadline."""
     message = f"The upstream made no progress for {seconds:g} seconds, so the answer is incomplete."
     return UpstreamUnavailable(504, message, code="upstream_timeout")

@@ -1,110 +1,195 @@
-"""The way of every request that is ours: admit, answer, end."""
+"""`Gateway`: all that outlives a request, put together from the settings."""
 
-import logging
-from typing import Protocol
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+import msgspec
 
-from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.exchange import Exchange
-from deepseek_asgi.formats.requests import nested_too_deeply
-from deepseek_asgi.lifespan import share_lifespan
-from deepseek_asgi.overload import RETRY_AFTER, BodyShare
-from deepseek_asgi.responder import Responder
-from deepseek_asgi.routes.table import Match, Route, Router
-from deepseek_asgi.routes.unknown import no_host
-from deepseek_asgi.services import Services
-from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.backends.base import Backend
+from deepseek_asgi.backends.remote import RemoteBackend
+from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.shapes import check_request
+from deepseek_asgi.pipeline import Pipeline
+from deepseek_asgi.pipeline.buffers import Buffers
+from deepseek_asgi.pipeline.failover import Failover
+from deepseek_asgi.pipeline.history import ChatHistory, ResponsesHistory
+from deepseek_asgi.pipeline.observers import Observers
+from deepseek_asgi.pipeline.quotas import Quotas
+from deepseek_asgi.pipeline.slots import Slots
+from deepseek_asgi.repairs.draft import Policy
+from deepseek_asgi.repairs.repairer import Repairer
+from deepseek_asgi.settings import Settings, UpstreamSettings
+from deepseek_asgi.state.conversations import Conversations
+from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.state.reasoning import ReasoningMemory
+from deepseek_asgi.state.redis import RedisStore
+from deepseek_asgi.state.sqlite import SQLiteStore
+from deepseek_asgi.state.store import Store
+from deepseek_asgi.usage.hook import OnUsage, UsageHook
+from deepseek_asgi.usage.log import LogWriter, RequestLog
 
-logger = logging.getLogger("deepseek_asgi")
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
 
+    from deepseek_asgi.usage.metrics import Metrics
 
-class Observer(Protocol):
-    """Sees whole requests, text included, as the inspector does."""
-
-    def begin(self, exchange: Exchange) -> None: ...
-
-    def end(self, exchange: Exchange) -> None: ...
+# With `own_keys` every request carries its caller's key, so this one is never sent.
+_NO_KEY_OF_OURS = "unused"
+# An alias gives defaults for the model's parameters, and these are none.
+_NOT_FOR_ALIASES = frozenset({"messages", "input", "stream", "store", "conversation_id"})
+_REDIS_SCHEMES = ("redis://", "rediss://", "valkey://", "valkeys://", "unix://")
 
 
 class Gateway:
-    def __init__(self, host: ASGIApp, services: Services) -> None:
-        self.services = services
-        self._host = host
-        self._router = Router(services.settings, is_alone=host is no_host)
-        self.observer: Observer | None = None
+    """A pipeline, with its settings, store and metrics. It knows nothing of HTTP."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (match := self._router.match(scope)):
-            await self._serve(match, scope, receive, send)
-        elif scope["type"] == "lifespan":
-            await share_lifespan(self._host, self.services, scope, receive, send)
-        else:
-            await self._host(scope, receive, send)
+    def __init__(
+        self,
+        settings: Settings,
+        backend: Backend | Failover,
+        *,
+        store: Store | None = None,
+        on_usage: OnUsage | None = None,
+        registry: "CollectorRegistry | None" = None,
+        write_log: LogWriter | None = None,
+    ) -> None:
+        self.settings = settings
+        failover = backend if isinstance(backend, Failover) else Failover([backend])
+        repairer = Repairer(_policy(settings))
+        buffers = Buffers(settings.max_body_bytes, settings.max_buffered_bytes)
 
-    async def _serve(self, match: Match, scope: Scope, receive: Receive, send: Send) -> None:
-        services, route = self.services, match.route(scope["method"])
-        exchange = Exchange(scope, route.name, match.subject)
-        responder = Responder(exchange, receive, send, services.settings)
-        if self.observer and route.is_reported:
-            self.observer.begin(exchange)
-        try:
-            with responder.cancel_scope:
-                await self._answer(route, exchange, responder)
-            if responder.interruption:
-                raise responder.interruption
-        except Exception as raised:
-            error = _as_gateway_error(raised, exchange)
-            exchange.error = None if exchange.is_delivered else error
-            await responder.send_error(error)
-        finally:
-            responder.close()
-            await self._end(route, exchange)
+        observers = Observers([RequestLog(settings.log_format, write_log)])
+        self.metrics: Metrics | None = None
+        if registry is not None or settings.metrics:
+            self.metrics = _metrics(settings, repairer.policy, registry)
+            observers.append(self.metrics)
+        if on_usage is not None:
+            observers.append(UsageHook(on_usage))
 
-    async def _end(self, route: Route, exchange: Exchange) -> None:
-        if exchange.error is None and not exchange.is_delivered:
-            message = "The server cancelled the request."
-            exchange.error = GatewayError(503, message, code="cancelled")
-        if self.observer and route.is_reported:
-            self.observer.end(exchange)
-        try:
-            await self.services.quotas.charge(exchange)
-        finally:
-            if route.is_reported:
-                await self.services.reporter.report(exchange)
-            exchange.let_go()
+        # Late, so that a wrong setting leaves no file behind.
+        self.store = open_store(settings.store) if store is None else store
+        if not hasattr(self.store, "erase") or isinstance(self.store, type):
+            raise ConfigurationError(
+                "store must be MemoryStore(), SQLiteStore() or RedisStore(url)."
+            )
+        conversations = Conversations(self.store, settings.conversation_ttl)
+        reasoning = None
+        profiles = [upstream.profile for upstream in failover.upstreams]
+        if settings.reasoning_ttl and any(profile.needs_reasoning_back for profile in profiles):
+            reasoning = ReasoningMemory(self.store, settings.reasoning_ttl)
+        chats = ChatHistory(conversations, reasoning, settings.conversations)
+        self.responses = ResponsesHistory(conversations, reasoning, settings.conversations)
 
-    async def _answer(self, route: Route, exchange: Exchange, responder: Responder) -> None:
-        services = self.services
-        if route.is_guarded:
-            caller = services.quotas.complete(await services.gate.admit(exchange.http))
-            exchange.caller = caller
-            exchange.context.caller_id, exchange.context.api_key = caller.id, caller.deepseek_key
-            if route.generates:
-                await services.quotas.admit(exchange)
-            exchange.is_admitted = True
-        with BodyShare(services.bodies, exchange.caller.id) as exchange.share:
-            if route.generates:
-                exchange.body = await responder.read_body()
-            await responder.send_reply(await route.answer(services, exchange))
+        self.pipeline = Pipeline(
+            failover,
+            repairer,
+            histories={CHAT: chats, RESPONSES: self.responses},
+            quotas=Quotas(settings.callers, self.store),
+            slots=Slots(
+                settings.max_in_flight,
+                settings.max_in_flight_per_caller,
+                settings.queue_timeout,
+                longest_wait=settings.total_timeout,
+            ),
+            buffers=buffers,
+            prices=settings.prices,
+            observers=observers,
+        )
+
+    async def aclose(self) -> None:
+        """End the runs in flight, and close all connections. A later request opens new ones."""
+        await self.pipeline.aclose()
+        await self.store.aclose()
 
 
-def _as_gateway_error(error: Exception, exchange: Exchange) -> GatewayError:
-    if isinstance(error, GatewayError):
-        # Without its frames, which hold the request and would keep it alive in a cycle.
-        error.__context__ = error.__cause__ = None
-        return error.with_traceback(None)
-    if isinstance(error, RecursionError):
-        # JSON that could just be decoded may be too deep for a later step.
-        return nested_too_deeply()
-    if isinstance(error, HTTPException):
-        # From the owner's `auth`, or from the host's own limit on bodies.
-        return GatewayError(error.status_code, str(error.detail), headers=error.headers)
-    if isinstance(error, StoreError):
-        logger.error("%s: the store failed: %s", exchange.id, error)
-        message = "This request needs the gateway's store, which is down or damaged."
-        return GatewayError(503, message, code="store_unavailable", headers=RETRY_AFTER)
-    logger.error("%s: unexpected error", exchange.id, exc_info=error)
-    message = f"The gateway failed. Its log has the cause, under {exchange.id}."
-    return GatewayError(500, message, code="internal_error")
+def backend_for(settings: Settings, variables: Mapping[str, str], has_own_keys: bool) -> Failover:
+    """Return the backends that the settings describe."""
+    backends: list[Backend] = list(servers_for(settings, variables, has_own_keys))
+    if settings.backend == "prompt":
+        from deepseek_asgi.backends.text_completion import TextCompletionBackend
+
+        backends = [TextCompletionBackend(server) for server in backends]
+    return Failover(backends, rest_seconds=settings.rest_seconds)
+
+
+def servers_for(
+    settings: Settings, variables: Mapping[str, str], has_own_keys: bool
+) -> list[RemoteBackend]:
+    """Return a backend for each upstream's server. `variables` holds the keys of `upstreams`."""
+    if not settings.upstreams:
+        key = _NO_KEY_OF_OURS if has_own_keys else settings.api_key or ""
+        return [RemoteBackend(key, settings.base_url, {}, settings)]
+    if settings.base_url or settings.profile != "deepseek":
+        raise ConfigurationError("With upstreams, unset base_url (DEEPSEEK_BASE_URL) and profile.")
+    if settings.responses_via_chat:
+        raise ConfigurationError("With upstreams, set responses_via_chat in each that needs it.")
+    servers = []
+    for number, upstream in enumerate(settings.upstreams, start=1):
+        key = _NO_KEY_OF_OURS if has_own_keys else _key_of(upstream, number, variables)
+        own_settings = msgspec.structs.replace(
+            settings, profile=upstream.profile, responses_via_chat=upstream.responses_via_chat
+        )
+        servers.append(RemoteBackend(key, upstream.base_url, upstream.models, own_settings))
+    return servers
+
+
+def open_store(name: str | None) -> Store:
+    """Return the store that a name or URL stands for."""
+    if name is None or name == "memory":
+        return MemoryStore()
+    if name == "sqlite":
+        return SQLiteStore()
+    if name.startswith("sqlite:///"):
+        return SQLiteStore(name.removeprefix("sqlite:///"))
+    if name.startswith(_REDIS_SCHEMES):
+        return RedisStore(name)
+    raise ConfigurationError("store must be memory, sqlite, sqlite:///FILE or redis://HOST:PORT.")
+
+
+def _key_of(upstream: UpstreamSettings, number: int, variables: Mapping[str, str]) -> str:
+    variable = upstream.api_key_variable
+    if variable and not variables.get(variable):
+        raise ConfigurationError(f"Upstream {number} has no key: set {variable}.")
+    if variable:
+        return variables[variable]
+    if upstream.profile == "deepseek":
+        raise ConfigurationError(f"Upstream {number} has no key: give its api_key_variable.")
+    return ""
+
+
+def _policy(settings: Settings) -> Policy:
+    return Policy(
+        aliases={name: _alias(name, target) for name, target in settings.aliases.items()},
+        disabled=frozenset(settings.disabled_repairs),
+        max_choices=settings.max_choices,
+        allow_file_ids=settings.allow_file_ids,
+        allow_server_tools=settings.allow_server_tools,
+    )
+
+
+def _alias(name: str, target: str | JSON) -> JSON:
+    """Return an alias's target as the fields of a request, or raise if they are wrong."""
+    fields = {"model": target} if isinstance(target, str) else target
+    model = fields.get("model")
+    if not isinstance(model, str) or not model:
+        raise ConfigurationError(
+            f'The alias {name!r} needs a model, as in "model": "deepseek-flash".'
+        )
+    forbidden = fields.keys() & _NOT_FOR_ALIASES
+    if forbidden:
+        raise ConfigurationError(f"The alias {name!r} can't give a default for {min(forbidden)}.")
+    try:
+        check_request({"messages": [{"role": "user"}], **fields}, CHAT.request_shape)
+    except GatewayError as error:
+        raise ConfigurationError(f"The alias {name!r} has a bad default. {error}") from None
+    return fields
+
+
+def _metrics(settings: Settings, policy: Policy, registry: "CollectorRegistry | None") -> "Metrics":
+    from deepseek_asgi.usage.metrics import Metrics
+
+    alias_targets = [fields["model"] for fields in policy.aliases.values()]
+    return Metrics(registry, known_models=[*settings.prices.models, *alias_targets])

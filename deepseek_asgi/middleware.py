@@ -1,80 +1,83 @@
-"""The middleware: takes our routes, and leaves all else to the host."""
+"""The two ways to serve a gateway: as a middleware in a host app, and as an app of its own."""
 
 import asyncio
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from deepseek_asgi.auth import Auth
-from deepseek_asgi.backends.failover import Failover
-from deepseek_asgi.backends.protocol import Backend
+from deepseek_asgi.asgi.access import AccessControl
+from deepseek_asgi.asgi.app import GatewayApp, no_host
+from deepseek_asgi.asgi.lifespan import fail_startup
+from deepseek_asgi.auth import own_keys
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.gateway import Gateway
-from deepseek_asgi.lifespan import fail_startup
-from deepseek_asgi.services import Services
-from deepseek_asgi.settings import COMMAND_FIELDS, Settings, from_mapping, from_variables
-from deepseek_asgi.state.store import Store
-from deepseek_asgi.usage.hook import OnUsage
-
-if TYPE_CHECKING:
-    from prometheus_client import CollectorRegistry
+from deepseek_asgi.gateway import Gateway, backend_for
+from deepseek_asgi.keywords import MiddlewareKeywords
+from deepseek_asgi.settings import library_settings
 
 
 class DeepSeekMiddleware:
-    """Serves OpenAI's routes under `prefix`, answered by DeepSeek.
+    """ASGI middleware that serves OpenAI's routes under `prefix`, answered by DeepSeek.
 
-    Any other setting in docs/configuration.md is a keyword too. Keywords outrank the environment.
+    All other requests go to `app`. `auth` is required, and says who may call. Every setting in
+    docs/configuration.md is a keyword, and keywords outrank the environment.
     """
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        *,
-        auth: Auth | None = None,
-        api_key: str | None = None,
-        base_url: str | None = None,
-        prefix: str | None = None,
-        store: Store | str | None = None,
-        backend: Backend | Failover | str | None = None,
-        on_usage: OnUsage | None = None,
-        registry: "CollectorRegistry | None" = None,
-        **settings: Any,
-    ) -> None:
+    def __init__(self, app: ASGIApp, **keywords: Unpack[MiddlewareKeywords]) -> None:
         self.app = app
-        settings |= {"api_key": api_key, "base_url": base_url, "prefix": prefix}
-        parts: dict[str, Any] = {"auth": auth, "on_usage": on_usage, "registry": registry}
-        for name, value in (("store", store), ("backend", backend)):
-            (settings if isinstance(value, str) else parts)[name] = value
-        self._gateway: Gateway | ConfigurationError
+        self._gateway_app: GatewayApp | ConfigurationError
         try:
-            self._gateway = Gateway(app, Services(_settings(settings), **parts))
+            self._gateway_app = _build(app, dict(keywords))
         except ConfigurationError as error:
-            if not _is_loop_running():
-                raise
             # `add_middleware` builds us inside the server's first call, where only the lifespan
-            # protocol can stop it.
-            self._gateway = error
+            # protocol can stop it. No lifespan reaches an app under a `Mount`.
+            if app is no_host or not _is_loop_running():
+                raise
+            self._gateway_app = error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        gateway = self._gateway
-        if isinstance(gateway, ConfigurationError):
+        if isinstance(self._gateway_app, ConfigurationError):
             if scope["type"] == "lifespan":
-                await fail_startup(gateway, receive, send)
-            raise ConfigurationError(*gateway.args)
-        await gateway(scope, receive, send)
+                await fail_startup(self._gateway_app, receive, send)
+            raise ConfigurationError(*self._gateway_app.args)
+        await self._gateway_app(scope, receive, send)
 
     async def aclose(self) -> None:
-        """Close connections now. The lifespan does this, and so does the end of the event loop."""
-        if isinstance(self._gateway, Gateway):
-            await self._gateway.services.aclose()
+        """Close connections now. The lifespan does this, and so does the end of the event loop.
+
+        Requests in flight fail with `shutting_down`, and later ones open new connections.
+        """
+        if isinstance(self._gateway_app, GatewayApp):
+            await self._gateway_app.gateway.aclose()
 
 
-def _settings(keywords: dict[str, Any]) -> Settings:
-    given = from_mapping(keywords)
-    if misplaced := given.keys() & COMMAND_FIELDS:
-        raise ConfigurationError(f"{min(misplaced)} is a setting of `deepseek-asgi serve` only.")
-    return Settings(**from_variables(os.environ) | given)
+def create_app(**keywords: Unpack[MiddlewareKeywords]) -> DeepSeekMiddleware:
+    """Return the gateway as an ASGI app, for a `Mount` or to stand alone.
+
+    It takes the keywords of `DeepSeekMiddleware`, and raises `ConfigurationError` for a wrong one.
+    """
+    return DeepSeekMiddleware(no_host, **keywords)
+
+
+def _build(host: ASGIApp, keywords: dict[str, Any]) -> GatewayApp:
+    auth = keywords.pop("auth", None)
+    on_usage = keywords.pop("on_usage", None)
+    registry = keywords.pop("registry", None)
+    store = _pop_object(keywords, "store")
+    backend = _pop_object(keywords, "backend")
+    settings = library_settings(keywords, os.environ)
+    access = AccessControl(auth, settings.allowed_origins)
+    if backend is None:
+        backend = backend_for(settings, os.environ, has_own_keys=auth is own_keys)
+    gateway = Gateway(settings, backend, store=store, on_usage=on_usage, registry=registry)
+    return GatewayApp(host, gateway, access)
+
+
+def _pop_object(keywords: dict[str, Any], name: str) -> Any:
+    """Take out a keyword that may be an object. A string is left in, since that is a setting."""
+    if isinstance(keywords.get(name), str):
+        return None
+    return keywords.pop(name, None)
 
 
 def _is_loop_running() -> bool:

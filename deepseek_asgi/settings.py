@@ -1,58 +1,78 @@
-"""Every setting, in the one object behind keywords, variables, flags and files."""
+"""Every setting, with its type and default. Keywords, variables, flags and files all end here.
+
+`keywords.py` is generated from this file: run `make generated` after changing a setting.
+"""
 
 import difflib
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
-from deepseek_asgi.backends.transport import Timeouts
+from deepseek_asgi.backends.timeouts import Timeouts
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 
-Seconds = Annotated[float, Meta(gt=0, le=10 * 365 * 86400)]
-SecondsOrZero = Annotated[float, Meta(ge=0, le=10 * 365 * 86400)]
+MAX_RETRIES = 2
+VARIABLE_PREFIX = "DEEPSEEK_ASGI_"
+
+_TEN_YEARS = 10 * 365 * 86400
+
+Seconds = Annotated[float, Meta(gt=0, le=_TEN_YEARS)]
+SecondsOrZero = Annotated[float, Meta(ge=0, le=_TEN_YEARS)]
 Count = Annotated[int, Meta(gt=0)]
 ProfileName = Literal["deepseek", "generic"]
 Period = Literal["minute", "hour", "day", "month"]
 
-VARIABLE_PREFIX = "DEEPSEEK_ASGI_"
-
 
 class Quota(Struct, frozen=True, forbid_unknown_fields=True):
+    """One entry of `callers`."""
+
     models: tuple[str, ...] | None = None
     requests_per_minute: Count | None = None
     token_budget: Count | None = None
     budget_period: Period | None = None
 
 
-class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
+class UpstreamSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """One entry of `upstreams`."""
+
     base_url: str
     # The name of the variable that holds the key, so that the file holds none.
     api_key_variable: str | None = None
     profile: ProfileName = "deepseek"
+    responses_via_chat: bool = False
     models: dict[str, str] = {}
 
 
-class Settings(Struct, frozen=True, kw_only=True):
-    prefix: str = "/v1"
-    allowed_origins: tuple[str, ...] = ()
-    healthz: bool = False
-    metrics: bool = False
+class ClientSettings(Struct, frozen=True, kw_only=True):
+    """How to talk to an upstream. `DeepSeekClient` takes these."""
 
-    api_key: str | None = None
-    base_url: str | None = None
     profile: ProfileName = "deepseek"
-    backend: Literal["chat", "prompt"] = "chat"
-    upstreams: tuple[Upstream, ...] = ()
-    rest_seconds: SecondsOrZero = 30
-    max_retries: Annotated[int, Meta(ge=0, le=2)] = 2
+    responses_via_chat: bool = False
+    max_retries: Annotated[int, Meta(ge=0, le=MAX_RETRIES)] = MAX_RETRIES
     connect_timeout: Seconds = Timeouts.connect
     first_token_timeout: Seconds = Timeouts.first_token
     between_tokens_timeout: Seconds = Timeouts.between_tokens
     total_timeout: Seconds = Timeouts.total
+
+
+class Settings(ClientSettings, frozen=True, kw_only=True):
+    """A gateway's settings. The middleware and `create_app` take these."""
+
+    api_key: str | None = None
+    base_url: str | None = None
+    backend: Literal["chat", "prompt"] = "chat"
+    upstreams: tuple[UpstreamSettings, ...] = ()
+    rest_seconds: SecondsOrZero = 30
+
+    prefix: str = "/v1"
+    allowed_origins: tuple[str, ...] = ()
+    healthz: bool = False
+    metrics: bool = False
 
     max_body_bytes: Count = 48 << 20
     max_buffered_bytes: Count = 512 << 20
@@ -80,7 +100,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     prices: PriceTable = DEEPSEEK_PRICES
     log_format: Literal["text", "json"] = "text"
 
-    # From here on, the command's own.
+    def __repr__(self) -> str:
+        # Keys and passwords are among the fields.
+        return f"{type(self).__name__}(...)"
+
+
+class CommandSettings(Settings, frozen=True, kw_only=True):
+    """The settings of `deepseek-asgi serve`: a gateway's, and its own."""
+
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
     workers: Count = 1
@@ -92,42 +119,55 @@ class Settings(Struct, frozen=True, kw_only=True):
     replay: str | None = None
     inspect: bool = False
 
-    def __repr__(self) -> str:
-        # Keys and passwords are among the fields.
-        return "Settings(...)"
 
+FIELDS = CommandSettings.__struct_fields__
 
-FIELDS = Settings.__struct_fields__
-COMMAND_FIELDS = FIELDS[FIELDS.index("host") :]
-
-_LISTS = ("allowed_origins", "disabled_repairs")
-_TABLES = ("aliases", "callers", "upstreams", "prices")
-_SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+_TYPES = MappingProxyType(
+    {field.name: field.type for field in msgspec.structs.fields(CommandSettings)}
+)
+# How variables write what is not a string or a number.
+_COMMA_SEPARATED = ("allowed_origins", "disabled_repairs")
+_JSON_ENCODED = ("aliases", "callers", "upstreams", "prices")
+_SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 # Kubernetes sets these for a service that is called deepseek-asgi.
 _SERVICE_LINK = re.compile(r"DEEPSEEK_ASGI_(\w+_)?(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=tcp://)")
 
 
+def library_settings(keywords: Mapping[str, Any], variables: Mapping[str, str]) -> Settings:
+    """Return the settings of a middleware. Its keywords outrank the environment."""
+    given = from_mapping(keywords)
+    misplaced = given.keys() - set(Settings.__struct_fields__)
+    if misplaced:
+        raise ConfigurationError(f"{min(misplaced)} is a setting of `deepseek-asgi serve` only.")
+    values = from_variables(variables) | given
+    return Settings(**{name: values[name] for name in Settings.__struct_fields__ if name in values})
+
+
 def variable_for(field: str) -> str:
-    return ("DEEPSEEK_" if field in ("api_key", "base_url") else VARIABLE_PREFIX) + field.upper()
+    """Return the name of a setting's environment variable."""
+    if field in ("api_key", "base_url"):
+        return f"DEEPSEEK_{field.upper()}"
+    return VARIABLE_PREFIX + field.upper()
 
 
 def from_variables(variables: Mapping[str, str | None]) -> dict[str, Any]:
-    """The checked settings among environment variables. An empty one counts as unset."""
+    """Return the checked settings among environment variables. An empty one counts as unset."""
     fields = {variable_for(field): field for field in FIELDS}
     values = {}
     for variable, given in variables.items():
         text = (given or "").strip()
         if not text or _SERVICE_LINK.match(f"{variable}={text}"):
             continue
-        if field := fields.get(variable):
+        if variable in fields:
+            field = fields[variable]
             values[field] = _checked(field, _parse(field, text, variable), variable, strict=False)
         elif variable.startswith(VARIABLE_PREFIX):
-            raise _unknown(variable, list(fields))
+            raise _unknown(variable, fields)
     return values
 
 
 def from_mapping(given: Mapping[str, Any], source: str = "") -> dict[str, Any]:
-    """The checked settings among keywords, flags or a file's table. None counts as unset."""
+    """Return the checked settings among keywords, flags or a file's table. None counts as unset."""
     values = {}
     for field, value in given.items():
         if field not in FIELDS:
@@ -138,29 +178,30 @@ def from_mapping(given: Mapping[str, Any], source: str = "") -> dict[str, Any]:
 
 
 def _parse(field: str, text: str, variable: str) -> object:
-    if field in _LISTS:
+    if field in _COMMA_SEPARATED:
         return [each.strip() for each in text.split(",") if each.strip()]
-    if field in _TABLES:
+    if field in _JSON_ENCODED:
         try:
             return msgspec.json.decode(text)
         except msgspec.DecodeError as error:
             raise ConfigurationError(f"{variable} must be JSON: {error}.") from None
-    if Settings.__annotations__[field] is bool:
-        return _SWITCHES.get(text.lower(), text)
+    if _TYPES[field] is bool:
+        return _SWITCH_WORDS.get(text.lower(), text)
     return text
 
 
 def _checked(field: str, value: object, name: str, strict: bool) -> Any:
     try:
-        return msgspec.convert(value, Settings.__annotations__[field], strict=strict)
+        return msgspec.convert(value, _TYPES[field], strict=strict)
     except msgspec.ValidationError as error:
-        choices = getattr(Settings.__annotations__[field], "__args__", ())
-        is_choice = choices and all(isinstance(choice, str) for choice in choices)
-        problem = f"use {' or '.join(choices)}" if is_choice else str(error).replace("$", field)
+        problem = str(error).replace("$", field)
+        choices = get_args(_TYPES[field])
+        if choices and all(isinstance(choice, str) for choice in choices):
+            problem = f"use {' or '.join(choices)}"
         raise ConfigurationError(f"The setting {name} is invalid: {problem}.") from None
 
 
-def _unknown(name: str, known: Any, source: str = "") -> ConfigurationError:
+def _unknown(name: str, known: Iterable[str], source: str = "") -> ConfigurationError:
     close = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {close[0]}?" if close else "docs/configuration.md lists them all."
     return ConfigurationError(f"There is no setting {name}{source}. {hint}")

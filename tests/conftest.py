@@ -78,7 +78,7 @@ def serve(host):
         defaults = {"auth": allow_anyone, "max_retries": 0, "on_usage": on_usage}
         app = create_app(**defaults | keywords)
         client = host(app, key)
-        client.records, client.services = records, app._gateway.services
+        client.records, client.pipeline = records, app._gateway_app.gateway.pipeline
         return client
 
     return start

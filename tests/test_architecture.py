@@ -1,14 +1,17 @@
 """The import rules of docs/architecture.md, and the public names."""
 
 import ast
+import inspect
 import re
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
 import deepseek_asgi
 import deepseek_asgi.testing
+from deepseek_asgi.auth import AccessRule
 from tests.support.shared import ROOT
 
 PACKAGE = ROOT / "deepseek_asgi"
@@ -25,6 +28,7 @@ IO = ASGI | {
     "logging",
 }
 BASE = {"errors", "per_loop", "formats"}
+CORE = BASE | {"settings", "caller", "repairs", "backends", "state", "usage"}
 
 
 def imports_in(part):
@@ -55,10 +59,16 @@ PARTS = sorted(
         ("formats", IO, {"errors"}),
         ("repairs", IO, {"errors", "formats"}),
         ("state", ASGI | {"aiohttp"}, BASE),
-        ("validation", ASGI | {"aiohttp"}, BASE | {"repairs"}),
-        ("relay", ASGI | {"aiohttp"}, BASE | {"repairs", "backends", "validation"}),
-        ("client", ASGI | {"aiohttp"}, BASE | {"repairs", "backends", "validation", "relay"}),
-        ("backends", ASGI, BASE | {"repairs"}),
+        ("usage", ASGI | {"aiohttp"}, BASE),
+        ("backends", ASGI, BASE | {"repairs", "settings"}),
+        ("pipeline", ASGI | {"aiohttp"}, CORE),
+        ("gateway", ASGI | {"aiohttp"}, CORE | {"pipeline"}),
+        ("client", ASGI | {"aiohttp"}, CORE | {"pipeline", "keywords"}),
+        (
+            "asgi",
+            {"aiohttp"},
+            BASE | {"settings", "caller", "auth", "state", "pipeline", "gateway"},
+        ),
     ],
 )
 def test_each_inner_part_knows_only_what_is_below_it(part, unknown_to_it, may_use):
@@ -86,7 +96,8 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
     )
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     unwanted = (
-        r"deepseek_asgi\.(cli|testing|backends\.recording)\b"
+        r"deepseek_asgi\.(cli|testing|backends\.(recording|text_completion))\b"
+        r"|deepseek_asgi\.formats\.translators\.responses_via_chat"
         r"|limits|redis|prometheus_client|dotenv|platformdirs|<"
     )
     assert [word for word in output.split() if re.match(unwanted, word)] == []
@@ -97,3 +108,20 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
 def test_the_docs_teach_every_public_name(module):
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [name for name in module.__all__ if not re.search(rf"`{name}\b", manual)] == []
+
+
+@pytest.mark.parametrize("module", [deepseek_asgi, deepseek_asgi.testing])
+def test_every_public_name_has_a_docstring_of_its_own(module):
+    def has_docstring(value):
+        if isinstance(value, AccessRule):
+            # A constant's docstring is the string that follows it.
+            return any(
+                isinstance(node, ast.Assign)
+                and node.targets[0].id == value.name
+                and isinstance(following, ast.Expr)
+                for node, following in pairwise(ast.parse((PACKAGE / "auth.py").read_text()).body)
+            )
+        tree = ast.parse(inspect.getsource(value))
+        return ast.get_docstring(tree.body[0])
+
+    assert [name for name in module.__all__ if not has_docstring(getattr(module, name))] == []

@@ -80,7 +80,8 @@ def test_no_part_of_deepseeks_key_reaches_a_reply_or_the_log(
 
 def test_no_repr_holds_a_key(upstream):
     app = create_app(auth=KEYS, api_key=SECRET)
-    parts = [app, vars(app._gateway.services), vars(DeepSeekClient(SECRET)), KEYS]
+    gateway = app._gateway_app.gateway
+    parts = [app, vars(gateway), vars(gateway.pipeline), vars(DeepSeekClient(SECRET)), KEYS]
     shown = repr([*parts, Caller("a", deepseek_key=SECRET)])
     assert "QZ7X" not in shown
     assert "web-key" not in shown

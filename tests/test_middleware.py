@@ -169,15 +169,15 @@ def test_the_hosts_own_body_limit_gives_our_envelope(host):
 
 
 @pytest.mark.parametrize(
-    ("keywords", "variables", "mend"),
+    ("keywords", "variables", "fix"),
     [
         ("", {}, 'auth=api_keys({"web": "s3cret"})'),
         ("auth=allow_anyone", {"DEEPSEEK_API_KEY": None}, "set DEEPSEEK_API_KEY"),
         ("auth=allow_anyone, prefx='/ai'", {}, "Did you mean prefix?"),
     ],
 )
-def test_a_wrong_setting_stops_uvicorn_with_the_mend(
-    keywords, variables, mend, upstream, spawn, tmp_path
+def test_a_wrong_setting_stops_uvicorn_with_the_fix(
+    keywords, variables, fix, upstream, spawn, tmp_path
 ):
     (tmp_path / "broken.py").write_text(
         "from deepseek_asgi import *\nfrom starlette.applications import Starlette\n"
@@ -185,7 +185,7 @@ def test_a_wrong_setting_stops_uvicorn_with_the_mend(
     )
     process = spawn(sys.executable, "-m", "uvicorn", "broken:app", "--port", 0, **variables)
     assert process.popen.wait(30) == 3
-    assert mend in process.output
+    assert fix in process.output
 
 
 @pytest.mark.parametrize(

@@ -50,12 +50,12 @@ def test_bodies_share_a_bound_of_which_one_caller_gets_half(serve):
     gateway = serve(auth=KEYS, max_body_bytes=1000, max_buffered_bytes=2000)
     large = [user("x" * 700)]
     with gateway.open_socket("a", length=1000, messages=large):
-        eventually(lambda: gateway.services.bodies.total > 700)
+        eventually(lambda: gateway.pipeline.buffers.total > 700)
         assert [gateway.chat(large, key=key).status_code for key in "ab"] == [503, 200]
         with gateway.open_socket("b", length=1000, messages=large):
-            eventually(lambda: len(gateway.records) == 2 and gateway.services.bodies.total > 1400)
+            eventually(lambda: len(gateway.records) == 2 and gateway.pipeline.buffers.total > 1400)
             assert gateway.chat(large, key="c").status_code == 503
-    eventually(lambda: gateway.services.bodies.total == 0)
+    eventually(lambda: gateway.pipeline.buffers.total == 0)
 
 
 def test_a_slow_upload_is_ended(serve):

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks.speed import BenchmarkError, chart, peers, report, sandbox
+from benchmarks.speed import BenchmarkError, chart, peers, released, report, sandbox
 from benchmarks.speed.results import Results
 from benchmarks.speed.schedule import Plan, Run
 from benchmarks.speed.subjects import SUBJECTS
@@ -54,7 +54,7 @@ def _list_option(flag: str, known: Iterable[str]) -> Callable:
 def main(
     only: list[str], workloads: list[str], rounds: int, seconds: float, chart_file: Path | None
 ) -> None:
-    """Measure the gateway beside a featureless floor, LiteLLM and Portkey.
+    """Measure the gateway beside a featureless floor, its last release, LiteLLM and Portkey.
 
     Markdown goes to stdout and progress to stderr. The exit status is 1 if a server fails or a
     reply is wrong, but not if a target is missed. The peers are installed on first use.
@@ -93,6 +93,8 @@ def _prepare(names: list[str]) -> None:
     wanted = [name for name in names if SUBJECTS[name].is_peer]
     for name in wanted:
         peers.install(name)
+    if any(SUBJECTS[name].counterpart for name in names):
+        released.install()
     sandbox.leave_network()
     if wanted and not sandbox.has_only_loopback():
         raise BenchmarkError(

@@ -22,7 +22,7 @@ Scale = Callable[[float], float]
 def svg(results: Results) -> str:
     rows = {}
     for workload in CPU_TARGETS:
-        ratios = {name: ratio for name in COLORS if (ratio := results.over_floor(name, workload))}
+        ratios = {name: ratio for name in COLORS if (ratio := results.ratio(name, workload))}
         if ratios:
             rows[WORKLOADS[workload].label] = ratios
     if not rows:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.speed import peers
+from benchmarks.speed import peers, released
 from benchmarks.speed.memory import STALL_SECONDS
 from benchmarks.speed.results import FLOOR, Results, figure
 from benchmarks.speed.schedule import Plan
@@ -33,7 +33,7 @@ PACKAGES = (
 
 
 def markdown(plan: Plan, results: Results) -> str:
-    sections = (_cpu, _footprint, _targets, _failures, _setup)
+    sections = (_cpu, _footprint, _targets, _since_release, _failures, _setup)
     return "\n\n".join(block for section in sections for block in section(plan, results))
 
 
@@ -54,7 +54,7 @@ def _value(results: Results, subject: str, measure: str) -> float | None:
 
 def _cpu(plan: Plan, results: Results) -> Iterator[str]:
     def cell(subject: str, workload: str) -> str:
-        ratio = subject != FLOOR and results.over_floor(subject, workload)
+        ratio = subject != FLOOR and results.ratio(subject, workload)
         return _cell(results, subject, workload) + (f" ({figure(ratio)}×)" if ratio else "")
 
     if not plan.workloads:
@@ -92,14 +92,33 @@ def _targets(plan: Plan, results: Results) -> Iterator[str]:
     rows = []
     for name, limit in CPU_TARGETS.items():
         label = f"{WORKLOADS[name].label} ({name}), over the floor"
-        rounds = results.over_floor_by_round(GATEWAY, name)
-        spread = f"{figure(min(rounds))} to {figure(max(rounds))}" if len(rounds) > 1 else ""
-        rows.append(_verdict(label, limit, results.over_floor(GATEWAY, name), spread))
+        rounds = results.ratios_by_round(GATEWAY, name)
+        rows.append(_verdict(label, limit, results.ratio(GATEWAY, name), _spread(rounds)))
     for name, (label, limit) in FOOTPRINT.items():
         if limit:
             rows.append(_verdict(label, limit, _value(results, GATEWAY, name)))
     yield "## Targets"
     yield _table(["", "At most", "Measured", "By round", "Verdict"], rows)
+
+
+def _since_release(plan: Plan, results: Results) -> Iterator[str]:
+    names = [subject.name for subject in plan.subjects]
+    rows = []
+    for old in plan.subjects:
+        if old.counterpart not in names:
+            continue
+        for workload in plan.workloads:
+            pair = (old.counterpart, workload.name, old.name)
+            label = f"{workload.label} ({workload.name}), {old.reader_type.path}"
+            spread = _spread(results.ratios_by_round(*pair))
+            rows.append(_verdict(label, released.MOST, results.ratio(*pair), spread))
+    if rows:
+        yield f"## CPU time over the last release's, commit {released.COMMIT}"
+        yield _table(["", "At most", "Measured", "By round", "Verdict"], rows)
+
+
+def _spread(ratios: list[float]) -> str:
+    return f"{figure(min(ratios))} to {figure(max(ratios))}" if len(ratios) > 1 else ""
 
 
 def _verdict(label: str, limit: float, value: float | None, spread: str = "") -> list[str]:

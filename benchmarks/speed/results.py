@@ -24,15 +24,15 @@ class Results:
             return None
         return statistics.median(samples.values())
 
-    def over_floor(self, subject: str, measure: str) -> float | None:
+    def ratio(self, subject: str, measure: str, base: str = FLOOR) -> float | None:
         """The median of the rounds' ratios, since only figures of one round are comparable."""
-        if self.median(subject, measure) is None or self.median(FLOOR, measure) is None:
+        if self.median(subject, measure) is None or self.median(base, measure) is None:
             return None
-        return statistics.median(self.over_floor_by_round(subject, measure))
+        return statistics.median(self.ratios_by_round(subject, measure, base))
 
-    def over_floor_by_round(self, subject: str, measure: str) -> list[float]:
-        own, floor = self._samples[subject, measure], self._samples[FLOOR, measure]
-        return [own[number] / floor[number] for number in own.keys() & floor.keys()]
+    def ratios_by_round(self, subject: str, measure: str, base: str = FLOOR) -> list[float]:
+        own, other = self._samples[subject, measure], self._samples[base, measure]
+        return [own[number] / other[number] for number in own.keys() & other.keys()]
 
     def growth(self, subject: str) -> float | None:
         """What a 4 MB request costs over a 400 KB one."""

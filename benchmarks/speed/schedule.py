@@ -102,4 +102,4 @@ class Run:
 
     def _record(self, subject: Subject, measure: str, number: int, value: float) -> None:
         self._results.add(subject.name, measure, number, value)
-        print(f"round {number}  {measure:<8}{subject.name:<10}{figure(value):>8}", file=sys.stderr)
+        print(f"round {number}  {measure:<8}{subject.name:<20}{figure(value):>8}", file=sys.stderr)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.speed import KEEP_ALIVE_SECONDS, KEY, ROOT, peers
+from benchmarks.speed import KEEP_ALIVE_SECONDS, KEY, ROOT, peers, released
 from benchmarks.speed.process import Command, Site
 from benchmarks.speed.readers import ChatReader, Reader, ResponsesReader
 
@@ -21,6 +21,8 @@ class Subject:
     stores_conversations: bool = True
     # If so, it gets thousands of requests before any is measured: the first cost twice as much.
     has_jit: bool = False
+    # For the last release: the subject that is the same in the working tree.
+    counterpart: str | None = None
 
     @property
     def is_peer(self) -> bool:
@@ -31,11 +33,11 @@ def _upstream_variables(site: Site) -> dict[str, str]:
     return {"DEEPSEEK_BASE_URL": site.upstream_url, "DEEPSEEK_API_KEY": KEY}
 
 
-def _serve(site: Site, store: str = "memory", workers: int = 1) -> Command:
+def _serve(site: Site, store: str = "memory", workers: int = 1, **variables: str) -> Command:
     program = Path(sys.executable).with_name("deepseek-asgi")
     return Command(
         [program, "serve", "--port", site.port, "--store", store, "--workers", workers],
-        _upstream_variables(site) | {"DEEPSEEK_ASGI_KEYS": f"bench:{KEY}"},
+        _upstream_variables(site) | {"DEEPSEEK_ASGI_KEYS": f"bench:{KEY}", **variables},
     )
 
 
@@ -50,6 +52,9 @@ def _uvicorn(site: Site, module: str) -> Command:
     )
 
 
+_released = partial(_serve, PYTHONPATH=str(released.HOME))
+_via_chat = partial(_serve, DEEPSEEK_ASGI_RESPONSES_VIA_CHAT="true")
+
 _ALL = (
     Subject("floor", "Floor (F2)", partial(_uvicorn, module="floor"), stores_conversations=False),
     Subject("gateway", "deepseek-asgi", _serve),
@@ -59,6 +64,15 @@ _ALL = (
     Subject("sqlite", "deepseek-asgi, SQLite", partial(_serve, store="sqlite:///store.db")),
     Subject("redis", "deepseek-asgi, Redis", lambda site: _serve(site, site.redis_url)),
     Subject("responses", "deepseek-asgi, Responses", _serve, ResponsesReader),
+    Subject("via-chat", "deepseek-asgi, Responses via chat", _via_chat, ResponsesReader),
     Subject("workers", "deepseek-asgi, two workers", partial(_serve, workers=2)),
+    Subject("released", f"Commit {released.COMMIT}", _released, counterpart="gateway"),
+    Subject(
+        "released-responses",
+        f"Commit {released.COMMIT}, Responses",
+        _released,
+        ResponsesReader,
+        counterpart="responses",
+    ),
 )
 SUBJECTS = {subject.name: subject for subject in _ALL}

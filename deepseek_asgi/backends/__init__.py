@@ -1,1 +1,1 @@
-"""Where answers come from. Nothing here knows of ASGI."""
+"""Backends, each of which makes one attempt at one request. Nothing here knows of ASGI."""

@@ -1,4 +1,4 @@
-"""Where an upstream is, and how to get in."""
+"""An upstream's address, key and proxy."""
 
 import os
 import re
@@ -12,43 +12,50 @@ DEEPSEEK_URL = "https://api.deepseek.com"
 
 
 class Endpoint:
+    """Where requests go. What is not given comes from the environment."""
+
     def __init__(self, api_key: str | None, base_url: str | None, profile: Profile) -> None:
         # DeepSeek's key must not go to some other server just because it was in the environment.
-        if api_key is None and (profile.is_deepseek or not base_url):
+        if api_key is None and (profile.needs_deepseek_key or not base_url):
             api_key = os.environ.get("DEEPSEEK_API_KEY")
         self.api_key = (api_key or "").strip()
-        given = (base_url or os.environ.get("DEEPSEEK_BASE_URL") or DEEPSEEK_URL).strip()
-        self.base_url = _checked(given).rstrip("/")
+        base_url = (base_url or os.environ.get("DEEPSEEK_BASE_URL") or DEEPSEEK_URL).strip()
+        _check_url(base_url)
+        self.base_url = base_url.rstrip("/")
+
         root = self.base_url.removesuffix("/v1").removesuffix("/beta")
-        _check_key(self.api_key, is_needed=profile.is_deepseek or root == DEEPSEEK_URL)
+        _check_key(self.api_key, is_needed=profile.needs_deepseek_key or root == DEEPSEEK_URL)
+        self._beta_url = f"{root}/beta"
         if root == DEEPSEEK_URL:
-            self._plain, self._beta = root, f"{root}/beta"
-        elif profile.is_deepseek:
+            self._url = root
+        elif profile.has_beta_routes:
             # A relay in front of DeepSeek may serve nothing but `/v1`.
-            self._plain, self._beta = self.base_url.removesuffix("/beta"), f"{root}/beta"
+            self._url = self.base_url.removesuffix("/beta")
+        elif re.search(r"/v\d", urlsplit(self.base_url).path):
+            self._url = self._beta_url = self.base_url
         else:
-            has_version = re.search(r"/v\d", urlsplit(self.base_url).path)
-            self._plain = self._beta = self.base_url if has_version else f"{root}/v1"
+            self._url = self._beta_url = f"{root}/v1"
         self.proxy = _proxy_for(root)
 
     def url(self, path: str, beta: bool) -> str:
-        return (self._beta if beta or path == "/completions" else self._plain) + path
+        """Return a route's URL. DeepSeek has text completions only under `/beta`."""
+        if beta or path == "/completions":
+            return self._beta_url + path
+        return self._url + path
 
 
-def _checked(base_url: str) -> str:
+def _check_url(base_url: str) -> None:
     try:
         url = urlsplit(base_url)
-        is_plain = (
-            url.hostname and url.port != 0 and not (url.username or url.query or url.fragment)
-        )
+        has_host = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        is_valid = has_host and not (url.username or url.query or url.fragment)
     except ValueError:
-        is_plain = False
-    if not is_plain or url.scheme not in ("http", "https"):
+        is_valid = False
+    if not is_valid:
         raise ConfigurationError(
             f"base_url (DEEPSEEK_BASE_URL) must look like {DEEPSEEK_URL}: "
             "http or https and a host, with no password or query."
         )
-    return base_url
 
 
 def _check_key(api_key: str, is_needed: bool) -> None:
@@ -65,11 +72,13 @@ def _check_key(api_key: str, is_needed: bool) -> None:
 
 def _proxy_for(base_url: str) -> str | None:
     # aiohttp's own `trust_env` would also read `.netrc`, and look all this up for each request.
-    url, proxies = urlsplit(base_url), getproxies()
+    url = urlsplit(base_url)
+    proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(url.netloc):
         return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
     if not proxy.startswith(("http://", "https://")):
         raise ConfigurationError(
             f"Only HTTP proxies are supported. Set {url.scheme.upper()}_PROXY to one, "

@@ -1,4 +1,4 @@
-"""Record an upstream's exchanges as files, and answer from those files."""
+"""`Recorder` and `Replay`: backends that save an upstream's answers as files, and serve them."""
 
 import hashlib
 import os
@@ -12,9 +12,10 @@ import anyio
 import msgspec
 from msgspec import Struct
 
-from deepseek_asgi.backends.protocol import Backend, Batches, Call
+from deepseek_asgi.backends.base import Backend, Batches, UpstreamRequest, UpstreamResponse
 from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamUnavailable
-from deepseek_asgi.formats.codec import JSON, decode, encode, plain
+from deepseek_asgi.formats.codec import JSON, decode_answer, encode
+from deepseek_asgi.repairs.models import upstream_name
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 
 FORMAT_VERSION = 1
@@ -24,6 +25,8 @@ _PROFILES = {profile.name: profile for profile in (DEEPSEEK, GENERIC, PROMPT)}
 
 
 class Failure(Struct):
+    """The error in which a recorded answer ended."""
+
     status: int
     message: str
     code: str | None
@@ -31,6 +34,8 @@ class Failure(Struct):
 
 
 class Recording(Struct, omit_defaults=True):
+    """One file: a repaired request, and its answer."""
+
     format_version: int
     profile: str
     path: str
@@ -38,13 +43,20 @@ class Recording(Struct, omit_defaults=True):
     # A stream's events, or the one reply.
     answer: list[msgspec.Raw]
     error: Failure | None = None
+    # The upstream's settings that shaped the request, so that a replay shapes its own alike.
+    model_names: dict[str, str] = {}
+    responses_via_chat: bool = False
 
 
-class Recorder:
-    """A backend that saves each finished exchange with `upstream` in `folder`."""
+class Recorder(Backend):
+    """A backend that passes requests on to `upstream`, and saves each answer in `folder`."""
 
     def __init__(self, upstream: Backend, folder: str | os.PathLike[str]) -> None:
         self.profile = upstream.profile
+        self.formats = upstream.formats
+        self.responses_via_chat = upstream.responses_via_chat
+        self.model_names = upstream.model_names
+        self.max_retries = upstream.max_retries
         self._upstream = upstream
         self._folder = Path(folder)
         self._times_asked: Counter[str] = Counter()
@@ -54,13 +66,35 @@ class Recorder:
         except OSError as error:
             raise ConfigurationError(f"Can't record in {folder}: {error.strerror}.") from None
 
-    async def send(self, call: Call) -> Batches:
-        recording = Recording(FORMAT_VERSION, self.profile.name, call.path, plain(call.body), [])
-        name = _name(call.path, call.body)
+    def __repr__(self) -> str:
+        return f"Recorder({self._upstream!r})"
+
+    def send(self, request: UpstreamRequest) -> UpstreamResponse:
+        response = self._upstream.send(request)
+        response.batches = self._record(request, response.batches)
+        return response
+
+    async def pause(self, seconds: float) -> None:
+        await self._upstream.pause(seconds)
+
+    async def aclose(self) -> None:
+        await self._upstream.aclose()
+
+    async def _record(self, request: UpstreamRequest, batches: Batches) -> Batches:
+        recording = Recording(
+            FORMAT_VERSION,
+            self.profile.name,
+            request.path,
+            request.body,
+            answer=[],
+            model_names=dict(self.model_names),
+            responses_via_chat=self.responses_via_chat,
+        )
+        name = _name(request.path, request.body)
         self._times_asked[name] += 1
         file = self._folder / f"{name}-{self._times_asked[name]:03}.json"
         try:
-            async with aclosing(self._upstream.send(call)) as batches:
+            async with aclosing(batches):
                 async for batch in batches:
                     recording.answer += [msgspec.Raw(encode(event)) for event in batch]
                     yield batch
@@ -85,11 +119,8 @@ class Recorder:
             message = f"The answer came, but could not be recorded: {error.strerror}."
             raise GatewayError(500, message, code="recording_failed").forbid_retry() from None
 
-    async def aclose(self) -> None:
-        await self._upstream.aclose()
 
-
-class Replay:
+class Replay(Backend):
     """A backend that answers from a `Recorder`'s files, with no network and no key."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -100,30 +131,39 @@ class Replay:
         if len(profiles) > 1 or not profiles <= _PROFILES.keys():
             raise ConfigurationError(f"The recordings in {folder} must share one known profile.")
         self.profile = _PROFILES[profiles.pop()]
+        recordings = self._by_file.values()
+        self.responses_via_chat = any(each.responses_via_chat for each in recordings)
+        self.model_names = dict(pair for each in recordings for pair in each.model_names.items())
         # By content, not by file name, so that files can be renamed and edited.
         self._by_request: dict[str, list[Recording]] = {}
-        for each in self._by_file.values():
-            self._by_request.setdefault(_name(each.path, each.request), []).append(each)
+        for recording in recordings:
+            body = recording.request
+            if body and self.model_names and not recording.model_names:
+                # It has the name that the client asked for, and we will be sent the upstream's.
+                body = {**body, "model": upstream_name(body.get("model", ""), self.model_names)}
+            self._by_request.setdefault(_name(recording.path, body), []).append(recording)
 
-    async def send(self, call: Call) -> Batches:
-        call.context.attempts += 1
-        recordings = self._by_request.get(_name(call.path, call.body))
+    def send(self, request: UpstreamRequest) -> UpstreamResponse:
+        response = UpstreamResponse()
+        response.batches = self._replay(request)
+        return response
+
+    async def _replay(self, request: UpstreamRequest) -> Batches:
+        recordings = self._by_request.get(_name(request.path, request.body))
         if recordings is None:
-            raise self._not_recorded(call)
+            raise self._not_recorded(request)
         # The answers to a repeated request come in turn.
         recording = recordings.pop(0)
         recordings.append(recording)
         for event in recording.answer:
-            yield [decode(event)]
-        if failure := recording.error:
-            status, message, code, param = msgspec.structs.astuple(failure)
+            yield [decode_answer(bytes(event))]
+        if recording.error:
+            status, message, code, param = msgspec.structs.astuple(recording.error)
             raise GatewayError(status, message, code=code, param=param).forbid_retry()
 
-    async def aclose(self) -> None:
-        pass
-
-    def _not_recorded(self, call: Call) -> GatewayError:
-        asked = dict(_leaves({"route": call.path, **(plain(call.body) or {})}))
+    def _not_recorded(self, request: UpstreamRequest) -> GatewayError:
+        asked = dict(_leaves({"route": request.path, **(request.body or {})}))
+        encoded = encode(request.body)
 
         def differences(file: str) -> list[str]:
             recording = self._by_file[file]
@@ -135,25 +175,28 @@ class Replay:
             ]
 
         def distance(file: str) -> tuple[int, int]:
-            shared = os.path.commonprefix([encode(call.body), encode(self._by_file[file].request)])
+            shared = os.path.commonprefix([encoded, encode(self._by_file[file].request)])
             return len(differences(file)), -len(shared)
 
         nearest = min(self._by_file, key=distance)
         found = differences(nearest)
-        more = f"; and {len(found) - MAX_DIFFERENCES} more" if len(found) > MAX_DIFFERENCES else ""
+        if len(found) > MAX_DIFFERENCES:
+            found[MAX_DIFFERENCES:] = [f"and {len(found) - MAX_DIFFERENCES} more"]
         message = (
             f"This request was not recorded. The nearest recording is {nearest}, and differs so: "
-            f"{'; '.join(found[:MAX_DIFFERENCES])}{more}."
+            f"{'; '.join(found)}."
         )
         return GatewayError(404, message, code="not_recorded")
 
 
 def _name(path: str, body: JSON | None) -> str:
-    fingerprint = hashlib.sha256(encode([path, plain(body)], order="sorted")).hexdigest()[:16]
+    """Return the start of the names of a request's files: its route, and a hash of it."""
+    fingerprint = hashlib.sha256(encode([path, body], order="sorted")).hexdigest()[:16]
     return f"{path.split('/')[1]}-{fingerprint}"
 
 
 def _leaves(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each plain value in some JSON, encoded, with its place."""
     if isinstance(value, dict) and value:
         for field, inner in value.items():
             yield from _leaves(inner, f"{place}.{field}".lstrip("."))
@@ -166,19 +209,19 @@ def _leaves(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
 
 def _difference(place: str, asked: str, recorded: str) -> str:
     start = max(0, len(os.path.commonprefix([asked, recorded])) - 30)
-    now, then = (f"{'…' * bool(start)}{text[start : start + 80]}" for text in (asked, recorded))
-    return f"{place} is {now}, but was {then}"
+    excerpt = slice(start, start + 80)
+    lead = "…" if start else ""
+    return f"{place} is {lead}{asked[excerpt]}, but was {lead}{recorded[excerpt]}"
 
 
 def _write(file: Path, recording: Recording) -> None:
     text = msgspec.json.format(encode(recording), indent=2)
     if len(recording.answer) > 1:
         # One event a line reads and diffs better than twenty lines for each token.
-        hollow = msgspec.json.format(
-            encode(msgspec.structs.replace(recording, answer=[])), indent=2
-        )
+        without_events = msgspec.structs.replace(recording, answer=[])
+        text = msgspec.json.format(encode(without_events), indent=2)
         events = b",\n    ".join(map(bytes, recording.answer))
-        text = hollow.replace(b'\n  "answer": []', b'\n  "answer": [\n    %b\n  ]' % events)
+        text = text.replace(b'\n  "answer": []', b'\n  "answer": [\n    %b\n  ]' % events)
     unfinished = file.with_suffix(".part")
     unfinished.write_bytes(text + b"\n")
     unfinished.replace(file)

@@ -1,55 +1,58 @@
 """The backend for DeepSeek, and for other servers with OpenAI's routes."""
 
 from collections.abc import Mapping
-from typing import Literal
 
+from deepseek_asgi.backends.base import Backend, UpstreamRequest, UpstreamResponse
 from deepseek_asgi.backends.endpoint import Endpoint
-from deepseek_asgi.backends.protocol import Batches, Call
-from deepseek_asgi.backends.retry import with_retries
-from deepseek_asgi.backends.transport import Timeouts, Transport
+from deepseek_asgi.backends.timeouts import Timeouts
+from deepseek_asgi.backends.transport import Transport
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC
+from deepseek_asgi.settings import MAX_RETRIES, ClientSettings
 
-MAX_RETRIES = 2
+_PROFILES = {"deepseek": DEEPSEEK, "generic": GENERIC}
 
 
-class RemoteBackend:
+class RemoteBackend(Backend):
+    """Sends requests to a server over HTTP."""
+
     def __init__(
         self,
-        api_key: str | None = None,
-        base_url: str | None = None,
-        *,
-        profile: Literal["deepseek", "generic"] = "deepseek",
-        models: Mapping[str, str] | None = None,
-        connect_timeout: float = Timeouts.connect,
-        first_token_timeout: float = Timeouts.first_token,
-        between_tokens_timeout: float = Timeouts.between_tokens,
-        total_timeout: float = Timeouts.total,
-        max_retries: int = MAX_RETRIES,
+        api_key: str | None,
+        base_url: str | None,
+        model_names: Mapping[str, str],
+        settings: ClientSettings,
     ) -> None:
-        if profile not in ("deepseek", "generic"):
-            raise ConfigurationError(f'profile must be "deepseek" or "generic", not {profile!r}.')
-        if max_retries not in range(MAX_RETRIES + 1):
+        if settings.profile not in _PROFILES:
+            raise ConfigurationError(
+                f'profile must be "deepseek" or "generic", not {settings.profile!r}.'
+            )
+        if settings.max_retries not in range(MAX_RETRIES + 1):
             raise ConfigurationError(f"max_retries must be from 0 to {MAX_RETRIES}.")
-        seconds = (connect_timeout, first_token_timeout, between_tokens_timeout, total_timeout)
-        self.profile = DEEPSEEK if profile == "deepseek" else GENERIC
+        if not isinstance(settings.responses_via_chat, bool):
+            raise ConfigurationError("responses_via_chat must be True or False.")
+        self.profile = _PROFILES[settings.profile]
+        self.responses_via_chat = settings.responses_via_chat
+        self.model_names = dict(model_names)
+        self.max_retries = settings.max_retries
         endpoint = Endpoint(api_key, base_url, self.profile)
         self.base_url = endpoint.base_url
-        self._transport = Transport(endpoint, Timeouts(*seconds))
-        self._own_names = dict(models or {})
-        self._max_retries = max_retries
+        timeouts = Timeouts(
+            connect=settings.connect_timeout,
+            first_token=settings.first_token_timeout,
+            between_tokens=settings.between_tokens_timeout,
+            total=settings.total_timeout,
+        )
+        self._transport = Transport(endpoint, timeouts)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(base_url={self.base_url!r}, profile={self.profile.name!r})"
 
+    def send(self, request: UpstreamRequest) -> UpstreamResponse:
+        return self._transport.send(request)
+
+    async def pause(self, seconds: float) -> None:
+        await self._transport.pause(seconds)
+
     async def aclose(self) -> None:
         await self._transport.aclose()
-
-    def send(self, call: Call) -> Batches:
-        if self._own_names and call.body is not None:
-            asked = call.body["model"]
-            name = self._own_names.get(asked) or self._own_names.get("*", asked)
-            if name != asked:
-                call.body = {**call.body, "model": name}
-                call.context.changes.append("upstream-model")
-        return with_retries(self._transport.attempt, call, self._max_retries)

@@ -1,82 +1,108 @@
-"""The prompt client that we ship, over a text `/completions` route."""
+"""The single-prompt backend that we ship, over a server's `/completions` route."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from deepseek_asgi.backends.protocol import Call, Context
-from deepseek_asgi.backends.remote import RemoteBackend
+from deepseek_asgi.backends.base import Backend, UpstreamRequest, UpstreamResponse
+from deepseek_asgi.backends.single_prompt import (
+    CHAT_ONLY_FIELDS,
+    SAMPLING_FIELDS,
+    SinglePromptBackend,
+    TextStream,
+)
 from deepseek_asgi.errors import cut_short
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.prompt import CUE, STOPS
+from deepseek_asgi.formats.shapes import check_answer
 from deepseek_asgi.repairs.draft import Draft, Policy
-from deepseek_asgi.repairs.profiles import FLASH
-from deepseek_asgi.repairs.table import Repairs
-
-SETTINGS = (
-    *("max_tokens", "temperature", "top_p", "seed", "stop"),
-    *("presence_penalty", "frequency_penalty"),
-    # Those of vLLM and llama.cpp.
-    *("top_k", "min_p", "typical_p", "repetition_penalty", "repeat_penalty", "min_tokens"),
-)
+from deepseek_asgi.repairs.repairer import Repairer
 
 
-class TextCompletionClient:
-    """For `PromptBackend`: DeepSeek's route under `/beta`, or that of vLLM or llama.cpp."""
+class TextCompletionBackend(SinglePromptBackend):
+    """Serves chat from DeepSeek's text completions, or from those of vLLM or llama.cpp."""
 
-    def __init__(self, upstream: RemoteBackend) -> None:
-        self.upstream = upstream
-        self._repairs = Repairs(Policy())
+    ignored_fields = CHAT_ONLY_FIELDS
 
-    def stream(self, prompt: str, conversation_id: str | None = None) -> AsyncGenerator[str, None]:
-        return self.complete(prompt, {"model": FLASH}, Context()).texts()
+    def __init__(self, server: Backend) -> None:
+        self.responses_via_chat = server.responses_via_chat
+        self.max_retries = server.max_retries
+        self._server = server
+        self._repairer = Repairer(Policy())
 
-    def complete(self, prompt: str, request: JSON, context: Context) -> "TextCompletion":
-        stop = request.get("stop") or []
-        body = {
-            "model": request["model"],
-            "prompt": prompt,
-            # vLLM stops after 16 tokens if this is absent, and takes null as no cap.
-            "max_tokens": None,
-            **{name: request[name] for name in SETTINGS if request.get(name) is not None},
-            "stop": [*([stop] if isinstance(stop, str) else stop), *STOPS],
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        profile = self.upstream.profile
-        draft = self._repairs.resolve_model(Draft(COMPLETIONS, body), profile)
-        draft = self._repairs.repair(draft, profile)
-        context.changes += draft.changes
-        call = Call(COMPLETIONS.path, draft.body, context)
-        return TextCompletion(self.upstream, call, after_cue=prompt.endswith(CUE))
+    async def pause(self, seconds: float) -> None:
+        await self._server.pause(seconds)
+
+    async def aclose(self) -> None:
+        await self._server.aclose()
+
+    def _list_models(self, request: UpstreamRequest) -> UpstreamResponse:
+        return self._server.send(request)
+
+    def _complete(self, prompt: str, chat: JSON, request: UpstreamRequest) -> TextStream:
+        draft = Draft(COMPLETIONS, _completion_request(prompt, chat))
+        draft = self._repairer.repair(draft, self._server.profile, self._server.model_names)
+        response = self._server.send(
+            UpstreamRequest(COMPLETIONS.path, draft.body, api_key=request.api_key)
+        )
+        return _Completion(response, draft.changes, follows_cue=prompt.endswith(CUE))
 
 
-class TextCompletion:
+def _completion_request(prompt: str, chat: JSON) -> JSON:
+    stops = chat.get("stop") or []
+    if isinstance(stops, str):
+        stops = [stops]
+    return {
+        "model": chat["model"],
+        "prompt": prompt,
+        # vLLM stops after 16 tokens if this is absent, and takes null as no cap.
+        "max_tokens": None,
+        **{field: chat[field] for field in SAMPLING_FIELDS if chat.get(field) is not None},
+        "stop": [*stops, *STOPS],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+
+
+class _Completion:
+    """The `TextStream` of one text completion."""
+
     will_count = True
-    thread = None
+    thread_id = None
 
-    def __init__(self, upstream: RemoteBackend, call: Call, after_cue: bool) -> None:
-        self._upstream = upstream
-        self._call = call
-        self._after_cue = after_cue
+    def __init__(
+        self, response: UpstreamResponse, changes: tuple[str, ...], follows_cue: bool
+    ) -> None:
+        self.changes = changes
         self.finish_reason = ""
         self.usage: JSON | None = None
+        self._response = response
+        self._follows_cue = follows_cue
+
+    @property
+    def trace_id(self) -> str | None:
+        return self._response.trace_id
 
     async def texts(self) -> AsyncGenerator[str, None]:
-        async with aclosing(self._upstream.send(self._call)) as batches:
+        async with aclosing(self._response.batches) as batches:
             async for batch in batches:
+                check_answer(batch, COMPLETIONS.event_shape)
                 for chunk in batch:
-                    if text := self._read(chunk):
+                    text = self._take(chunk)
+                    if text:
                         yield text
         if not self.finish_reason:
             raise cut_short()
 
-    def _read(self, chunk: JSON) -> str:
+    def _take(self, chunk: JSON) -> str:
         self.usage = chunk.get("usage") or self.usage
-        choice = chunk["choices"][0] if chunk["choices"] else {}
+        if not chunk["choices"]:
+            return ""
+        choice = chunk["choices"][0]
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         text: str = choice.get("text") or ""
-        if text and self._after_cue:
+        if text and self._follows_cue:
             # The space after "Assistant:" belongs to the label.
-            text, self._after_cue = text.removeprefix(" "), False
+            text = text.removeprefix(" ")
+            self._follows_cue = False
         return text

@@ -1,30 +1,29 @@
-"""One attempt at one call over HTTP. No other module knows aiohttp."""
+"""One attempt at one request over HTTP. No other module of the library knows aiohttp."""
 
 import asyncio
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from io import BytesIO
-from typing import Self
 
 import aiohttp
 import anyio
 
-from deepseek_asgi.backends.alarm import Alarm
+from deepseek_asgi.backends.base import Batches, UpstreamRequest, UpstreamResponse
+from deepseek_asgi.backends.deadline import Deadline
 from deepseek_asgi.backends.endpoint import Endpoint
-from deepseek_asgi.backends.protocol import Batches, Call
-from deepseek_asgi.backends.upstream_errors import Translator
+from deepseek_asgi.backends.timeouts import Timeouts
+from deepseek_asgi.backends.upstream_errors import ErrorReader
 from deepseek_asgi.errors import (
-    ConfigurationError,
     GatewayError,
     RetryableError,
+    closed,
     cut_short,
     malformed_answer,
     timed_out,
 )
 from deepseek_asgi.formats import sse
 from deepseek_asgi.formats.codec import JSON, decode_answer, encode
-from deepseek_asgi.formats.events import ENDINGS, has_progress
+from deepseek_asgi.formats.events import FINAL_EVENTS, has_progress
 from deepseek_asgi.per_loop import PerLoop
 
 # Larger reads cost less CPU, but a client that has stopped reading must cost under 1 MiB.
@@ -36,23 +35,11 @@ DRAIN_SECONDS = 0.05
 GET_SECONDS = 30.0
 
 
-@dataclass(frozen=True)
-class Timeouts:
-    connect: float = 5
-    first_token: float = 600
-    between_tokens: float = 120
-    total: float = 3600
-
-    def __post_init__(self) -> None:
-        for name, seconds in vars(self).items():
-            if not isinstance(seconds, int | float) or not seconds > 0:
-                raise ConfigurationError(f"{name}_timeout must be a number of seconds above 0.")
-
-
 class _Pool:
-    """One event loop's connections, and the replies that are being read from them."""
+    """One event loop's connections, and the responses that are being read from them."""
 
     def __init__(self, connect_timeout: float) -> None:
+        self.closed = asyncio.Event()
         self.responses: set[aiohttp.ClientResponse] = set()
         self.session = aiohttp.ClientSession(
             # The default pool would queue the 101st stream in silence.
@@ -63,165 +50,213 @@ class _Pool:
             headers={"content-type": "application/json", "user-agent": "deepseek-asgi"},
         )
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
+    async def aclose(self) -> None:
+        self.closed.set()
         # aiohttp would close their connections and leave the readers waiting.
         for response in self.responses:
-            response.content.set_exception(_closed())
+            response.content.set_exception(closed())
         await self.session.close()
 
 
 class Transport:
+    """The connections to one endpoint."""
+
     def __init__(self, endpoint: Endpoint, timeouts: Timeouts) -> None:
-        self._endpoint = endpoint
-        self._timeouts = timeouts
-        self._pools = PerLoop(lambda: _Pool(timeouts.connect))
+        self.endpoint = endpoint
+        self.timeouts = timeouts
+        self.pools = PerLoop(lambda: _Pool(timeouts.connect))
+
+    def send(self, request: UpstreamRequest) -> UpstreamResponse:
+        """Begin one attempt."""
+        return _HTTPResponse(self, request)
+
+    async def pause(self, seconds: float) -> None:
+        """Sleep, or raise as soon as the transport is closed."""
+        pool = await self.pools.get()
+        with anyio.move_on_after(seconds):
+            await pool.closed.wait()
+            raise closed()
 
     async def aclose(self) -> None:
-        await self._pools.aclose()
+        """Close the connections, and end the requests that are using them."""
+        await self.pools.aclose()
 
-    async def attempt(self, call: Call) -> Batches:
-        key = call.context.api_key or self._endpoint.api_key
-        errors = Translator(key, call.context.api_key is not None)
-        patience = self._timeouts.first_token if call.is_stream else self._timeouts.total
-        patience = patience if call.body is not None else min(patience, GET_SECONDS)
-        pool, started, response = await self._pools.get(), time.monotonic(), None
+
+class _HTTPResponse(UpstreamResponse):
+    """Sends one request, and decodes its answer within the deadlines."""
+
+    def __init__(self, transport: Transport, request: UpstreamRequest) -> None:
+        self._transport = transport
+        self._request = request
+        self._key = request.api_key or transport.endpoint.api_key
+        self._errors = ErrorReader(self._key, is_callers_key=request.api_key is not None)
+        self._parser = sse.EventParser()
+        self._has_events = False
+        self._has_ended = False
+        self._stream_error: GatewayError | None = None
+        self.batches = self._read()
+
+    async def _read(self) -> Batches:
+        timeouts = self._transport.timeouts
+        timeout = self._first_timeout()
+        pool = await self._transport.pools.get()
+        started = time.monotonic()
+        response = None
         try:
-            async with asyncio.timeout(patience):
-                response = await self._request(pool.session, call, key)
+            async with asyncio.timeout(timeout):
+                response = await self._open(pool)
                 pool.responses.add(response)
-                if pool.session.closed:
-                    raise _closed()
-                reply = await _read_unless_stream(response, call, errors)
+                if pool.closed.is_set():
+                    raise closed()
+                reply = await self._read_unless_stream(response)
             if reply is not None:
                 yield [reply]
                 return
-            content, parser = response.content, sse.EventParser()
-            has_events = has_ended = False
-            with closing(Alarm(lambda: content.set_exception(TimeoutError()))) as alarm:
-                alarm.set(patience - (time.monotonic() - started))
-                while not has_ended and (piece := await content.read(READ_BYTES)):
-                    events, has_ended, error = _decode(parser.feed(piece), errors)
-                    has_events = has_events or bool(events)
+
+            content = response.content
+            with closing(Deadline(lambda: content.set_exception(TimeoutError()))) as deadline:
+                deadline.set(timeout - (time.monotonic() - started))
+                while not self._has_ended:
+                    events = self._decode(await content.read(READ_BYTES))
                     if has_progress(events):
                         # Waiting for our own client is not the upstream's delay.
-                        alarm.clear()
+                        deadline.clear()
                         yield events
-                        alarm.set(patience := self._timeouts.between_tokens)
+                        timeout = timeouts.between_tokens
+                        deadline.set(timeout)
                     elif events:
                         yield events
-                    if error:
-                        call.is_billed = has_events
-                        raise error
                     if content.total_bytes > MAX_STREAM_BYTES:
                         raise malformed_answer("the stream does not end")
-            if not has_events:
-                raise cut_short()
+            self._check_ending()
             if not content.at_eof():
                 await _drain(response)
         except aiohttp.ClientError:
             raise cut_short() from None
         except TimeoutError:
-            raise timed_out(patience) from None
+            raise timed_out(timeout) from None
         finally:
+            # Its traceback would hold this object, and so the request, in a cycle.
+            self._stream_error = None
             if response is not None:
                 pool.responses.discard(response)
                 # This keeps the connection only if the body was read to its end.
                 response.release()
 
-    async def _request(
-        self, session: aiohttp.ClientSession, call: Call, key: str
-    ) -> aiohttp.ClientResponse:
-        call.is_billed = call.body is not None
+    def _first_timeout(self) -> float:
+        timeouts = self._transport.timeouts
+        if self._request.is_stream:
+            return timeouts.first_token
+        if self._request.body is None:
+            return min(timeouts.total, GET_SECONDS)
+        return timeouts.total
+
+    async def _open(self, pool: _Pool) -> aiohttp.ClientResponse:
+        """Send the request, and wait for the response's headers."""
+        request = self._request
+        endpoint = self._transport.endpoint
+        method, payload = "GET", None
+        if request.body is not None:
+            method, payload = "POST", _payload(request.body)
+            self.is_billed = True
         try:
-            response = await session.request(
-                "GET" if call.body is None else "POST",
-                self._endpoint.url(call.path, call.beta),
-                data=None if call.body is None else _payload(call.body),
-                headers={"authorization": f"Bearer {key}"} if key else None,
-                proxy=self._endpoint.proxy,
+            response = await pool.session.request(
+                method,
+                endpoint.url(request.path, request.beta),
+                data=payload,
+                headers={"authorization": f"Bearer {self._key}"} if self._key else None,
+                proxy=endpoint.proxy,
                 allow_redirects=False,
             )
         except (aiohttp.ClientError, OSError) as error:
-            if session.closed:
-                raise _closed() from None
-            call.is_billed = False
+            if pool.closed.is_set():
+                raise closed() from None
+            self.is_billed = False
             # Neither chained nor quoted: the repr of some of aiohttp's errors holds the key.
             message = f"The gateway can't reach its upstream ({type(error).__name__})."
             raise RetryableError(502, message, code="upstream_unreachable") from None
-        call.context.trace_id = response.headers.get("x-ds-trace-id")
+        self.trace_id = response.headers.get("x-ds-trace-id")
         return response
 
+    async def _read_unless_stream(self, response: aiohttp.ClientResponse) -> JSON | None:
+        """Return the whole reply, or None if a stream follows. An error reply raises."""
+        if response.status != 200:
+            self.is_billed = False
+            body = await _read_body(response, MAX_ERROR_BYTES)
+            path = self._request.path
+            raise self._errors.from_reply(path, response.status, response.headers, body)
+        if self._request.is_stream and "json" not in response.headers.get("content-type", ""):
+            return None
+        body = await _read_body(response, MAX_REPLY_BYTES)
+        if len(body) > MAX_REPLY_BYTES:
+            raise malformed_answer(f"it is longer than {MAX_REPLY_BYTES} bytes")
+        if not body or body.isspace():
+            raise cut_short()
+        reply = decode_answer(body)
+        if reply.get("error"):
+            self.is_billed = "usage" in reply
+            raise self._errors.from_event(reply)
+        if self._request.is_stream:
+            raise malformed_answer("a stream was asked for, and this is none")
+        return reply
 
-def _closed() -> GatewayError:
-    message = "The connection to the upstream was closed on our side before the answer's end."
-    return GatewayError(503, message, code="shutting_down")
+    def _decode(self, piece: bytes) -> list[JSON]:
+        """Return the events that a piece completes, up to the stream's end or its first error."""
+        events = []
+        self._has_ended = not piece
+        try:
+            for payload in self._parser.feed(piece):
+                if payload == sse.DONE:
+                    self._has_ended = True
+                    break
+                event = decode_answer(payload)
+                if "type" in event or "error" in event:
+                    self._has_ended = self._is_final(event)
+                events.append(event)
+                if self._has_ended:
+                    break
+        except GatewayError as error:
+            # It is raised once the events before it have been passed on.
+            self._stream_error = error
+            self._has_ended = True
+        if events:
+            self._has_events = True
+        return events
+
+    def _is_final(self, event: JSON) -> bool:
+        """Return whether an event ends the stream well. One that reports an error raises it."""
+        kind = str(event.get("type"))
+        if event.get("error") or kind in ("error", "response.failed"):
+            raise self._errors.from_event(event)
+        return kind in FINAL_EVENTS
+
+    def _check_ending(self) -> None:
+        if self._stream_error:
+            self.is_billed = self._has_events
+            raise self._stream_error
+        if not self._has_events:
+            raise cut_short()
 
 
 def _payload(body: JSON) -> aiohttp.Payload:
     encoded = encode(body)
     # aiohttp warns of large `bytes`, which it would write in one go.
-    is_large = len(encoded) > 1 << 20
-    return aiohttp.BytesIOPayload(BytesIO(encoded)) if is_large else aiohttp.BytesPayload(encoded)
+    if len(encoded) > 1 << 20:
+        return aiohttp.BytesIOPayload(BytesIO(encoded))
+    return aiohttp.BytesPayload(encoded)
 
 
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    """The body, or a little more than `limit` bytes of it."""
-    pieces, size = [], 0
+async def _read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    """Return the body, or a little more than `limit` bytes of it."""
+    pieces = []
+    size = 0
     while size <= limit and (piece := await response.content.readany()):
         pieces.append(piece)
         size += len(piece)
     return b"".join(pieces)
 
 
-async def _read_unless_stream(
-    response: aiohttp.ClientResponse, call: Call, errors: Translator
-) -> JSON | None:
-    if response.status != 200:
-        call.is_billed = False
-        body = await _read(response, MAX_ERROR_BYTES)
-        raise errors.from_reply(response.status, response.headers, body)
-    if call.is_stream and "json" not in response.headers.get("content-type", ""):
-        return None
-    body = await _read(response, MAX_REPLY_BYTES)
-    if len(body) > MAX_REPLY_BYTES:
-        raise malformed_answer(f"it is longer than {MAX_REPLY_BYTES} bytes")
-    if not body or body.isspace():
-        raise cut_short()
-    reply = decode_answer(body)
-    if reply.get("error"):
-        call.is_billed = "usage" in reply
-        raise errors.from_event(reply)
-    if call.is_stream:
-        raise malformed_answer("a stream was asked for, and this is none")
-    return reply
-
-
-def _decode(
-    payloads: list[bytes], errors: Translator
-) -> tuple[list[JSON], bool, GatewayError | None]:
-    """The events up to any end or error, whether the stream ended, and the error."""
-    events: list[JSON] = []
-    for payload in payloads:
-        if payload == sse.DONE:
-            return events, True, None
-        try:
-            event = decode_answer(payload)
-        except GatewayError as error:
-            return events, True, error
-        if "type" in event or "error" in event:
-            kind = str(event.get("type"))
-            if event.get("error") or kind in ("error", "response.failed"):
-                return events, True, errors.from_event(event)
-            if kind in ENDINGS:
-                return [*events, event], True, None
-        events.append(event)
-    return events, False, None
-
-
 async def _drain(response: aiohttp.ClientResponse) -> None:
     """Wait a moment for the body's end, so that the connection can be used again."""
     with anyio.move_on_after(DRAIN_SECONDS), suppress(aiohttp.ClientError):
-        await _read(response, READ_BYTES)
+        await _read_body(response, READ_BYTES)

@@ -62,6 +62,7 @@ def main() -> None:
 @_store
 @click.option("--backend", metavar="chat|prompt", help="prompt is for models that take one string.")
 @_profile
+@_switch("--responses-via-chat", "Serve /responses from an upstream that has only chat.")
 @_config
 @click.option(
     "--allow-origin",
@@ -121,5 +122,5 @@ def doctor(config: Path | None, probe: bool, model: str, as_json: bool, **flags:
     """
     from deepseek_asgi.cli import checkup
 
-    is_well = checkup.run(flags, config, probe_model=model if probe else None, as_json=as_json)
-    raise SystemExit(not is_well)
+    is_healthy = checkup.run(flags, config, probe_model=model if probe else None, as_json=as_json)
+    raise SystemExit(not is_healthy)

@@ -11,19 +11,25 @@ import click
 import msgspec
 from msgspec import Struct
 
-from deepseek_asgi.backends.protocol import Call, Context, fetch
+from deepseek_asgi.asgi.access import AccessControl
+from deepseek_asgi.asgi.app import GatewayApp, no_host
+from deepseek_asgi.backends.base import UpstreamRequest
+from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.cli import configuration, probes
-from deepseek_asgi.client import DeepSeekClient
 from deepseek_asgi.errors import ConfigurationError, GatewayError
-from deepseek_asgi.gateway import Gateway
-from deepseek_asgi.routes.unknown import no_host
-from deepseek_asgi.services import Services, backend_for, clients_for, open_store
+from deepseek_asgi.formats.models import MODELS_PATH, read_models
+from deepseek_asgi.gateway import Gateway, backend_for, open_store, servers_for
+from deepseek_asgi.pipeline import Pipeline
+from deepseek_asgi.pipeline.failover import Failover
+from deepseek_asgi.repairs.draft import Policy
+from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.store import StoreError
 
 _UNREACHABLE = "Check DEEPSEEK_BASE_URL, the network and HTTPS_PROXY."
-_MENDS = {
+# By error code: the check that fails, and what to do about it.
+_ADVICE = {
     "upstream_key_rejected": (
         "key",
         "Make one at platform.deepseek.com, and set DEEPSEEK_API_KEY.",
@@ -34,6 +40,8 @@ _MENDS = {
 
 
 class Check(Struct):
+    """One line of the report."""
+
     name: str
     result: Literal["ok", "failed", "skipped"]
     detail: str
@@ -42,6 +50,7 @@ class Check(Struct):
 def run(
     flags: Mapping[str, Any], file: Path | None, probe_model: str | None, as_json: bool
 ) -> bool:
+    """Run the checks and print them. Return whether none failed."""
     checks, findings = anyio.run(_examine, flags, file, probe_model)
     if as_json:
         report = msgspec.json.encode({"checks": checks, "probes": findings})
@@ -59,25 +68,27 @@ async def _examine(
         settings, keys = configuration.load(flags, file)
         auth = configuration.access_rule(settings)
         # Nothing is sent in these modes, so `load` has not asked where the key would go.
-        is_local = settings.offline or settings.replay
-        backend = None if is_local else backend_for(settings, auth, keys)
-        if backend:
-            Gateway(no_host, Services(settings, auth=auth, backend=backend, store=MemoryStore()))
+        has_upstream = not (settings.offline or settings.replay)
+        if has_upstream:
+            # Building the app finds what is wrong only in combination.
+            access = AccessControl(auth, settings.allowed_origins)
+            backend = backend_for(settings, keys, settings.own_keys)
+            GatewayApp(no_host, Gateway(settings, backend, store=MemoryStore()), access)
     except ConfigurationError as error:
         return [Check("settings", "failed", str(error))], []
     checks = [Check("settings", "ok", f"access by {auth}"), await _check_store(settings)]
-    if backend is None:
+    if not has_upstream:
         return [*checks, Check("connection", "skipped", "offline or replaying")], []
     if settings.own_keys:
         return [*checks, Check("key", "skipped", "each caller brings their own")], []
     findings = []
-    for position, client in enumerate(clients_for(settings, auth, keys)):
-        async with client:
-            own = [check async for check in _check_upstream(client)]
+    for position, server in enumerate(servers_for(settings, keys, settings.own_keys)):
+        async with aclosing(Pipeline(Failover([server]), Repairer(Policy()))) as pipeline:
+            own = [check async for check in _check_upstream(server, pipeline)]
             if probe_model and position == 0 and all(check.result != "failed" for check in own):
-                click.echo(f"Probing {client.base_url}. This costs a few tokens.", err=True)
+                click.echo(f"Probing {server.base_url}. This costs a few tokens.", err=True)
                 try:
-                    findings = await probes.run(client, probe_model)
+                    findings = await probes.run(pipeline, probe_model)
                 except GatewayError as error:
                     own.append(Check("probe", "failed", f"{error.message} Check --model."))
         checks += own
@@ -103,29 +114,29 @@ async def _check_store(settings: Settings) -> Check:
     return Check("store", "ok", repr(store))
 
 
-async def _check_upstream(client: DeepSeekClient) -> AsyncIterator[Check]:
+async def _check_upstream(server: RemoteBackend, pipeline: Pipeline) -> AsyncIterator[Check]:
     try:
-        names = [model["id"] for model in await client.models()]
+        models = read_models(await pipeline.fetch(UpstreamRequest(MODELS_PATH)))
     except GatewayError as error:
-        name, mend = _MENDS.get(error.code or "", ("connection", _UNREACHABLE))
+        name, advice = _ADVICE.get(error.code or "", ("connection", _UNREACHABLE))
         if name != "connection":
-            yield Check("connection", "ok", client.base_url)
-        yield Check(name, "failed", f"{error.message.partition(' Only the')[0]} {mend}")
+            yield Check("connection", "ok", server.base_url)
+        yield Check(name, "failed", f"{error.message.partition(' Only the')[0]} {advice}")
         return
-    yield Check("connection", "ok", client.base_url)
+    yield Check("connection", "ok", server.base_url)
     yield Check("key", "ok", "accepted")
-    yield await _check_balance(client)
-    if names:
-        yield Check("models", "ok", ", ".join(map(str, names)))
+    yield await _check_balance(server, pipeline)
+    if models:
+        yield Check("models", "ok", ", ".join(model["id"] for model in models))
     else:
         yield Check("models", "failed", "The upstream lists no model. Load one, or check the URL.")
 
 
-async def _check_balance(client: DeepSeekClient) -> Check:
-    if not client.profile.is_deepseek:
+async def _check_balance(server: RemoteBackend, pipeline: Pipeline) -> Check:
+    if not server.profile.has_balance_route:
         return Check("balance", "skipped", "only DeepSeek's service has one")
     try:
-        reply = await fetch(client, Call("/user/balance", None, Context()))
+        reply = await pipeline.fetch(UpstreamRequest("/user/balance"))
         left = ", ".join(f"{b['total_balance']} {b['currency']}" for b in reply["balance_infos"])
     except (GatewayError, KeyError, TypeError):
         return Check("balance", "skipped", "this upstream doesn't tell")

@@ -13,13 +13,15 @@ from dotenv.parser import parse_stream
 from deepseek_asgi.auth import AccessRule, allow_anyone, api_keys, is_loopback, local_only, own_keys
 from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.settings import Settings, from_mapping, from_variables, variable_for
+from deepseek_asgi.settings import CommandSettings, from_mapping, from_variables, variable_for
 
 DOTENV = Path(".env")
 
 
 class Configuration(NamedTuple):
-    settings: Settings
+    """All that the command has read."""
+
+    settings: CommandSettings
     # The variables that hold the keys of `settings.upstreams`.
     upstream_keys: dict[str, str]
 
@@ -28,22 +30,26 @@ class Configuration(NamedTuple):
 
 
 def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
+    """Read and check the settings from all their sources."""
     dotenv = _from_dotenv()
-    above = from_variables(os.environ) | from_mapping(flags)
+    overrides = from_variables(os.environ) | from_mapping(flags)
     from_dotenv = {
-        name: value for name, value in from_variables(dotenv).items() if name not in above
+        name: value for name, value in from_variables(dotenv).items() if name not in overrides
     }
     defaults: dict[str, Any] = {"healthz": True, "metrics": True}
-    values = defaults | _from_file(config_file) | from_dotenv | above
-    values.setdefault("store", "sqlite" if is_loopback(Settings(**values).host) else "memory")
-    settings = Settings(**values)
+    values = defaults | _from_file(config_file) | from_dotenv | overrides
+    is_local = is_loopback(CommandSettings(**values).host)
+    values.setdefault("store", "sqlite" if is_local else "memory")
+    settings = CommandSettings(**values)
     _check_combination(settings)
     names = [each.api_key_variable for each in settings.upstreams if each.api_key_variable]
     _guard_keys(settings, from_dotenv, names)
-    return Configuration(settings, {n: os.environ.get(n) or dotenv.get(n) or "" for n in names})
+    keys = {name: os.environ.get(name) or dotenv.get(name) or "" for name in names}
+    return Configuration(settings, keys)
 
 
-def callers_keys(settings: Settings) -> dict[str, str]:
+def callers_keys(settings: CommandSettings) -> dict[str, str]:
+    """Return the callers' keys, by name."""
     if not isinstance(settings.keys, str):
         return settings.keys or {}
     pairs = [entry.partition(":") for entry in settings.keys.split(",") if entry.strip()]
@@ -55,14 +61,17 @@ def callers_keys(settings: Settings) -> dict[str, str]:
     return keys
 
 
-def access_rule(settings: Settings) -> AccessRule:
+def access_rule(settings: CommandSettings) -> AccessRule:
+    """Return the `auth` that the settings choose."""
     keys = callers_keys(settings)
     if bool(keys) + settings.own_keys + settings.allow_anyone > 1:
         raise ConfigurationError("Choose one of DEEPSEEK_ASGI_KEYS, --own-keys and --allow-anyone.")
     if keys:
         return api_keys(keys)
-    if settings.own_keys or settings.allow_anyone:
-        return own_keys if settings.own_keys else allow_anyone
+    if settings.own_keys:
+        return own_keys
+    if settings.allow_anyone:
+        return allow_anyone
     if not is_loopback(settings.host):
         raise ConfigurationError(
             f"Whoever reaches {settings.host} could spend your credit: "
@@ -81,8 +90,10 @@ def _read(file: Path) -> str:
 
 
 def _from_dotenv() -> dict[str, str | None]:
+    if not DOTENV.is_file():
+        return {}
     # The bare parser expands no ${...}, which would let the file copy a key from the environment.
-    lines = list(parse_stream(StringIO(_read(DOTENV)))) if DOTENV.is_file() else []
+    lines = list(parse_stream(StringIO(_read(DOTENV))))
     for line in lines:
         if line.error and "DEEPSEEK_" in line.original.string:
             raise ConfigurationError(f"Line {line.original.line} of .env is not NAME=value.")
@@ -90,13 +101,15 @@ def _from_dotenv() -> dict[str, str | None]:
 
 
 def _from_file(file: Path | None) -> dict[str, Any]:
+    if file is None:
+        return {}
     try:
-        return from_mapping(tomllib.loads(_read(file)), f" in {file}") if file else {}
+        return from_mapping(tomllib.loads(_read(file)), f" in {file}")
     except tomllib.TOMLDecodeError as error:
         raise ConfigurationError(f"{file} is not valid TOML: {error}.") from None
 
 
-def _check_combination(settings: Settings) -> None:
+def _check_combination(settings: CommandSettings) -> None:
     if settings.replay and (settings.offline or settings.record):
         raise ConfigurationError("--replay answers by itself: drop --offline and --record.")
     if settings.workers > 1 and (settings.inspect or settings.record or settings.replay):
@@ -107,7 +120,9 @@ def _check_combination(settings: Settings) -> None:
         raise ConfigurationError("--inspect shows prompts, so it needs a loopback --host.")
 
 
-def _guard_keys(settings: Settings, from_dotenv: Mapping[str, Any], key_names: list[str]) -> None:
+def _guard_keys(
+    settings: CommandSettings, from_dotenv: Mapping[str, Any], key_names: list[str]
+) -> None:
     """`.env` may have come with a cloned repository, so it may put only its own keys at risk."""
     if settings.upstreams:
         is_key_foreign = any(map(os.environ.get, key_names))

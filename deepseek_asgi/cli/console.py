@@ -5,17 +5,17 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 import click
 
+from deepseek_asgi.asgi.app import GatewayApp
 from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.repairs.profiles import FLASH
-from deepseek_asgi.services import Services
-from deepseek_asgi.settings import Settings
+from deepseek_asgi.settings import CommandSettings
 from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.usage.log import LogWriter
 
 _GREETING = {"model": FLASH, "messages": [{"role": "user", "content": "Hello"}], "stream": True}
 
@@ -26,7 +26,8 @@ class _JSONLines(logging.Formatter):
         return encode({"level": record.levelname.lower(), "message": text}).decode()
 
 
-def set_up_logging(settings: Settings) -> None:
+def set_up_logging(settings: CommandSettings) -> None:
+    """Send all logs to stderr."""
     handler = logging.StreamHandler(sys.stderr)
     plain = logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S")
     handler.setFormatter(_JSONLines() if settings.log_format == "json" else plain)
@@ -34,8 +35,8 @@ def set_up_logging(settings: Settings) -> None:
     logging.getLogger("deepseek_asgi").setLevel(logging.INFO)
 
 
-def request_log(settings: Settings) -> Callable[[int, str], None]:
-    """Writes each request's line straight out: `logging` would take a tenth of a request's CPU."""
+def log_writer(settings: CommandSettings) -> LogWriter:
+    """Return a writer straight to stderr, since `logging` would take a tenth of a request's CPU."""
     template = "%H:%M:%S " if settings.log_format == "text" else ""
 
     def write(level: int, line: str) -> None:
@@ -45,22 +46,25 @@ def request_log(settings: Settings) -> Callable[[int, str], None]:
     return write
 
 
-def origin_of(settings: Settings) -> str:
+def origin_of(settings: CommandSettings) -> str:
+    """Return the scheme, host and port at which this machine reaches the gateway."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"http://{host}:{settings.port}"
 
 
-def print_banner(services: Services, inspector_path: str | None) -> None:
-    settings = services.settings
+def print_banner(settings: CommandSettings, app: GatewayApp, inspector_path: str | None) -> None:
+    """Print what is being served, and a `curl` line to try it with."""
     base_url = origin_of(settings) + settings.prefix.rstrip("/")
-    store = repr(services.store)
-    if settings.workers > 1 and isinstance(services.store, MemoryStore):
+    store = repr(app.gateway.store)
+    if settings.workers > 1 and isinstance(app.gateway.store, MemoryStore):
         store += " (one for each worker, so conversations will get lost: use sqlite or redis)"
     rows = {
         "Base URL": base_url,
         "Upstream": _upstream(settings),
-        "Access": services.gate.rule.name,
-        "Origins": ", ".join(sorted(services.gate.origins)),
+        "Access": app.access.rule.name,
+        "Origins": ", ".join(sorted(app.access.origins)),
         "Store": store,
         "Recording": settings.record,
         "Inspector": inspector_path and origin_of(settings) + inspector_path,
@@ -72,8 +76,8 @@ def print_banner(services: Services, inspector_path: str | None) -> None:
     click.echo("\n".join([*lines, f"{curl} -d {shlex.quote(encode(_GREETING).decode())}", ""]))
 
 
-def key_header(settings: Settings) -> str:
-    """curl's argument for the caller's key. The shell looks it up, since we print no key."""
+def key_header(settings: CommandSettings) -> str:
+    """Return curl's argument for the caller's key. The shell looks it up, since we print no key."""
     if settings.own_keys:
         return ' -H "Authorization: Bearer $DEEPSEEK_API_KEY"'
     if not settings.keys:
@@ -83,7 +87,7 @@ def key_header(settings: Settings) -> str:
     return f' -H "Authorization: Bearer {key}"'
 
 
-def _upstream(settings: Settings) -> str:
+def _upstream(settings: CommandSettings) -> str:
     if settings.offline:
         return "offline: a simulator answers, and DeepSeek is not called"
     if settings.replay:

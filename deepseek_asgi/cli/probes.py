@@ -1,4 +1,4 @@
-"""Whether the differences that the repairs assume still hold, by sending each rule's example."""
+"""`doctor --probe`: sends each repair's example, to see whether its difference still holds."""
 
 import json
 from typing import Literal
@@ -6,45 +6,48 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from deepseek_asgi.backends.protocol import Call, Context, fetch
-from deepseek_asgi.client import DeepSeekClient
+from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.repairs.draft import Policy
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.pipeline import Pipeline
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.repairs.rule import ASK, Rule
-from deepseek_asgi.repairs.table import TABLE, Repairs
+from deepseek_asgi.repairs.table import TABLE
 
 TOKEN_CAP = 64
 
 
 class Finding(Struct):
+    """What the probe of one rule showed."""
+
     name: str
     # `gone`: the upstream now takes the example. `broken`: it refuses even the repaired one.
     result: Literal["holds", "gone", "broken", "unknown", "untested"]
     detail: str
 
 
-async def run(client: DeepSeekClient, model: str) -> list[Finding]:
-    """Raises if even a plain request fails, since every refusal would then mean nothing."""
-    await client.chat(model=model, messages=[ASK], max_tokens=1)
-    return [await _probe(client, rule, model) for rule in TABLE]
+async def run(pipeline: Pipeline, model: str) -> list[Finding]:
+    """Probe every rule. If even a plain request fails this raises, as no refusal would tell."""
+    async with pipeline.start(CHAT.name) as plain:
+        await plain.prepare(CHAT, encode({"model": model, "messages": [ASK], "max_tokens": 1}))
+        await plain.result()
+    return [await _probe(pipeline, rule, model) for rule in TABLE]
 
 
-async def _probe(client: DeepSeekClient, rule: Rule, model: str) -> Finding:
+async def _probe(pipeline: Pipeline, rule: Rule, model: str) -> Finding:
     if not (rule.refusal or rule.understood):
         return Finding(rule.name, "untested", "one reply can't show this")
-    wire_format = rule.formats[0]
-    request = {wire_format.token_cap_field: TOKEN_CAP, **rule.example_request(model)}
+    format = rule.formats[0]
+    request = {format.token_cap_field: TOKEN_CAP, **rule.example_request(model)}
     # The standard library can write half a surrogate pair, which one example needs.
     as_given: JSON = {field: msgspec.Raw(json.dumps(value)) for field, value in request.items()}
     as_given["model"] = request["model"]
-    repairs = Repairs(Policy())
-    draft = repairs.read(wire_format, json.dumps(request).encode())
-    repaired = repairs.repair(repairs.resolve_model(draft, DEEPSEEK), DEEPSEEK)
+    draft = pipeline.repairer.read(format, json.dumps(request).encode())
+    repaired = pipeline.repairer.repair(draft, DEEPSEEK)
     beta = repaired.beta and not rule.name.endswith("-beta")
 
-    outcome = await _send(client, Call(wire_format.path, as_given, Context(), beta))
+    outcome = await _send(pipeline, UpstreamRequest(format.path, as_given, beta))
     if isinstance(outcome, GatewayError):
         if outcome.status not in (400, 404):
             return Finding(rule.name, "unknown", outcome.message)
@@ -54,18 +57,18 @@ async def _probe(client: DeepSeekClient, rule: Rule, model: str) -> Finding:
     else:
         detail = "answered, but not as asked"
 
-    outcome = await _send(client, Call(wire_format.path, repaired.body, Context(), repaired.beta))
+    outcome = await _send(pipeline, UpstreamRequest(format.path, repaired.body, repaired.beta))
     if isinstance(outcome, GatewayError):
-        result: Literal["broken", "unknown"] = (
-            "broken" if outcome.status in (400, 404) else "unknown"
-        )
-        return Finding(rule.name, result, f"after the repair: {outcome.message[:200]}")
+        detail = f"after the repair: {outcome.message[:200]}"
+        if outcome.status in (400, 404):
+            return Finding(rule.name, "broken", detail)
+        return Finding(rule.name, "unknown", detail)
     return Finding(rule.name, "holds", detail)
 
 
-async def _send(client: DeepSeekClient, call: Call) -> JSON | GatewayError:
+async def _send(pipeline: Pipeline, request: UpstreamRequest) -> JSON | GatewayError:
     try:
-        return await fetch(client, call)
+        return await pipeline.fetch(request)
     except GatewayError as error:
         return error
 

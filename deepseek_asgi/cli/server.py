@@ -14,37 +14,43 @@ import uvicorn
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from deepseek_asgi.backends.failover import Failover
-from deepseek_asgi.backends.protocol import Backend
+from deepseek_asgi.asgi.access import AccessControl
+from deepseek_asgi.asgi.app import GatewayApp, no_host
+from deepseek_asgi.backends.base import Backend
 from deepseek_asgi.backends.recording import Recorder, Replay
 from deepseek_asgi.cli import console
-from deepseek_asgi.cli.configuration import Configuration, access_rule, callers_keys
+from deepseek_asgi.cli.configuration import Configuration, access_rule
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.gateway import Gateway
-from deepseek_asgi.routes.unknown import no_host
-from deepseek_asgi.services import Services, backend_for
-from deepseek_asgi.settings import Settings
-from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.gateway import Gateway, backend_for
+from deepseek_asgi.pipeline.failover import Failover
+from deepseek_asgi.settings import CommandSettings
+from deepseek_asgi.state.store import Store, StoreError
 
 # How workers, which are new processes, get the configuration that was checked here.
 HANDOVER_VARIABLE = "_DEEPSEEK_ASGI_CONFIGURATION"
 # After the grace period: time for the error events to go out before uvicorn cancels what is left.
-FAREWELL_SECONDS = 4
+ERROR_EVENT_SECONDS = 4
 OFFLINE_PACE = 0.02
 
 _EXPOSED_HEADERS = (
-    *("x-request-id", "x-deepseek-asgi-changes", "x-deepseek-asgi-usage"),
-    *("retry-after", "x-should-retry"),
-    *(
-        f"x-ratelimit-{a}-{b}"
-        for a in ("limit", "remaining", "reset")
-        for b in ("requests", "tokens")
-    ),
+    "x-request-id",
+    "x-deepseek-asgi-changes",
+    "x-deepseek-asgi-usage",
+    "retry-after",
+    "x-should-retry",
+    "x-ratelimit-limit-requests",
+    "x-ratelimit-limit-tokens",
+    "x-ratelimit-remaining-requests",
+    "x-ratelimit-remaining-tokens",
+    "x-ratelimit-reset-requests",
+    "x-ratelimit-reset-tokens",
 )
 
 
 def serve(configuration: Configuration) -> None:
+    """Run the gateway until the process is told to stop."""
     settings = configuration.settings
+    # A wrong choice of access is reported before the port is taken.
     access_rule(settings)
     console.set_up_logging(settings)
     with ExitStack() as stack:
@@ -56,10 +62,10 @@ def serve(configuration: Configuration) -> None:
         if settings.offline:
             settings = _with_simulator(settings, stack)
         configuration = configuration._replace(settings=settings)
-        gateway = _gateway(configuration)
-        anyio.run(_check_store, gateway.services)
-        app, inspector_path = _app(gateway)
-        console.print_banner(gateway.services, inspector_path)
+        gateway_app = _gateway_app(configuration)
+        anyio.run(_check_store, gateway_app.gateway.store)
+        app, inspector_path = _wrapped(gateway_app, settings)
+        console.print_banner(settings, gateway_app, inspector_path)
         options: dict[str, Any] = {
             "log_config": None,
             "access_log": False,
@@ -69,7 +75,7 @@ def serve(configuration: Configuration) -> None:
             "lifespan": "on",
             # Longer than proxies and clients keep a connection, so that they close it first.
             "timeout_keep_alive": 75,
-            "timeout_graceful_shutdown": int(settings.shutdown_grace) + FAREWELL_SECONDS,
+            "timeout_graceful_shutdown": int(settings.shutdown_grace) + ERROR_EVENT_SECONDS,
         }
         if settings.workers == 1:
             _tune_memory()
@@ -83,9 +89,10 @@ def serve(configuration: Configuration) -> None:
 
 
 def worker_app() -> ASGIApp:
+    """Build the app in one of several workers."""
     configuration = msgspec.json.decode(os.environ[HANDOVER_VARIABLE], type=Configuration)
     console.set_up_logging(configuration.settings)
-    app, _ = _app(_gateway(configuration))
+    app, _ = _wrapped(_gateway_app(configuration), configuration.settings)
     _tune_memory()
     return app
 
@@ -113,7 +120,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _with_simulator(settings: Settings, stack: ExitStack) -> Settings:
+def _with_simulator(settings: CommandSettings, stack: ExitStack) -> CommandSettings:
     from deepseek_asgi.testing import Simulator
     from deepseek_asgi.testing.script import default_reply
 
@@ -125,29 +132,30 @@ def _with_simulator(settings: Settings, stack: ExitStack) -> Settings:
     return msgspec.structs.replace(settings, base_url=url, api_key="offline", upstreams=())
 
 
-def _gateway(configuration: Configuration) -> Gateway:
+def _gateway_app(configuration: Configuration) -> GatewayApp:
     settings = configuration.settings
-    auth = access_rule(settings)
-    backend: Backend | Failover
+    access = AccessControl(access_rule(settings), settings.allowed_origins)
+    gateway = Gateway(settings, _backend(configuration), write_log=console.log_writer(settings))
+    return GatewayApp(no_host, gateway, access)
+
+
+def _backend(configuration: Configuration) -> Backend | Failover:
+    settings = configuration.settings
     if settings.replay:
-        backend = Replay(settings.replay)
-    else:
-        backend = backend_for(settings, auth, configuration.upstream_keys)
-        if settings.record:
-            backend = Recorder(backend.upstreams[0], settings.record)
-    services = Services(settings, auth=auth, backend=backend)
-    services.reporter.log = console.request_log(settings)
-    return Gateway(no_host, services)
+        return Replay(settings.replay)
+    failover = backend_for(settings, configuration.upstream_keys, settings.own_keys)
+    if settings.record:
+        return Recorder(failover.upstreams[0], settings.record)
+    return failover
 
 
-def _app(gateway: Gateway) -> tuple[ASGIApp, str | None]:
-    """The gateway with CORS and the inspector around it, and the inspector's path."""
-    settings = gateway.services.settings
-    app: ASGIApp = gateway
-    if origins := gateway.services.gate.origins:
+def _wrapped(gateway_app: GatewayApp, settings: CommandSettings) -> tuple[ASGIApp, str | None]:
+    """Return the app with CORS and the inspector around it, and the inspector's path."""
+    app: ASGIApp = gateway_app
+    if gateway_app.access.origins:
         app = CORSMiddleware(
             app,
-            allow_origins=sorted(origins),
+            allow_origins=sorted(gateway_app.access.origins),
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
             expose_headers=_EXPOSED_HEADERS,
@@ -157,12 +165,12 @@ def _app(gateway: Gateway) -> tuple[ASGIApp, str | None]:
     from deepseek_asgi.cli.inspector import Inspector
 
     # Outside CORS, so that not even an allowed origin can read it.
-    inspector = Inspector(app, gateway, next(iter(callers_keys(settings).values()), None))
+    inspector = Inspector(app, gateway_app, settings)
     return inspector, inspector.path
 
 
-async def _check_store(services: Services) -> None:
+async def _check_store(store: Store) -> None:
     # A store that is only down is the lifespan's to warn of.
     with suppress(StoreError):
-        await services.store.check()
-    await services.store.aclose()
+        await store.check()
+    await store.aclose()

@@ -1,1 +1,1 @@
-"""What goes over the wire. Bytes and values in and out: nothing here does I/O."""
+"""The API formats: the shape of each one's requests, events and errors. Nothing here does I/O."""

@@ -1,51 +1,65 @@
-"""Chat and Responses say the same things in different words.
-
-A `Dialect` knows one set of words, so that repairs, state and the relay are written once for both.
-"""
+"""The base classes of formats."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
-from deepseek_asgi.formats.codec import JSON, plain
-from deepseek_asgi.formats.reply import Answer
+from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.shapes import Shape
 
 
 class Format:
-    """A route that generates text."""
+    """One API for generating text, such as chat completions."""
 
     name: ClassVar[str]
     path: ClassVar[str]
-    shape: ClassVar[type[Shape]]
-    answer_type: ClassVar[type[Answer]]
+    request_shape: ClassVar[type[Shape]]
+    reply_shape: ClassVar[type[Shape]]
+    event_shape: ClassVar[type[Shape]]
+    reply_builder: ClassVar[type[ReplyBuilder]]
     token_cap_field: ClassVar[str]
+    # What follows the last event of a stream that ended well.
+    end_of_stream: ClassVar[bytes] = sse.DONE_EVENT
+    # True for a `Dialect`.
+    has_history: ClassVar[bool] = False
 
     def with_defaults(self, request: JSON, defaults: JSON) -> JSON:
-        """Fill in an alias's defaults, which are written in chat's words."""
+        """Fill in an alias's defaults, which are written as chat parameters."""
         unset = {field: value for field, value in defaults.items() if request.get(field) is None}
         return request | unset
 
+    def frame(self, events: list[JSON]) -> bytes:
+        """Encode events as server-sent events."""
+        return sse.frame(events)
+
 
 class AssistantTurn(NamedTuple):
-    """One answer of the model's in a history."""
+    """One of the model's answers in a history. In Responses it can span several items."""
 
+    # The position of its first item.
     start: int
     call_ids: Sequence[str]
     reasoning: str | None
 
 
 class RememberedReasoning(NamedTuple):
-    """The reasoning that led to a call."""
+    """The reasoning that led to a tool call."""
 
     text: str
-    # The id of the turn's first call, which tells calls that were made together.
-    turn: str
+    # Calls that were made in one turn have the same value here.
+    first_call_id: str
 
 
 class Dialect(Format, ABC):
-    """A format with a history, tools and thinking."""
+    """A format with a history, tools and thinking.
 
+    Chat and Responses hold the same things under different names. These methods hide the
+    difference, so that repairs and stored conversations are written once for both.
+    """
+
+    has_history = True
     history_field: ClassVar[str]
     result_id_field: ClassVar[str]
     result_field: ClassVar[str]
@@ -57,18 +71,23 @@ class Dialect(Format, ABC):
     blank_reasoning: ClassVar[str]
 
     def history(self, request: JSON) -> list[JSON]:
+        """Return the request's messages or input items."""
         history: str | list[JSON] | None = request.get(self.history_field)
-        return [{"role": "user", "content": history}] if isinstance(history, str) else history or []
+        if isinstance(history, str):
+            return [{"role": "user", "content": history}]
+        return history or []
 
     @abstractmethod
-    def call_ids(self, item: JSON) -> Sequence[str]: ...
+    def call_ids(self, item: JSON) -> Sequence[str]:
+        """Return the ids of the tool calls that the item makes."""
 
     @abstractmethod
-    def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON: ...
+    def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON:
+        """Return a copy of the item whose calls have these ids."""
 
     @abstractmethod
     def flat_calls(self, history: list[JSON]) -> list[JSON]:
-        """Each call, with its name and arguments beside a `type` of `function` or `custom`."""
+        """Return each call, with its name and arguments beside a `type`: function or custom."""
 
     @abstractmethod
     def edit_calls(self, item: JSON, edit: Callable[[JSON], JSON]) -> JSON:
@@ -76,57 +95,74 @@ class Dialect(Format, ABC):
 
     @abstractmethod
     def result_id(self, item: JSON) -> str | None:
-        """The id of the call that the item answers, or None if it is not a result."""
+        """Return the id of the call that the item answers, or None if it is not a tool result."""
 
     @abstractmethod
-    def result(self, call_id: str, text: str) -> JSON: ...
+    def result(self, call_id: str, text: str) -> JSON:
+        """Make a tool result."""
 
     @abstractmethod
-    def turns(self, history: list[JSON]) -> Iterator[AssistantTurn]: ...
+    def turns(self, history: list[JSON]) -> list[AssistantTurn]:
+        """Find the model's answers in a history."""
 
     @abstractmethod
     def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:
-        """Give the turns that start at these positions this reasoning."""
+        """Return a history in which the turns that start at these positions have this reasoning."""
 
     @abstractmethod
     def flat_tool(self, tool: JSON) -> JSON:
-        """A tool or a tool choice, with its definition beside its `type`."""
+        """Return a tool or a tool choice with its definition beside its `type`."""
 
     @abstractmethod
-    def wire_tool(self, flat: JSON) -> JSON: ...
+    def wire_tool(self, flat: JSON) -> JSON:
+        """Undo `flat_tool`."""
 
     @abstractmethod
     def output_format(self, request: JSON) -> JSON:
-        """The format asked for, flat. Empty if none is."""
+        """Return the output format that the request asks for, flat. It is empty if none is."""
 
     @abstractmethod
     def thinking(self, request: JSON) -> bool | None:
-        """Whether the request asks for thinking, or None if it doesn't say."""
+        """Return whether the request asks for thinking, or None if it doesn't say."""
 
     @abstractmethod
-    def without_thinking(self, request: JSON) -> JSON: ...
+    def without_thinking(self, request: JSON) -> JSON:
+        """Return a copy of the request with thinking turned off."""
+
+    @abstractmethod
+    def final_text(self, reply: JSON) -> str | None:
+        """Return a whole reply's text, unless the model was cut off or called a tool."""
+
+    @abstractmethod
+    def with_final_text(self, reply: JSON, text: str) -> JSON:
+        """Return a copy of a whole reply with another final text."""
 
     def is_well_paired(self, history: list[JSON]) -> bool:
-        """Whether each call has an id of its own, and one result straight after its turn."""
-        used, waiting = {""}, set[str]()
-        is_calling = False
+        """Return whether each call has an id of its own, and one result straight after its turn."""
+        used_ids = {""}
+        unanswered: set[str] = set()
+        is_turn_open = False
         for item in history:
-            if ids := self.call_ids(item):
-                count = len(used)
-                used.update(ids)
-                if len(used) < count + len(ids) or (waiting and not is_calling):
+            ids = self.call_ids(item)
+            if ids:
+                count_before = len(used_ids)
+                used_ids.update(ids)
+                has_repeated_id = len(used_ids) < count_before + len(ids)
+                if has_repeated_id or (unanswered and not is_turn_open):
                     return False
-                waiting.update(ids)
-                is_calling = self.calls_are_items
-            elif (answered := self.result_id(item)) in waiting:
-                waiting.remove(answered)
-                is_calling = False
-            elif waiting or answered is not None:
+                unanswered.update(ids)
+                is_turn_open = self.calls_are_items
+                continue
+            answered = self.result_id(item)
+            if answered in unanswered:
+                unanswered.remove(answered)
+                is_turn_open = False
+            elif unanswered or answered is not None:
                 return False
-        return not waiting
+        return not unanswered
 
     def part_lists(self, history: list[JSON]) -> list[tuple[int, str]]:
-        """Where a history has lists of content parts: the item's position, and the field."""
+        """Find a history's lists of content parts, as the item's position and the field."""
         return [
             (position, field)
             for position, item in enumerate(history)
@@ -136,10 +172,5 @@ class Dialect(Format, ABC):
         ]
 
     def text_part(self, text: str) -> JSON:
+        """Make a content part that holds text."""
         return {"type": self.text_part_type, "text": text}
-
-
-def text_of(content: str | list[JSON] | None, separator: str = "\n") -> str:
-    if isinstance(content, list):
-        return separator.join(part["text"] for part in content if part.get("text") is not None)
-    return content if isinstance(content, str) else plain(content) or ""

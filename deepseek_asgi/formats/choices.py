@@ -1,21 +1,18 @@
-"""Answers made of `choices`: what chat and text completions have in common."""
+"""Replies that are made of `choices`: what chat and text completions have in common."""
 
 import secrets
 import time
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from deepseek_asgi.errors import GatewayError, UpstreamUnavailable, cut_short
-from deepseek_asgi.formats import sse
+from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON, without
-from deepseek_asgi.formats.reply import Answer, Reader
+from deepseek_asgi.formats.endings import check_finish_reason
+from deepseek_asgi.formats.reply import Reader, ReplyBuilder
 from deepseek_asgi.formats.tool_view import ToolView
 
-# DeepSeek's own finish reasons, which an OpenAI client would take for a normal end.
-_INTERRUPTIONS = {"insufficient_system_resource": 503, "aborted": 502}
 
-
-class Choice:
+class Choice(ABC):
     """One choice, gathered from a whole reply or from a stream."""
 
     def __init__(self, tools: ToolView) -> None:
@@ -26,57 +23,78 @@ class Choice:
 
     @abstractmethod
     def take_whole(self, choice: JSON) -> None:
-        """Note the choice, and put it in the client's shape."""
+        """Gather a whole choice, and edit it into the shape that the client expects."""
 
     @abstractmethod
     def take_delta(self, choice: JSON) -> None:
-        """The same for a piece of it."""
+        """Gather a chunk's piece of the choice, and edit it likewise."""
 
     @abstractmethod
-    def items(self) -> list[JSON]: ...
+    def items(self) -> list[JSON]:
+        """Return the items that the choice adds to a history."""
 
     def size(self) -> int:
+        """Return how many bytes the model has written."""
         return len(self.text)
 
 
 class ChoicesReader(Reader):
-    def __init__(self, answer: "ChoicesAnswer", first_index: int) -> None:
-        self._stamp = {"id": answer.id, "object": answer.chunk_object}
-        self._required = answer.required_fields()
-        self._choice_type = answer.choice_type
-        self._tools = answer.tools
+    """Gathers the choices of one attempt, and numbers them from `first_index`."""
+
+    def __init__(self, builder: "ChoicesReply", first_index: int) -> None:
+        self._stamp = {"id": builder.id, "object": builder.chunk_object}
+        self._required_fields = builder.required_fields()
+        self._choice_type = builder.choice_type
+        self._tools = builder.tools
         self._first_index = first_index
+        self._carried_chunks: list[JSON] = []
+        self._carried_size = 0
         self.choices: dict[int, Choice] = {}
         self.whole: JSON = {}
-        self.held: list[JSON] = []
+        self.finishing_chunks: list[JSON] = []
         self.usage_chunk: JSON = {}
 
+    def carry_on(self, earlier: "ChoicesReader") -> None:
+        """Go on with an earlier attempt's choices, as if they had not finished."""
+        self.choices = earlier.choices
+        self._carried_size = self.output_size()
+        for choice in self.choices.values():
+            choice.finish_reason = None
+        # A finishing chunk may hold text, which has been gathered and so has to be sent.
+        self._carried_chunks = [
+            {**chunk, "choices": [{**choice, "finish_reason": None} for choice in chunk["choices"]]}
+            for chunk in earlier._carried_chunks + earlier.finishing_chunks
+        ]
+
     def read_whole(self, reply: JSON) -> None:
-        self.whole, self.usage = reply, reply.get("usage")
+        self.whole = reply
+        self.usage = reply.get("usage")
         for position, choice in enumerate(reply["choices"]):
-            index = choice["index"] = self._first_index + choice.get("index", position)
-            state = self._add_choice(index)
-            state.finish_reason = choice["finish_reason"]
-            state.take_whole(choice)
+            choice["index"] = self._first_index + choice.get("index", position)
+            gathered = self._add_choice(choice["index"])
+            gathered.finish_reason = choice["finish_reason"]
+            gathered.take_whole(choice)
 
     def read_events(self, events: list[JSON]) -> list[JSON]:
-        if self._required:
+        if self._required_fields:
             # What the first chunk lacks, they all do.
-            self._stamp |= without(self._required, *events[0])
-            self._required = {}
-        ready: list[JSON] = []
+            self._stamp |= without(self._required_fields, *events[0])
+            self._required_fields = {}
+        ready = self._carried_chunks
+        self._carried_chunks = []
         for chunk in events:
             chunk |= self._stamp
             destination = ready
             for choice in chunk["choices"]:
                 index = choice["index"] = self._first_index + choice.get("index", 0)
-                state = self.choices.get(index) or self._add_choice(index)
-                if reason := choice.setdefault("finish_reason", None):
-                    state.finish_reason = reason
-                    destination = self.held
-                state.take_delta(choice)
-            if usage := chunk.get("usage"):
-                self.usage, chunk["usage"] = usage, None
+                gathered = self.choices.get(index) or self._add_choice(index)
+                if choice.setdefault("finish_reason", None):
+                    gathered.finish_reason = choice["finish_reason"]
+                    destination = self.finishing_chunks
+                gathered.take_delta(choice)
+            if chunk.get("usage"):
+                self.usage = chunk["usage"]
+                chunk["usage"] = None
                 if not chunk["choices"]:
                     self.usage_chunk = chunk
                     continue
@@ -84,95 +102,107 @@ class ChoicesReader(Reader):
         return ready
 
     def end(self) -> None:
-        reasons = [choice.finish_reason or "" for choice in self.choices.values()]
-        if not reasons or not all(reasons):
-            raise cut_short()
-        for reason in reasons:
-            if status := _INTERRUPTIONS.get(reason):
-                message = f"The upstream broke off its answer ({reason}), so it is incomplete."
-                raise UpstreamUnavailable(status, message, code=reason)
+        reasons = [choice.finish_reason for choice in self.choices.values()]
+        for reason in reasons or [None]:
+            check_finish_reason(reason)
 
     def final_text(self) -> str | None:
         choice = self.choices[min(self.choices)]
-        return choice.text.decode() if choice.finish_reason == "stop" else None
-
-    def replace_final_text(self, text: str) -> None:
-        self.whole["choices"][0]["message"]["content"] = text
+        if choice.finish_reason != "stop":
+            return None
+        return choice.text.decode()
 
     def output_size(self) -> int:
-        return sum(choice.size() for choice in self.choices.values())
+        return sum(choice.size() for choice in self.choices.values()) - self._carried_size
 
     def _add_choice(self, index: int) -> Choice:
-        choice = self.choices[index] = self._choice_type(self._tools)
-        return choice
+        self.choices[index] = self._choice_type(self._tools)
+        return self.choices[index]
 
 
-class ChoicesAnswer(Answer):
+class ChoicesReply(ReplyBuilder):
+    """Builds a completion, or its chunks, with one attempt for each choice."""
+
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
     choice_type: ClassVar[type[Choice]]
     empty_choice: ClassVar[JSON]
 
-    def __init__(self, request: JSON, tools: ToolView) -> None:
-        super().__init__(request, tools)
+    def __init__(self, request: JSON) -> None:
+        super().__init__(request)
         self.id = self.id_prefix + secrets.token_hex(16)
-        self._parts: dict[int, ChoicesReader] = {}
         self._closing_fields: JSON = {}
-        self._has_begun = False
+        self._has_sent_events = False
+
+    def begin(self, tools: ToolView, choice_count: int) -> None:
+        super().begin(tools, choice_count)
+        self._latest_readers: dict[int, ChoicesReader] = {}
 
     def required_fields(self) -> JSON:
-        """For an upstream that leaves them out."""
+        """Return the fields that clients need and that an upstream may leave out."""
         return {"created": int(time.time()), "model": self.request["model"]}
 
-    def _start_part(self, part: int) -> Reader:
-        reader = self._parts[part] = ChoicesReader(self, part)
+    def _new_reader(self, choice: int) -> Reader:
+        reader = ChoicesReader(self, choice)
+        if self.is_stream and choice in self._latest_readers:
+            reader.carry_on(self._latest_readers[choice])
+        self._latest_readers[choice] = reader
         return reader
 
-    def _readers(self) -> list[ChoicesReader]:
-        return [self._parts[part] for part in sorted(self._parts)]
-
     def outputs(self) -> list[list[JSON]]:
-        readers = self._readers()
-        return [each.choices[index].items() for each in readers for index in sorted(each.choices)]
+        return [
+            reader.choices[index].items()
+            for reader in self._readers_in_order()
+            for index in sorted(reader.choices)
+        ]
 
     def mark_stored(self, stored_id: str | None) -> None:
         self._closing_fields = {"conversation_id": stored_id}
 
     def reply(self) -> JSON:
-        readers = self._readers()
+        readers = self._readers_in_order()
         reply = self.required_fields() | readers[0].whole | self._closing_fields
-        reply["id"], reply["object"] = self.id, self.whole_object
+        reply["id"] = self.id
+        reply["object"] = self.whole_object
         reply["choices"] = [choice for reader in readers for choice in reader.whole["choices"]]
-        if usage := self.usage():
+        usage = self.usage()
+        if usage:
             reply["usage"] = usage
         return reply
 
+    def outgoing(self, events: list[JSON]) -> list[JSON]:
+        if self._has_sent_events:
+            return events
+        self._has_sent_events = True
+        if self.choice_count == 1:
+            return events
+        # The SDK fails unless choices first appear in order, so each gets an empty chunk.
+        head = without(events[0], "usage")
+        empty = {**self.empty_choice, "finish_reason": None}
+        opening = [
+            {**head, "choices": [{"index": index, **empty}]} for index in range(self.choice_count)
+        ]
+        return opening + events
+
     def closing_events(self) -> list[JSON]:
-        readers = self._readers()
-        chunks = [chunk | self._closing_fields for reader in readers for chunk in reader.held]
-        usage, usage_chunk = self.usage(), readers[0].usage_chunk
-        if usage and (self.request.get("stream_options") or {}).get("include_usage"):
-            closing = usage_chunk or readers[0].held[-1]
-            chunks.append({**closing, "choices": [], "usage": usage})
-        elif usage and not usage_chunk:
+        readers = self._readers_in_order()
+        first = readers[0]
+        chunks = [
+            chunk | self._closing_fields for reader in readers for chunk in reader.finishing_chunks
+        ]
+        usage = self.usage()
+        stream_options = self.request.get("stream_options") or {}
+        if usage and stream_options.get("include_usage"):
+            head = first.usage_chunk or first.finishing_chunks[-1]
+            chunks.append({**head, "choices": [], "usage": usage})
+        elif usage and not first.usage_chunk:
             # DeepSeek counts unasked, on its last chunk, and its own clients look there.
             chunks[-1]["usage"] = usage
         return chunks
 
-    def frame(self, events: list[JSON], *, last: bool = False) -> bytes:
-        if not self._has_begun:
-            self._has_begun = True
-            if len(self._parts) > 1:
-                events = self._roll_call(events[0]) + events
-        return sse.frame(events) + sse.DONE_EVENT if last else sse.frame(events)
+    def error_events(self, error: GatewayError) -> list[JSON]:
+        return [error.envelope()]
 
-    def _roll_call(self, sample: JSON) -> list[JSON]:
-        """An empty chunk for each choice: the SDK fails unless they first appear in order."""
-        head = without(sample, "usage", *self._closing_fields)
-        empty = {**self.empty_choice, "finish_reason": None}
-        return [{**head, "choices": [{"index": part, **empty}]} for part in sorted(self._parts)]
-
-    @staticmethod
-    def error_event(error: GatewayError) -> JSON:
-        return error.envelope()
+    def _readers_in_order(self) -> list[ChoicesReader]:
+        return [self._latest_readers[choice] for choice in sorted(self._latest_readers)]

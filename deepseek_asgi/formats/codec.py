@@ -1,4 +1,4 @@
-"""JSON, with non-ASCII text left unescaped."""
+"""JSON encoding and decoding. Non-ASCII text is left unescaped."""
 
 import hashlib
 import re
@@ -21,18 +21,19 @@ _SURROGATE = re.compile(
 )
 
 
-def plain(value: Any) -> Any:
-    """A copy with nothing left undecoded in it."""
+def copy_json(value: Any) -> Any:
+    """Return a deep copy of a JSON value."""
     return decode(encode(value))
 
 
 def digest(data: bytes) -> str:
-    """Stored data is named by this, so it can change only with the format's version."""
-    # Without its own instructions, SHA-256 would take a fifth of a large request's time.
+    """Return the hash that names stored data. It can change only with the stores' version."""
+    # On a processor without SHA instructions, SHA-256 takes a fifth of a large request's time.
     return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
 def decode_answer(body: bytes) -> JSON:
+    """Decode an upstream's reply or event."""
     try:
         return decode_object(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -45,4 +46,10 @@ def replace_lone_surrogates(body: bytes) -> bytes:
 
 
 def without(source: JSON, *fields: str) -> JSON:
+    """Return a copy of an object, less these fields."""
     return {field: value for field, value in source.items() if field not in fields}
+
+
+def without_nulls(source: JSON) -> JSON:
+    """Return a copy of an object, less the fields that are null."""
+    return {field: value for field, value in source.items() if value is not None}

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from deepseek_asgi.formats.base import text_of
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.content import text_of
 
 CUE = "Assistant:"
 STOPS = tuple(f"\n{label}:" for label in ("User", "Assistant", "System", "Developer", "Tool"))
@@ -20,12 +20,17 @@ _FORGED_LABEL = re.compile(
 
 
 class Prompt(NamedTuple):
+    """A flattened chat, and the names of the changes that flattening it took."""
+
     text: str
     changes: list[str]
 
 
 def flatten(messages: list[JSON]) -> Prompt:
-    changes = ["parts-left-out"] if any(map(_has_more_than_text, messages)) else []
+    """Write a chat's messages as one prompt."""
+    changes = []
+    if any(map(_has_more_than_text, messages)):
+        changes.append("parts-left-out")
     texts = [text_of(message.get("content")) for message in messages]
     if len(messages) == 1 and messages[0]["role"] == "user":
         return Prompt(texts[0], changes)

@@ -1,4 +1,4 @@
-"""What every wire format offers for turning the upstream's replies into the client's."""
+"""The base classes that make the client's reply out of the upstream's answers."""
 
 from abc import ABC, abstractmethod
 
@@ -9,73 +9,92 @@ from deepseek_asgi.formats.tool_view import ToolView
 
 
 class Reader(ABC):
-    """Follows one upstream call."""
+    """Gathers the answer of one attempt, which is already in the client's format.
 
+    It takes over the events or the reply that it is given, and may edit them.
+    """
+
+    # The upstream's own token counts, once they have come.
     usage: JSON | None = None
 
     @abstractmethod
-    def read_whole(self, reply: JSON) -> None: ...
+    def read_whole(self, reply: JSON) -> None:
+        """Take an answer that is not streamed."""
 
     @abstractmethod
     def read_events(self, events: list[JSON]) -> list[JSON]:
-        """Return what can be sent on now. Events that say "finished" are held back."""
+        """Take events, and return those to send now. The ones that say "finished" are held back."""
 
     @abstractmethod
     def end(self) -> None:
-        """The upstream has no more to say. Raise unless its answer is whole."""
+        """Raise unless the answer is complete. It is called when the upstream has sent all."""
 
     @abstractmethod
     def final_text(self) -> str | None:
-        """The model's text, if it stopped of its own accord and called no tool."""
-
-    @abstractmethod
-    def replace_final_text(self, text: str) -> None:
-        """In a whole reply."""
+        """Return the answer's text, unless the model was cut off or called a tool."""
 
     @abstractmethod
     def output_size(self) -> int:
-        """About how many characters the model has written, for when it never gets to count."""
+        """Return about how many characters the model has written, for an estimate of tokens."""
 
 
-class Answer(ABC):
-    """The client's reply, out of one upstream call or several."""
+class ReplyBuilder(ABC):
+    """Builds the client's reply, whole or streamed, out of one attempt or several."""
 
-    id: str
-
-    def __init__(self, request: JSON, tools: ToolView) -> None:
+    def __init__(self, request: JSON) -> None:
         self.request = request
-        self.tools = tools
-        self._all_readers: list[Reader] = []
+        self.is_stream = bool(request.get("stream"))
+        self._usage_fields: JSON = {}
+        self.begin(ToolView(), choice_count=1)
 
-    def reader(self, part: int) -> Reader:
-        """Start on one part of the answer, in place of any earlier try at that part."""
-        reader = self._start_part(part)
-        self._all_readers.append(reader)
+    def begin(self, tools: ToolView, choice_count: int) -> None:
+        """Start with an upstream, and forget what any earlier one gave."""
+        self.tools = tools
+        self.choice_count = choice_count
+        self._readers: list[Reader] = []
+
+    def reader(self, choice: int) -> Reader:
+        """Return the reader for a new attempt at one choice.
+
+        In a whole reply, its answer replaces that of an earlier attempt. A stream can't take back
+        what it has sent, so there the answer carries on from the earlier one.
+        """
+        reader = self._new_reader(choice)
+        self._readers.append(reader)
         return reader
 
     def usage(self) -> JSON | None:
-        return sum_usage(reader.usage for reader in self._all_readers)
+        """Return the reply's `usage` object: the sum over the attempts."""
+        usage = sum_usage(reader.usage for reader in self._readers)
+        return usage and usage | self._usage_fields
+
+    def mark_usage_estimated(self) -> None:
+        """Say in the `usage` object that it is an estimate."""
+        self._usage_fields = {"estimated": True}
 
     @abstractmethod
-    def _start_part(self, part: int) -> Reader: ...
+    def _new_reader(self, choice: int) -> Reader: ...
 
     @abstractmethod
     def outputs(self) -> list[list[JSON]]:
-        """For each choice so far, the items that it adds to a history."""
+        """Return, for each choice so far, the items that it adds to a history."""
 
     @abstractmethod
     def mark_stored(self, stored_id: str | None) -> None:
-        """Say in the reply under which id the conversation was kept, if at all."""
+        """Say in the reply under which id the conversation was stored, if at all."""
 
     @abstractmethod
-    def reply(self) -> JSON: ...
+    def reply(self) -> JSON:
+        """Return the whole reply."""
 
     @abstractmethod
-    def closing_events(self) -> list[JSON]: ...
+    def outgoing(self, events: list[JSON]) -> list[JSON]:
+        """Return a reader's events as the next ones of the client's stream."""
 
     @abstractmethod
-    def frame(self, events: list[JSON], *, last: bool = False) -> bytes: ...
+    def closing_events(self) -> list[JSON]:
+        """Return the events that end a stream well."""
 
-    @staticmethod
     @abstractmethod
-    def error_event(error: GatewayError) -> JSON: ...
+    def error_events(self, error: GatewayError) -> list[JSON]:
+        """Return the events that end a stream in an error."""

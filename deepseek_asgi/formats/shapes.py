@@ -1,28 +1,38 @@
-"""The types that we rely on in a request.
+"""Shapes: the types that our code relies on in a request or an answer.
 
-These are checked and thrown away: the request travels as plain JSON, so that fields we don't know
-pass through. Ranges are left to the upstream, and what a repair can mend is let in.
+A value is checked against its shape, which is then thrown away. The value travels on as plain
+JSON, so fields that we don't know pass through. Ranges are left to the upstream, and whatever a
+repair can fix is let in. This module has the checks, and the shapes that formats share.
 """
 
+import codecs
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
-from deepseek_asgi.errors import bad_request
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.errors import bad_request, malformed_answer, nested_too_deeply
+from deepseek_asgi.formats.codec import JSON, decode_object
 
 Name = Annotated[str, Meta(min_length=1)]
 
+_TEXT_PART_TYPES = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
+
 
 class Shape(Struct, kw_only=True, gc=False):
-    def _need(self, field: str) -> None:
+    """The base class of shapes."""
+
+    def require(self, field: str) -> None:
+        """Refuse a null in a field that only some values of this shape need."""
         if getattr(self, field) is None:
             raise ValueError(f"Object missing required field `{field}`")
 
 
 class Part(Shape):
+    """One part of a message's content."""
+
     type: str
     text: str | None = None
     refusal: str | None = None
@@ -30,84 +40,17 @@ class Part(Shape):
     file: JSON | None = None
 
     def __post_init__(self) -> None:
-        if self.type in ("text", "input_text", "output_text", "reasoning_text", "summary_text"):
-            self._need("text")
-
-
-class Named(Shape):
-    name: Name
-    description: str | None = None
-    format: JSON | None = None
-
-
-class Arguments(Shape):
-    name: str
-    arguments: str | JSON | None = None
-    input: str | None = None
-
-
-class Call(Shape):
-    id: str
-    type: Literal["function", "custom"] = "function"
-    function: Arguments | None = None
-    custom: Arguments | None = None
-
-    def __post_init__(self) -> None:
-        self._need(self.type)
-
-
-class Message(Shape):
-    role: Literal["system", "developer", "user", "assistant", "tool", "function", "latest_reminder"]
-    content: str | list[Part] | None = None
-    name: str | None = None
-    refusal: str | None = None
-    reasoning_content: str | None = None
-    tool_calls: list[Call] | None = None
-    tool_call_id: str | None = None
-    function_call: Arguments | None = None
-
-
-class Tool(Shape):
-    """A tool, or a mention of one in `tool_choice`."""
-
-    type: str
-    function: Named | None = None
-    custom: Named | None = None
-    allowed_tools: "AllowedTools | None" = None
-
-    def __post_init__(self) -> None:
-        if self.type in ("function", "custom", "allowed_tools"):
-            self._need(self.type)
-
-
-class Mention(Shape):
-    type: str
-
-
-class AllowedTools(Shape):
-    tools: list[Mention]
-    mode: Literal["auto", "required"] = "auto"
-
-
-class OutputSchema(Shape):
-    schema: JSON | None = None
-    description: str | None = None
-
-
-class ResponseFormat(Shape):
-    type: str
-    json_schema: OutputSchema | None = None
-
-    def __post_init__(self) -> None:
-        if self.type == "json_schema":
-            self._need("json_schema")
+        if self.type in _TEXT_PART_TYPES:
+            self.require("text")
 
 
 class StreamOptions(Shape):
     include_usage: bool | None = None
 
 
-class Generation(Shape, kw_only=True):
+class GenerationRequest(Shape, kw_only=True):
+    """The fields that a request has in every format."""
+
     model: Name
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -120,7 +63,9 @@ class Generation(Shape, kw_only=True):
     parallel_tool_calls: bool | None = None
 
 
-class Choices(Generation, kw_only=True):
+class ChoicesRequest(GenerationRequest, kw_only=True):
+    """The fields that chat and text completions share."""
+
     n: Annotated[int, Meta(ge=1)] | None = None
     max_tokens: Annotated[float, Meta(ge=0, multiple_of=1)] | None = None
     seed: int | None = None
@@ -129,35 +74,41 @@ class Choices(Generation, kw_only=True):
     frequency_penalty: float | None = None
 
 
-class ChatRequest(Choices, kw_only=True):
-    messages: Annotated[list[Message], Meta(min_length=1)]
-    conversation_id: str | None = None
-    max_completion_tokens: Annotated[float, Meta(ge=1, multiple_of=1)] | None = None
-    logprobs: bool | None = None
-    modalities: list[str] | None = None
-    thinking: bool | JSON | None = None
-    reasoning_effort: str | None = None
-    response_format: ResponseFormat | None = None
-    tools: list[Tool] | None = None
-    tool_choice: Literal["none", "auto", "required"] | Tool | None = None
-    functions: list[Named] | None = None
-    function_call: Literal["none", "auto"] | Named | None = None
+def read_request(body: bytes, shape: type[Shape]) -> JSON:
+    """Decode a client's request, and check it."""
+    try:
+        request = decode_object(body.removeprefix(codecs.BOM_UTF8))
+    except RecursionError:
+        raise nested_too_deeply() from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        message = f"The request body must be a JSON object in UTF-8: {error}."
+        raise bad_request(message, None, "invalid_json") from None
+    check_request(request, shape)
+    return request
 
 
-class CompletionRequest(Choices, kw_only=True):
-    prompt: str | Annotated[list[Any], Meta(min_length=1)]
-    suffix: str | None = None
-
-
-def check(request: JSON, shape: type[Shape]) -> None:
-    """Refuse a request that doesn't have the shape, naming the field as OpenAI would."""
+def check_request(request: JSON, shape: type[Shape]) -> None:
+    """Raise a 400 unless the request has the shape. It names the field, as OpenAI's would."""
     try:
         msgspec.convert(request, shape)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         param = place.removesuffix("`")
-        if missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
+        missing = re.fullmatch(r"Object missing required field `(\w+)`", problem)
+        if missing:
             param = f"{param}.{missing[1]}".lstrip(".")
             message = f"Missing required parameter: '{param}'."
             raise bad_request(message, param, "missing_required_parameter") from None
         raise bad_request(f"Invalid '{param}': {problem[:200]}.", param) from None
+
+
+def check_answer(values: Iterable[JSON], shape: type[Shape]) -> None:
+    """Raise `upstream_malformed` unless each of an upstream's events or replies has the shape.
+
+    Code that reads them afterwards needs no guard, so an exception there is our own bug.
+    """
+    try:
+        for value in values:
+            msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise malformed_answer(str(error)[:200]) from error

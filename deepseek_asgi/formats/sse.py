@@ -23,6 +23,7 @@ class EventParser:
         self._after_cr = False
 
     def feed(self, piece: bytes) -> list[bytes]:
+        """Take the next piece, and return the data of the events that it finishes."""
         if self._after_cr or b"\r" in piece:
             piece = self._with_plain_line_ends(piece)
         if self._unfinished:
@@ -36,10 +37,11 @@ class EventParser:
         if rest:
             self._keep(rest)
         # Usually each event is one line of data, and then one split finds them all.
-        payloads = events[6:].split(b"\n\ndata: ")
-        if not events.startswith(b"data: ") or events.count(b"\n") != 2 * len(payloads) - 2:
+        payloads = events.removeprefix(b"data: ").split(b"\n\ndata: ")
+        has_other_lines = events.count(b"\n") != 2 * (len(payloads) - 1)
+        if has_other_lines or not events.startswith(b"data: "):
             payloads = [_join_data_lines(block) for block in events.split(b"\n\n")]
-        return payloads if all(payloads) else list(filter(None, payloads))
+        return list(filter(None, payloads))
 
     def _with_plain_line_ends(self, piece: bytes) -> bytes:
         if not piece:
@@ -61,12 +63,14 @@ def _join_data_lines(block: bytes) -> bytes:
 
 
 def frame(events: list[JSON]) -> bytes:
+    """Encode events, each as one line of data."""
     # Encoded JSON holds no raw newline, so each one ends an event.
     lines = encode_lines(events)[:-1]
     return b"data: %b\n\n" % lines.replace(b"\n", b"\n\ndata: ")
 
 
 def frame_named(events: list[JSON]) -> bytes:
+    """Encode events, each with its `type` as its name."""
     return b"".join(
         b"event: %b\ndata: %b\n\n" % (encode(event["type"])[1:-1], encode(event))
         for event in events

@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from msgspec import Raw
-
-from deepseek_asgi.formats.codec import JSON, plain
+from deepseek_asgi.formats.codec import JSON
 
 CHARACTERS_PER_TOKEN = 4
 IMAGE_TOKENS = 1024
@@ -14,6 +12,8 @@ _IMAGE_PARTS = ("image_url", "input_image", "file")
 
 
 class Tokens(NamedTuple):
+    """Token counts. Cache hits are part of the prompt, and reasoning of the completion."""
+
     prompt: int = 0
     cache_hit: int = 0
     completion: int = 0
@@ -21,51 +21,74 @@ class Tokens(NamedTuple):
 
     @classmethod
     def read(cls, usage: JSON) -> "Tokens":
-        """From either of OpenAI's two namings."""
-        sent, got = ("input", "output") if "input_tokens" in usage else ("prompt", "completion")
-        cached = (usage.get(f"{sent}_tokens_details") or {}).get("cached_tokens")
+        """Read a `usage` object of any format. A count that is not a number is taken as 0."""
+        if "input_tokens" in usage:
+            prompt, completion = "input_tokens", "output_tokens"
+        else:
+            prompt, completion = "prompt_tokens", "completion_tokens"
+        cache_hit = _count(usage.get(f"{prompt}_details"), "cached_tokens")
         return cls(
-            int(usage.get(f"{sent}_tokens") or 0),
-            int(cached or usage.get("prompt_cache_hit_tokens") or 0),
-            int(usage.get(f"{got}_tokens") or 0),
-            int((usage.get(f"{got}_tokens_details") or {}).get("reasoning_tokens") or 0),
+            prompt=_count(usage, prompt),
+            cache_hit=cache_hit or _count(usage, "prompt_cache_hit_tokens"),
+            completion=_count(usage, completion),
+            reasoning=_count(usage.get(f"{completion}_details"), "reasoning_tokens"),
         )
+
+    @classmethod
+    def total(cls, counts: Iterable["Tokens"]) -> "Tokens":
+        """Add up counts."""
+        return cls(*map(sum, zip(*counts, strict=True)))
+
+
+def _count(holder: object, field: str) -> int:
+    if not isinstance(holder, dict):
+        return 0
+    try:
+        return max(0, int(holder.get(field) or 0))
+    except (TypeError, ValueError):
+        return 0
 
 
 def sum_usage(usages: Iterable[JSON | None]) -> JSON | None:
     """Add up `usage` objects field by field, those that we don't know included."""
     total: JSON | None = None
     for usage in filter(None, usages):
-        total = usage if total is None else _add(total, usage)
+        total = _add(total, usage)
     return total
 
 
 def _add(left: Any, right: Any) -> Any:
+    if left is None:
+        return right
     if isinstance(left, dict) and isinstance(right, dict):
         return {field: _add(left.get(field), right.get(field)) for field in left | right}
     if isinstance(left, int) and isinstance(right, int):
         return left + right
-    return right if left is None else left
+    return left
 
 
 def estimate(characters: int) -> int:
+    """Estimate the tokens in a text of this length."""
     return max(1, characters // CHARACTERS_PER_TOKEN)
 
 
 def estimate_prompt(request: JSON) -> int:
-    """By bytes, since a character of Chinese is worth about three of English."""
+    """Estimate a request's tokens. It counts bytes, since Chinese takes more for a character."""
     size = 0
     pending: list[Any] = [request]
     while pending:
         value = pending.pop()
         if isinstance(value, str):
             size += len(value.encode(errors="replace"))
-        elif isinstance(value, Raw):
-            pending.append(plain(value))
         elif isinstance(value, list):
             pending += value
+        elif isinstance(value, dict) and _is_image(value):
+            size += IMAGE_TOKENS * CHARACTERS_PER_TOKEN
         elif isinstance(value, dict):
-            is_image = value.get("type") in _IMAGE_PARTS and not value.keys() & {"role", "model"}
-            size += IMAGE_TOKENS * CHARACTERS_PER_TOKEN * is_image
-            pending += () if is_image else value.values()
+            pending += value.values()
     return estimate(size)
+
+
+def _is_image(value: JSON) -> bool:
+    # A message or a request could pose as an image, to be counted as less than it is.
+    return value.get("type") in _IMAGE_PARTS and not value.keys() & {"role", "model"}

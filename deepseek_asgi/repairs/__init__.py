@@ -1,1 +1,4 @@
-"""Each difference between OpenAI and DeepSeek, as a small named rule. Nothing here does I/O."""
+"""Repairs: a small named rule for each difference between OpenAI and DeepSeek.
+
+Nothing here does I/O.
+"""

@@ -1,7 +1,7 @@
-"""Messages and content parts that DeepSeek can't take as they are."""
+"""Repairs of messages and content parts that DeepSeek can't take as they are."""
 
 from deepseek_asgi.formats.chat import CHAT
-from deepseek_asgi.formats.codec import JSON, encode, plain, without
+from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
@@ -20,7 +20,7 @@ _PICTURE = {"type": "image_url", "image_url": {"url": _PIXEL}}
     refusal="hex escape",
 )
 def lone_surrogate(draft: Draft) -> Draft:
-    # Such a body can't be decoded, so `Repairs.read` acts for this rule, on the bytes.
+    # Such a body can't be decoded, so `Repairer.read` acts for this rule, on the bytes.
     return draft
 
 
@@ -32,15 +32,15 @@ def lone_surrogate(draft: Draft) -> Draft:
     refusal="unknown variant `developer`",
 )
 def developer_role(draft: Draft) -> Draft:
-    if draft.format is RESPONSES and draft.body["model"] != PRO:
+    if draft.format is RESPONSES and draft.model != PRO:
         return draft
-    history = draft.history
-    return draft.with_history(
-        [
-            {**item, "role": "system"} if item.get("role") == "developer" else item
-            for item in history
-        ]
-    )
+
+    def as_system(item: JSON) -> JSON:
+        if item.get("role") == "developer":
+            return {**item, "role": "system"}
+        return item
+
+    return draft.edit_items(as_system)
 
 
 @rule(
@@ -65,19 +65,25 @@ def old_prefix(draft: Draft) -> Draft:
     refusal="content or tool_calls must be set",
 )
 def refusal_text(draft: Draft) -> Draft:
+    text_part = draft.dialect.text_part
+
     def as_text(part: JSON, item: JSON) -> JSON:
-        is_refusal = part["type"] == "refusal"
-        return draft.dialect.text_part(part.get("refusal") or "") if is_refusal else part
+        if part["type"] == "refusal":
+            return text_part(part.get("refusal") or "")
+        return part
 
     def as_content(item: JSON) -> JSON:
-        if not (refusal := item.get("refusal")):
+        refusal = item.get("refusal")
+        if not refusal:
             return item
-        if content := item.get("content"):
-            parts = (
-                content if isinstance(content, list) else [draft.dialect.text_part(plain(content))]
-            )
-            refusal = [*parts, draft.dialect.text_part(refusal)]
-        return {**without(item, "refusal"), "content": refusal}
+        content = item.get("content")
+        if not content:
+            content = refusal
+        elif isinstance(content, list):
+            content = [*content, text_part(refusal)]
+        else:
+            content = [text_part(content), text_part(refusal)]
+        return {**without(item, "refusal"), "content": content}
 
     return draft.edit_parts(as_text).edit_items(as_content)
 
@@ -98,8 +104,9 @@ def empty_message(draft: Draft) -> Draft:
         field = "content" if "role" in item else dialect.result_field
         if item.get(field) is not None or dialect.call_ids(item) or "tools" in item:
             return item
-        needs_text = "role" in item or dialect.result_id(item) is not None
-        return {**item, field: ""} if needs_text else item
+        if "role" in item or dialect.result_id(item) is not None:
+            return {**item, field: ""}
+        return item
 
     return draft.edit_items(fill)
 
@@ -122,8 +129,9 @@ def call_shape(draft: Draft) -> Draft:
         arguments = call.get("arguments")
         if call["type"] == "custom" or (call["type"] and isinstance(arguments, str)):
             return call
-        text = arguments if isinstance(arguments, str) else encode(arguments or {}).decode()
-        return {**call, "type": "function", "arguments": text}
+        if not isinstance(arguments, str):
+            arguments = encode(arguments or {}).decode()
+        return {**call, "type": "function", "arguments": arguments}
 
     return draft.edit_calls(spell_out)
 
@@ -143,32 +151,36 @@ def part_shape(draft: Draft) -> Draft:
             return {**without(part, "file"), **part["file"]}
         if part["type"] in ("input_text", "output_text"):
             return CHAT.text_part(part["text"])
-        if image := _image_in(part):
-            is_in_shape = part["type"] == "image_url" and isinstance(part["image_url"], dict)
-            return part if is_in_shape else {"type": "image_url", "image_url": image}
-        return part
+        image = _image_in(part)
+        if not image or (part["type"] == "image_url" and isinstance(part["image_url"], dict)):
+            return part
+        return {"type": "image_url", "image_url": image}
 
     def for_responses(part: JSON, item: JSON) -> JSON:
         if part["type"] == "text":
             return RESPONSES.text_part(part["text"])
-        if image := _image_in(part):
-            is_in_shape = part["type"] == "input_image" and isinstance(part["image_url"], str)
-            flat = {"type": "input_image", "image_url": image["url"], **without(image, "url")}
-            return part if is_in_shape else flat
-        return part
+        image = _image_in(part)
+        if not image or (part["type"] == "input_image" and isinstance(part["image_url"], str)):
+            return part
+        return {"type": "input_image", "image_url": image["url"], **without(image, "url")}
 
     return draft.edit_parts(for_chat if draft.format is CHAT else for_responses)
 
 
 def _image_in(part: JSON) -> JSON | None:
-    """The `url` and `detail` of an image, in whichever route's way the part has them."""
-    image = part.get("image_url") if part["type"] in ("image_url", "input_image") else None
-    fields = image if isinstance(image, dict) else {"url": image}
-    if not fields.get("url"):
+    """Return the `url` and `detail` of an image part of either format, or None for another part."""
+    if part["type"] not in ("image_url", "input_image"):
         return None
-    # Nothing else is carried over: the guards have seen only the part as it was sent.
-    detail = fields.get("detail") or part.get("detail")
-    return {"url": fields["url"], "detail": detail} if detail else {"url": fields["url"]}
+    image = part.get("image_url")
+    if not isinstance(image, dict):
+        image = {"url": image}
+    if not image.get("url"):
+        return None
+    # Nothing else is carried over: the refusals have seen only the part as it was sent.
+    detail = image.get("detail") or part.get("detail")
+    if detail:
+        return {"url": image["url"], "detail": detail}
+    return {"url": image["url"]}
 
 
 @rule(

@@ -1,4 +1,4 @@
-"""A request on its way through the rules."""
+"""`Draft`, the value that repair rules take and return."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -10,13 +10,14 @@ from msgspec import Struct
 from deepseek_asgi.formats.base import AssistantTurn, Dialect, Format, RememberedReasoning
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.tool_view import ToolView
-from deepseek_asgi.repairs.schemas import Checker
+from deepseek_asgi.repairs.profiles import DEEPSEEK, Profile
+from deepseek_asgi.repairs.schemas import SchemaChecker
 
 _CONTENT_TRAITS = {list: "parts", type(None): "no-content"}
 
 
 class Policy(Struct, frozen=True):
-    """What the owner has chosen."""
+    """The settings that bear on repairs."""
 
     # From a name or a pattern to the fields of a request: `model`, and defaults for the rest.
     aliases: Mapping[str, JSON] = {}
@@ -27,30 +28,52 @@ class Policy(Struct, frozen=True):
 
 
 class Draft(Struct, frozen=True, dict=True):
-    """Never changed in place, down to the last message: the client's own request is stored."""
+    """A request under repair.
+
+    It is immutable, down to the last message, since the client's own history is what gets stored.
+    Each method that edits returns a new draft, or the same one if there is nothing to change.
+    """
 
     format: Format
     body: JSON
-    policy: Policy = Policy()
-    schema_checker: Checker = msgspec.field(default_factory=Checker)
-    # The reasoning that we remember, by call id.
-    remembered: Mapping[str, RememberedReasoning] = {}
-    # How many items at the history's start came from the store, not from this request.
-    recalled: int = 0
+    # The names of the changes made so far.
     changes: tuple[str, ...] = ()
 
-    # What the rules ask of the rest of the way.
+    # What the rules go by.
+    policy: Policy = Policy()
+    profile: Profile = DEEPSEEK
+    schema_checker: SchemaChecker = msgspec.field(default_factory=SchemaChecker)
+    # The reasoning that the store holds for the history's tool calls, by call id.
+    remembered: Mapping[str, RememberedReasoning] = {}
+    # How many items at the history's start came from the store, not from this request.
+    recalled_count: int = 0
+    # The model that will answer, if the body has a name for it that the profile doesn't know.
+    underlying_model: str | None = None
+
+    # What the rules ask of the pipeline.
     beta: bool = False
-    # One upstream call is made for each, with these fields laid over the body.
-    parts: tuple[JSON, ...] = ({},)
+    # One upstream request is made for each of these, with its fields laid over the body.
+    fan_out: tuple[JSON, ...] = ({},)
     tool_view: ToolView = ToolView()
+    # The JSON Schema that the answer must be validated against, since the upstream won't.
     answer_schema: JSON | None = None
 
     @property
     def dialect(self) -> Dialect:
+        """The format, for code that runs only on requests with a history."""
         return cast(Dialect, self.format)
 
-    # Views of the body, worked out once for all the rules that find nothing to do.
+    @property
+    def model(self) -> str:
+        """The model that will answer."""
+        return self.underlying_model or cast(str, self.body["model"])
+
+    @property
+    def thinks(self) -> bool:
+        """Whether thinking is on, as it is by default."""
+        return self.dialect.thinking(self.body) is not False
+
+    # Views of the body. They are cached, since most rules only look and find nothing to do.
 
     @cached_property
     def history(self) -> list[JSON]:
@@ -66,7 +89,9 @@ class Draft(Struct, frozen=True, dict=True):
 
     @cached_property
     def part_lists(self) -> list[tuple[int, str]]:
-        return self.dialect.part_lists(self.history) if "parts" in self.traits else []
+        if "parts" not in self.traits:
+            return []
+        return self.dialect.part_lists(self.history)
 
     @cached_property
     def is_well_paired(self) -> bool:
@@ -74,39 +99,48 @@ class Draft(Struct, frozen=True, dict=True):
 
     @cached_property
     def turns(self) -> list[AssistantTurn]:
-        return list(self.dialect.turns(self.history))
+        return self.dialect.turns(self.history)
 
-    @property
-    def thinks(self) -> bool:
-        return self.dialect.thinking(self.body) is not False
+    @cached_property
+    def last_user_position(self) -> int:
+        positions = (at for at, item in enumerate(self.history) if item.get("role") == "user")
+        return max(positions, default=-1)
 
     @cached_property
     def traits(self) -> set[str]:
-        """What the request has, so that a rule that needs something else costs nothing.
+        """What the request has, so that a rule that needs something else can be skipped.
 
         These are its fields that aren't null, its items' fields as `.field`, their roles as
         `role:name`, and whether any item has `parts` or `no-content`.
         """
         traits = {field for field, value in self.body.items() if value is not None}
-        if isinstance(self.format, Dialect):
-            items = self.history
-            traits.update(map(".".__add__, set[str]().union(*items)))
-            for role, content in {(item.get("role"), type(item.get("content"))) for item in items}:
-                traits.update((f"role:{role}", _CONTENT_TRAITS.get(content, "")))
-            if ".output" in traits:
-                traits.add("parts")
+        if not self.format.has_history:
+            return traits
+        item_fields = set[str]().union(*self.history)
+        traits.update([f".{field}" for field in item_fields])
+        kinds = {(item.get("role"), type(item.get("content"))) for item in self.history}
+        for role, content_type in kinds:
+            traits.add(f"role:{role}")
+            traits.add(_CONTENT_TRAITS.get(content_type, ""))
+        if "output" in item_fields:
+            traits.add("parts")
         return traits
 
     def replace(self, **fields: Any) -> "Draft":
+        """Return a new draft with these fields of its own."""
         draft = msgspec.structs.replace(self, **fields)
         if "body" not in fields:
             # The cached views still hold.
             vars(draft).update(vars(self))
         return draft
 
-    def report_if(self, is_so: object) -> "Draft":
-        """For a rule that only reports: any new draft gets the rule's name into `changes`."""
-        return self.replace() if is_so else self
+    def with_changes(self, *names: str) -> "Draft":
+        """Add names to `changes`."""
+        return self.replace(changes=(*self.changes, *names))
+
+    def report_if(self, condition: object) -> "Draft":
+        """Return a new, equal draft if the condition holds, so that the rule is reported."""
+        return self.replace() if condition else self
 
     def edit(self, **fields: Any) -> "Draft":
         """Set fields of the body. None removes one."""
@@ -114,16 +148,24 @@ class Draft(Struct, frozen=True, dict=True):
         return self.replace(body=without(self.body | fields, *removed))
 
     def with_history(self, history: list[JSON]) -> "Draft":
+        """Set the messages or input items."""
         # Lists compare by identity first, so untouched items cost next to nothing.
         if history == self.history:
             return self
         return self.edit(**{self.dialect.history_field: history})
 
+    def with_tools(self, tools: list[JSON]) -> "Draft":
+        """Set the tools, which are given flat."""
+        if tools == self.tools:
+            return self
+        return self.edit(tools=[self.dialect.wire_tool(tool) for tool in tools] or None)
+
     def edit_items(self, edit: Callable[[JSON], JSON]) -> "Draft":
+        """Pass each item of the history through `edit`."""
         return self.with_history([edit(item) for item in self.history])
 
     def edit_calls(self, edit: Callable[[JSON], JSON]) -> "Draft":
-        """Pass each earlier call through `edit`, flat and typed `function` or `custom`."""
+        """Pass each earlier tool call through `edit`, flat and typed `function` or `custom`."""
         if all(edit(call) is call for call in self.calls):
             return self
         return self.edit_items(lambda item: self.dialect.edit_calls(item, edit))
@@ -138,8 +180,3 @@ class Draft(Struct, frozen=True, dict=True):
             item = history[position]
             history[position] = {**item, field: [edit(part, item) for part in item[field]]}
         return self.with_history(history)
-
-    def with_tools(self, tools: list[JSON]) -> "Draft":
-        if tools == self.tools:
-            return self
-        return self.edit(tools=[self.dialect.wire_tool(tool) for tool in tools] or None)

@@ -1,4 +1,4 @@
-"""What only the Responses route has: a turn spread over items, and tools that OpenAI hosts."""
+"""Repairs that only Responses needs: for turns that span items, and for hosted tools."""
 
 from itertools import groupby, pairwise
 
@@ -8,23 +8,37 @@ from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.rule import ASK, a_call_item, rule
 
+# These are the beginnings of types, since many come with a date or another suffix.
 _HOSTED_TOOLS = (
-    *("web_search", "file_search", "code_interpreter", "computer", "mcp", "image_generation"),
-    *("local_shell", "shell", "apply_patch", "programmatic_tool_calling", "tool_search"),
+    "web_search",
+    "file_search",
+    "code_interpreter",
+    "computer",
+    "mcp",
+    "image_generation",
+    "local_shell",
+    "shell",
+    "apply_patch",
+    "programmatic_tool_calling",
+    "tool_search",
 )
 _UNREAD_ITEMS = (
-    *(
-        "file_search_call",
-        "code_interpreter_call",
-        "computer_call",
-        "mcp_",
-        "image_generation_call",
-    ),
-    *("local_shell_call", "shell_call", "apply_patch_call", "compaction", "program"),
+    "file_search_call",
+    "code_interpreter_call",
+    "computer_call",
+    "mcp_",
+    "image_generation_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+    "compaction",
+    "program",
 )
+# The order of a turn's items.
+_REASONING, _TEXT, _CALL = range(3)
 
-_THOUGHT = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Look."}]}
-_REMARK = {"role": "assistant", "content": "One moment."}
+_A_REASONING_ITEM = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Look."}]}
+_A_MESSAGE = {"role": "assistant", "content": "One moment."}
 
 
 @rule(
@@ -36,11 +50,16 @@ _REMARK = {"role": "assistant", "content": "One moment."}
     refusal="unknown variant `file_search`",
 )
 def hosted_tools(draft: Draft) -> Draft:
+    native_tools = draft.profile.native_tools
+    can_search = "web_search" in native_tools and draft.model == PRO
+
     def is_ignored(tool: JSON) -> bool:
         kind: str = tool["type"]
-        if kind.startswith("web_search") and draft.body["model"] == PRO:
+        if kind.startswith("web_search") and can_search:
             return kind.startswith("web_search_preview")
-        return kind.startswith(_HOSTED_TOOLS) and tool.get("execution") != "client"
+        if tool.get("execution") == "client" and "tool_search" in native_tools:
+            return False
+        return kind.startswith(_HOSTED_TOOLS)
 
     choice = draft.body.get("tool_choice")
     if isinstance(choice, dict) and is_ignored(choice):
@@ -56,7 +75,9 @@ def hosted_tools(draft: Draft) -> Draft:
     example={"input": [{"type": "compaction", "encrypted_content": "a"}, ASK]},
 )
 def hosted_items(draft: Draft) -> Draft:
-    unread = _UNREAD_ITEMS if draft.body["model"] == PRO else (*_UNREAD_ITEMS, "web_search_call")
+    unread: tuple[str, ...] = _UNREAD_ITEMS
+    if draft.model != PRO:
+        unread += ("web_search_call",)
     kinds = {item.get("type") or "" for item in draft.history}
     return draft.report_if(any(kind.startswith(unread) for kind in kinds))
 
@@ -78,23 +99,33 @@ def empty_input(draft: Draft) -> Draft:
     "Puts a turn's reasoning and text ahead of its calls, where they came between or after them.",
     formats=(RESPONSES,),
     when=".call_id",
-    example={"input": [ASK, _THOUGHT, a_call_item("a"), _REMARK, RESPONSES.result("a", "Noon.")]},
+    example={
+        "input": [
+            ASK,
+            _A_REASONING_ITEM,
+            a_call_item("a"),
+            _A_MESSAGE,
+            RESPONSES.result("a", "Noon."),
+        ]
+    },
     refusal="No tool output found",
 )
 def interleaved_calls(draft: Draft) -> Draft:
     def rank(item: JSON) -> int:
-        return 2 if RESPONSES.call_ids(item) else int(item.get("type") != "reasoning")
+        if RESPONSES.call_ids(item):
+            return _CALL
+        return _REASONING if item.get("type") == "reasoning" else _TEXT
 
     if draft.is_well_paired:
         return draft
-    runs = [list(run) for _, run in groupby(draft.history, RESPONSES.is_by_model)]
-    for run, following in pairwise(runs):
-        ranks = list(map(rank, run))
-        if 2 in ranks and RESPONSES.result_id(following[0]) is not None:
-            first_call = ranks.index(2)
-            if min(ranks[first_call:]) < 2:
-                run.sort(key=rank)
-    return draft.with_history([item for run in runs for item in run])
+    groups = [list(group) for _, group in groupby(draft.history, RESPONSES.is_by_model)]
+    for group, following in pairwise(groups):
+        ranks = [rank(item) for item in group]
+        if _CALL in ranks and RESPONSES.result_id(following[0]) is not None:
+            from_first_call = ranks[ranks.index(_CALL) :]
+            if min(from_first_call) < _CALL:
+                group.sort(key=rank)
+    return draft.with_history([item for group in groups for item in group])
 
 
 @rule(
@@ -113,11 +144,18 @@ def separated_calls(draft: Draft) -> Draft:
         if RESPONSES.result_id(item) is not None:
             results.append(item)
             continue
-        ids = RESPONSES.call_ids(item)
-        thought = draft.remembered.get(ids[0]) if ids else None
-        if thought is None or thought.turn != previous_turn:
+        turn = _remembered_turn(draft, item)
+        if turn is None or turn != previous_turn:
             history += results
             results = []
-        previous_turn = thought.turn if thought else None
+        previous_turn = turn
         history.append(item)
     return draft.with_history(history + results)
+
+
+def _remembered_turn(draft: Draft, item: JSON) -> str | None:
+    """Return a name for the turn in which the item's call was made, if we remember it."""
+    for call_id in RESPONSES.call_ids(item):
+        if call_id in draft.remembered:
+            return draft.remembered[call_id].first_call_id
+    return None

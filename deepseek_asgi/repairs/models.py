@@ -1,4 +1,4 @@
-"""Model names."""
+"""Repairs of the model's name."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -20,7 +20,8 @@ RETIRED: Mapping[str, JSON] = {
     formats=ALL_FORMATS,
 )
 def alias(draft: Draft) -> Draft:
-    aliases, name = draft.policy.aliases, draft.body["model"]
+    aliases = draft.policy.aliases
+    name = draft.body["model"]
     if name in aliases:
         return _resolve(draft, aliases[name])
     for pattern, target in aliases.items():
@@ -41,6 +42,25 @@ def retired_model(draft: Draft) -> Draft:
     return _resolve(draft, target) if target else draft
 
 
+def upstream_name(model: str, names: Mapping[str, str]) -> str:
+    """Return an upstream's own name for a model. In `names`, `"*"` stands for all the rest."""
+    return names.get(model) or names.get("*", model)
+
+
+def with_upstream_name(draft: Draft, names: Mapping[str, str]) -> Draft:
+    """Rename the model for one upstream. The repairs still go by the model that will answer."""
+    asked = draft.body["model"]
+    name = upstream_name(asked, names)
+    if name == asked:
+        return draft
+    draft = draft.edit(model=name).with_changes("upstream-model")
+    if name in draft.profile.known_models:
+        return draft
+    return draft.replace(underlying_model=asked)
+
+
 def _resolve(draft: Draft, target: JSON) -> Draft:
     body = draft.format.with_defaults(draft.body, target) | {"model": target["model"]}
-    return draft if body == draft.body else draft.replace(body=body)
+    if body == draft.body:
+        return draft
+    return draft.replace(body=body)

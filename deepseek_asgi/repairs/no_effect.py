@@ -1,4 +1,4 @@
-"""What DeepSeek takes and ignores. These only report, so a field works once it is honoured."""
+"""Reports of fields that DeepSeek ignores. They are still sent, in case it starts to heed them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,23 +17,27 @@ def _ignored(
     sample: object,
     formats: tuple[Format, ...],
     matters: Callable[[Any, Draft], object] = lambda value, draft: value,
-    when: str = "",
+    condition: str = "",
 ) -> Rule:
+    """Make the rule for a field, or for one inside it, as in `text.verbosity`."""
     field, _, inner = path.partition(".")
 
     def report(draft: Draft) -> Draft:
-        value = draft.body[field].get(inner) if inner else draft.body[field]
+        value = draft.body[field]
+        if inner:
+            value = value.get(inner)
         return draft.report_if(matters(value, draft))
 
-    does = f"Reports that `{path}` has no effect{when}."
+    description = f"Reports that `{path}` has no effect{condition}."
     example = {field: {inner: sample} if inner else sample}
-    return rule(f"ignored-{path}", does, formats=formats, when=field, example=example)(report)
+    as_rule = rule(f"ignored-{path}", description, formats=formats, when=field, example=example)
+    return as_rule(report)
 
 
 def _top_p_is_ignored(top_p: float, draft: Draft) -> bool:
-    if draft.body["model"] == PRO:
+    if draft.model == PRO:
         return top_p != 1 and draft.thinks
-    return draft.body["model"] == FLASH and top_p != 1 and (not draft.thinks or top_p < 0.95)
+    return draft.model == FLASH and top_p != 1 and (not draft.thinks or top_p < 0.95)
 
 
 @rule(

@@ -11,6 +11,8 @@ NOTES = MappingProxyType(
         "code-fence": "A code fence was taken off an answer that had to be JSON.",
         "failover": "An upstream other than the first one answered.",
         "upstream-model": "The upstream was sent its own name for the model.",
+        "responses-via-chat": "The request went to the upstream as a chat completion.",
+        "items-left-out": "Input items that chat has no form for were left out.",
         "parts-left-out": "Images, files or tool calls were left out of the single prompt.",
         "labels-quoted": "Lines that look like role labels were quoted in the single prompt.",
     }
@@ -18,7 +20,10 @@ NOTES = MappingProxyType(
 
 
 def explain(change: str) -> str:
-    does = next((rule.description for rule in TABLE if rule.name == change), None) or NOTES.get(
-        change
-    )
-    return does or f"`{change.removeprefix('ignored-')}` has no effect on this backend."
+    """Return a sentence that says what a change did."""
+    for rule in TABLE:
+        if rule.name == change:
+            return rule.description
+    if change in NOTES:
+        return NOTES[change]
+    return f"`{change.removeprefix('ignored-')}` has no effect on this backend."

@@ -1,15 +1,16 @@
-"""Answers in JSON."""
+"""Repairs of output formats: JSON mode and JSON Schema."""
 
 from itertools import takewhile
 
 from deepseek_asgi.errors import bad_request
-from deepseek_asgi.formats.base import text_of
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs import schemas
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, ASK, rule
+from deepseek_asgi.repairs.strict import is_enforceable
 from deepseek_asgi.repairs.tool_schemas import has_strict_tools
 
 _NAMED_SCHEMA = {"name": "today", "schema": A_DAY}
@@ -18,9 +19,9 @@ _NAMED_SCHEMA = {"name": "today", "schema": A_DAY}
 def _with_instruction(draft: Draft, text: str) -> Draft:
     """Add a system message where it stays put as the history grows, so that the cache hits."""
     history = draft.history
-    start = len(list(takewhile(lambda item: item.get("role") in ("system", "developer"), history)))
+    opening = list(takewhile(lambda item: item.get("role") in ("system", "developer"), history))
     instruction = {"role": "system", "content": text}
-    return draft.with_history([*history[:start], instruction, *history[start:]])
+    return draft.with_history([*opening, instruction, *history[len(opening) :]])
 
 
 def _checked_schema(wanted: JSON, param: str) -> JSON:
@@ -45,12 +46,14 @@ def json_schema(draft: Draft) -> Draft:
         return draft
     schema = _checked_schema(wanted, "response_format")
     instruction = "Give your final answer as JSON alone, with no code fence or other text."
-    if purpose := wanted.get("description"):
-        instruction += f" Its purpose: {purpose}"
+    if wanted.get("description"):
+        instruction += f" Its purpose: {wanted['description']}"
     instruction += f"\nIt must be valid against this JSON Schema:\n{encode(schema).decode()}"
     # JSON mode helps, but it is for objects, and would cost strict tools their strictness.
-    use_json_mode = schema.get("type", "object") == "object" and not has_strict_tools(draft)
-    draft = draft.edit(response_format={"type": "json_object"} if use_json_mode else None)
+    if schema.get("type", "object") == "object" and not has_strict_tools(draft):
+        draft = draft.edit(response_format={"type": "json_object"})
+    else:
+        draft = draft.edit(response_format=None)
     return _with_instruction(draft, instruction).replace(answer_schema=schema)
 
 
@@ -65,9 +68,9 @@ def json_schema(draft: Draft) -> Draft:
 def strict_output(draft: Draft) -> Draft:
     wanted = RESPONSES.output_format(draft.body)
     given = wanted.get("schema") or {}
-    if not wanted.get("strict") or (
-        given.get("type") == "object" and schemas.is_enforceable(given, may_be_empty=False)
-    ):
+    if not wanted.get("strict"):
+        return draft
+    if given.get("type") == "object" and is_enforceable(given, may_be_empty=False):
         return draft
     schema = _checked_schema(wanted, "text.format.schema")
     text = {**draft.body["text"], "format": {**wanted, "strict": False}}
@@ -82,7 +85,9 @@ def sloppy_output_schema(draft: Draft) -> Draft:
     if draft.answer_schema is None:
         return draft
     schema = schemas.repaired(schemas.with_nullable_as_types(draft.answer_schema))
-    return draft if schema == draft.answer_schema else draft.replace(answer_schema=schema)
+    if schema == draft.answer_schema:
+        return draft
+    return draft.replace(answer_schema=schema)
 
 
 @rule(
@@ -96,9 +101,9 @@ def json_word(draft: Draft) -> Draft:
     if draft.dialect.output_format(draft.body).get("type") != "json_object":
         return draft
     # Only the opening counts: a later "JSON" would take our message away and spoil the cache.
-    history = draft.history
-    first_turn = next(draft.dialect.turns(history), None)
-    opening = history[: first_turn.start] if first_turn else history
+    opening = draft.history
+    if draft.turns:
+        opening = opening[: draft.turns[0].start]
     texts = [text_of(item.get("content")) for item in opening if "role" in item]
     if draft.format is RESPONSES:
         texts.append(draft.body.get("instructions") or "")
@@ -120,6 +125,6 @@ def json_word(draft: Draft) -> Draft:
 )
 def json_with_prefix(draft: Draft) -> Draft:
     is_json = draft.body["response_format"]["type"] == "json_object"
-    return (
-        draft.edit(response_format=None) if is_json and draft.history[-1].get("prefix") else draft
-    )
+    if is_json and draft.history[-1].get("prefix"):
+        return draft.edit(response_format=None)
+    return draft

@@ -1,9 +1,12 @@
-"""Calls and their results. DeepSeek wants each turn's calls answered once, straight after it."""
+"""Repairs of tool calls and their results.
+
+DeepSeek wants each of a turn's calls answered once, straight after the turn.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field
 
-from deepseek_asgi.formats.codec import JSON, encode, plain
+from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, a_calling_turn, a_result, rule
 
@@ -11,7 +14,9 @@ NO_RESULT = "[This call returned no result. It may have been interrupted.]"
 
 
 @dataclass(slots=True)
-class _Call:
+class _ToolCall:
+    """A call, with the positions in the history of its item and of its result."""
+
     id: str
     position: int
     result: int | None = None
@@ -19,26 +24,33 @@ class _Call:
 
 @dataclass(slots=True)
 class _Pairing:
-    turns: list[list[_Call]] = field(default_factory=list)
+    """The calls of each turn, and the positions of the results that answer no call."""
+
+    turns: list[list[_ToolCall]] = field(default_factory=list)
     strays: list[int] = field(default_factory=list)
 
 
 def _pair(draft: Draft) -> _Pairing:
     """Give each result to the latest turn that has a call with its id still open."""
-    dialect, pairing = draft.dialect, _Pairing()
-    waiting: dict[str, tuple[list[_Call], deque[_Call]]] = {}
-    turn: list[_Call] = []
+    dialect = draft.dialect
+    pairing = _Pairing()
+    # By id: the latest turn that used it, and that turn's unanswered calls with the id.
+    waiting: dict[str, tuple[list[_ToolCall], deque[_ToolCall]]] = {}
+    turn: list[_ToolCall] = []
     for position, item in enumerate(draft.history):
-        if ids := dialect.call_ids(item):
-            if not (dialect.calls_are_items and turn and turn[-1].position == position - 1):
+        ids = dialect.call_ids(item)
+        answered = dialect.result_id(item)
+        if ids:
+            follows_a_call = bool(turn) and turn[-1].position == position - 1
+            if not (dialect.calls_are_items and follows_a_call):
                 turn = []
                 pairing.turns.append(turn)
             for call_id in ids:
                 if call_id not in waiting or waiting[call_id][0] is not turn:
                     waiting[call_id] = (turn, deque())
-                turn.append(_Call(call_id, position))
+                turn.append(_ToolCall(call_id, position))
                 waiting[call_id][1].append(turn[-1])
-        elif (answered := dialect.result_id(item)) is not None:
+        elif answered is not None:
             if answered in waiting and waiting[answered][1]:
                 waiting[answered][1].popleft().result = position
             else:
@@ -56,7 +68,8 @@ def _pair(draft: Draft) -> _Pairing:
 def repeated_call_id(draft: Draft) -> Draft:
     if draft.is_well_paired:
         return draft
-    dialect, history = draft.dialect, list(draft.history)
+    dialect = draft.dialect
+    history = list(draft.history)
     # Responses refuses an empty id, so there it counts as taken.
     uses = {"": 1}
     for turn in _pair(draft).turns:
@@ -89,7 +102,9 @@ def stray_result(draft: Draft) -> Draft:
     if draft.is_well_paired:
         return draft
     strays = set(_pair(draft).strays)
-    dialect, history = draft.dialect, []
+    dialect = draft.dialect
+    history = []
+    # The latest result for each call id.
     latest: dict[str, object] = {}
     for position, item in enumerate(draft.history):
         call_id = dialect.result_id(item)
@@ -103,13 +118,16 @@ def stray_result(draft: Draft) -> Draft:
 
 
 def _content(draft: Draft, result: JSON) -> object:
-    # A tool search answers with tools.
-    found = encode(result["tools"]).decode() if "tools" in result else ""
-    return plain(result.get(draft.dialect.result_field)) or found
+    content = result.get(draft.dialect.result_field)
+    if not content and "tools" in result:
+        # A tool search answers with tools.
+        return encode(result["tools"]).decode()
+    return content or ""
 
 
 def _as_user_message(draft: Draft, result: JSON) -> JSON:
-    label, content = "[Result of an earlier tool call]", _content(draft, result)
+    label = "[Result of an earlier tool call]"
+    content = _content(draft, result)
     if isinstance(content, list):
         return {"role": "user", "content": [draft.dialect.text_part(label), *content]}
     return {"role": "user", "content": f"{label}\n{content}"}
@@ -150,7 +168,9 @@ def missing_result(draft: Draft) -> Draft:
         return draft
     notes_after = {}
     for turn in _pair(draft).turns:
-        if unanswered := [call.id for call in turn if call.result is None]:
+        unanswered = [call.id for call in turn if call.result is None]
+        if unanswered:
+            # The turn's results follow it by now, and the notes go after them.
             end = turn[-1].position + len(turn) - len(unanswered)
             notes_after[end] = [draft.dialect.result(call_id, NO_RESULT) for call_id in unanswered]
     history = []

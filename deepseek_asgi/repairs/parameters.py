@@ -1,10 +1,11 @@
-"""Parameters that DeepSeek names or bounds differently."""
+"""Repairs of parameters that DeepSeek names or bounds differently."""
 
 import hashlib
 import re
 
 from deepseek_asgi.errors import bad_request, unsupported
 from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import MAX_COMPLETION_ROUTE_TOKENS, MAX_OUTPUT_TOKENS
@@ -12,6 +13,7 @@ from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, rule
 
 _PLAIN_USER_ID = re.compile(r"[a-zA-Z0-9_-]{1,512}")
 _SMALLEST_TOP_P = 1e-6
+_SEED_LIMIT = 2**63
 
 
 @rule(
@@ -26,8 +28,9 @@ def thinking_boolean(draft: Draft) -> Draft:
     thinking = draft.body["thinking"]
     if isinstance(thinking, dict) and "type" in thinking:
         return draft
-    rest = thinking if isinstance(thinking, dict) else {}
-    return draft.edit(thinking={**rest, "type": "enabled" if draft.thinks else "disabled"})
+    other_fields = thinking if isinstance(thinking, dict) else {}
+    mode = "enabled" if draft.thinks else "disabled"
+    return draft.edit(thinking={**other_fields, "type": mode})
 
 
 @rule(
@@ -68,7 +71,9 @@ def token_cap(draft: Draft) -> Draft:
     refusal="Invalid top_p value",
 )
 def top_p_zero(draft: Draft) -> Draft:
-    return draft.edit(top_p=_SMALLEST_TOP_P) if 0 <= draft.body["top_p"] < 1e-30 else draft
+    if 0 <= draft.body["top_p"] < 1e-30:
+        return draft.edit(top_p=_SMALLEST_TOP_P)
+    return draft
 
 
 @rule(
@@ -81,7 +86,9 @@ def top_p_zero(draft: Draft) -> Draft:
 )
 def seed_range(draft: Draft) -> Draft:
     seed = draft.body["seed"]
-    return draft if 0 <= seed < 2**63 else draft.edit(seed=seed % 2**63)
+    if 0 <= seed < _SEED_LIMIT:
+        return draft
+    return draft.edit(seed=seed % _SEED_LIMIT)
 
 
 @rule(
@@ -95,7 +102,9 @@ def seed_range(draft: Draft) -> Draft:
 def empty_stop(draft: Draft) -> Draft:
     stop = draft.body["stop"]
     stops = [stop] if isinstance(stop, str) else stop
-    return draft if all(stops) else draft.edit(stop=list(filter(None, stops)) or None)
+    if all(stops):
+        return draft
+    return draft.edit(stop=[stop for stop in stops if stop] or None)
 
 
 @rule(
@@ -110,8 +119,9 @@ def top_logprobs(draft: Draft) -> Draft:
     logprobs = draft.body.get("logprobs")
     if logprobs:
         return draft
-    is_wanted = logprobs is None and draft.body["top_logprobs"]
-    return draft.edit(logprobs=True) if is_wanted else draft.edit(top_logprobs=None)
+    if logprobs is None and draft.body["top_logprobs"]:
+        return draft.edit(logprobs=True)
+    return draft.edit(top_logprobs=None)
 
 
 @rule(
@@ -123,7 +133,9 @@ def top_logprobs(draft: Draft) -> Draft:
     refusal="stream_options should be set along with",
 )
 def stream_options(draft: Draft) -> Draft:
-    return draft if draft.body.get("stream") else draft.edit(stream_options=None)
+    if draft.body.get("stream"):
+        return draft
+    return draft.edit(stream_options=None)
 
 
 @rule(
@@ -167,13 +179,14 @@ def several_choices(draft: Draft) -> Draft:
     count = draft.body["n"]
     if count == 1:
         return draft
-    _check_choice_count(draft, count * len(draft.parts), "n")
+    _check_choice_count(draft, count * len(draft.fan_out), "n")
     seed = draft.body.get("seed")
-    # One seed for all would give the same choice each time.
-    seeds = [{} if seed is None else {"seed": (seed + step) % 2**63} for step in range(count)]
-    return draft.edit(n=None).replace(
-        parts=tuple(part | own for part in draft.parts for own in seeds)
-    )
+    variants: list[JSON] = [{}] * count
+    if seed is not None:
+        # One seed for all would give the same choice each time.
+        variants = [{"seed": (seed + step) % _SEED_LIMIT} for step in range(count)]
+    fan_out = tuple(fields | variant for fields in draft.fan_out for variant in variants)
+    return draft.edit(n=None).replace(fan_out=fan_out)
 
 
 @rule(
@@ -190,11 +203,13 @@ def several_prompts(draft: Draft) -> Draft:
     if not all(isinstance(prompt, str) for prompt in prompts):
         raise unsupported("DeepSeek takes a prompt as text, not as token numbers.", "prompt")
     _check_choice_count(draft, len(prompts), "prompt")
-    return draft.edit(prompt=prompts[0]).replace(parts=tuple({"prompt": text} for text in prompts))
+    fan_out = tuple({"prompt": prompt} for prompt in prompts)
+    return draft.edit(prompt=prompts[0]).replace(fan_out=fan_out)
 
 
 def _check_choice_count(draft: Draft, count: int, param: str) -> None:
-    if count > (most := draft.policy.max_choices):
+    most = draft.policy.max_choices
+    if count > most:
         message = f"Each choice is a call to the upstream, and at most {most} are allowed."
         raise bad_request(f"{message} You asked for {count}.", param)
 
@@ -208,4 +223,6 @@ def _check_choice_count(draft: Draft, count: int, param: str) -> None:
     refusal="prefix is only available when using beta",
 )
 def prefix_beta(draft: Draft) -> Draft:
-    return draft.replace(beta=True) if draft.history[-1].get("prefix") and not draft.beta else draft
+    if draft.history[-1].get("prefix") and not draft.beta:
+        return draft.replace(beta=True)
+    return draft

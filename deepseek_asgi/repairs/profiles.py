@@ -1,4 +1,4 @@
-"""What kind of server an upstream is, as data."""
+"""Profiles: what each kind of upstream needs and has, as data."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,91 @@ MAX_COMPLETION_ROUTE_TOKENS = 4096
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Profile:
+    """One kind of upstream. The defaults describe a server that is just like OpenAI's chat."""
+
     name: str
-    is_deepseek: bool
-    # The rules that apply, if it is not DeepSeek.
-    rules: frozenset[str] = frozenset()
+    # The repair rules that apply. None stands for all but the `skipped_rules`.
+    only_rules: frozenset[str] | None = None
+    skipped_rules: frozenset[str] = frozenset()
+
+    # The names of its models. Repairs for another name go by the model that was asked for.
+    known_models: frozenset[str] = frozenset()
+    # The tools of the Responses format, other than functions, that it understands.
+    native_tools: frozenset[str] = frozenset()
+    # Whether it lacks audio and documents, and has models that can't see.
+    has_limited_media: bool = False
+    # Whether it wants the reasoning of earlier tool calls back, so that we have to remember it.
+    needs_reasoning_back: bool = False
+    # Whether a request can reach the account's files and billed tools.
+    has_account_resources: bool = True
+
+    # Whether it needs a key, which may then be read from DEEPSEEK_API_KEY.
+    needs_deepseek_key: bool = False
+    has_beta_routes: bool = False
+    has_balance_route: bool = False
+
+    def uses(self, rule_name: str) -> bool:
+        """Return whether a repair rule applies to this kind of upstream."""
+        if self.only_rules is None:
+            return rule_name not in self.skipped_rules
+        return rule_name in self.only_rules
 
 
-_ANYWHERE = frozenset({"lone-surrogate", "alias", "several-choices"})
+_RULES_FOR_ALL = frozenset({"lone-surrogate", "alias", "several-choices"})
 
-DEEPSEEK = Profile("deepseek", True)
-GENERIC = Profile("generic", False, _ANYWHERE | {"ask-for-usage"})
-PROMPT = Profile("prompt", False, _ANYWHERE | {"max-completion-tokens"})
+DEEPSEEK = Profile(
+    "deepseek",
+    # DeepSeek counts a stream's tokens without being asked.
+    skipped_rules=frozenset({"ask-for-usage"}),
+    known_models=frozenset(
+        {
+            FLASH,
+            PRO,
+            # Retired names, all served as Flash.
+            "deepseek-v4-flash",
+            "deepseek-v4-flash-vision-exp",
+            "deepseek-chat",
+            "deepseek-reasoner",
+        }
+    ),
+    native_tools=frozenset({"apply_patch", "tool_search", "web_search"}),
+    has_limited_media=True,
+    needs_reasoning_back=True,
+    needs_deepseek_key=True,
+    has_beta_routes=True,
+    has_balance_route=True,
+)
+GENERIC = Profile("generic", only_rules=_RULES_FOR_ALL | {"ask-for-usage"})
+PROMPT = Profile(
+    "prompt", only_rules=_RULES_FOR_ALL | {"max-completion-tokens"}, has_account_resources=False
+)
+
+# What a translator takes: plain functions, and turns in one piece. Once the request is translated,
+# it gets the repairs of the real upstream's profile.
+TRANSLATOR = Profile(
+    "translator",
+    only_rules=frozenset(
+        {
+            "loaded-tools",
+            "allowed-tools",
+            "tool-namespaces",
+            "hosted-tools",
+            "repeated-tool",
+            "custom-tools",
+            "refusal-text",
+            "part-shape",
+            "interleaved-calls",
+            "separated-calls",
+            "reasoning-restored",
+            "reasoning-summary",
+            "ignored-include",
+            "ignored-truncation",
+            "ignored-context_management",
+            "ignored-max_tool_calls",
+            "ignored-reasoning.summary",
+            "ignored-reasoning.generate_summary",
+            "ignored-reasoning.context",
+            "ignored-reasoning.mode",
+        }
+    ),
+)

@@ -1,8 +1,9 @@
-"""Reasoning that the client dropped, and that DeepSeek wants back while it is thinking."""
+"""Repairs that put back the reasoning that a client dropped. DeepSeek wants it while thinking."""
 
 import re
 
-from deepseek_asgi.formats.base import AssistantTurn, text_of
+from deepseek_asgi.formats.base import AssistantTurn
+from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, a_call_item, a_calling_turn, a_result, rule
@@ -14,16 +15,16 @@ _WITHOUT_REASONING = {"messages": [ASK, a_calling_turn("a", reasoning=None), a_r
 _SUMMARY = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Look."}]}
 
 
-def _bare_turns(draft: Draft) -> list[AssistantTurn]:
+def _turns_without_reasoning(draft: Draft) -> list[AssistantTurn]:
     if not draft.thinks:
         return []
     return [turn for turn in draft.turns if turn.reasoning is None]
 
 
 def _with_reasoning(draft: Draft, texts: dict[int, str]) -> Draft:
-    return (
-        draft.with_history(draft.dialect.with_reasoning(draft.history, texts)) if texts else draft
-    )
+    if not texts:
+        return draft
+    return draft.with_history(draft.dialect.with_reasoning(draft.history, texts))
 
 
 @rule(
@@ -35,9 +36,11 @@ def reasoning_restored(draft: Draft) -> Draft:
     if not draft.remembered:
         return draft
     texts = {}
-    for turn in _bare_turns(draft):
-        if thought := next(filter(None, map(draft.remembered.get, turn.call_ids)), None):
-            texts[turn.start] = thought.text
+    for turn in _turns_without_reasoning(draft):
+        for call_id in turn.call_ids:
+            if call_id in draft.remembered:
+                texts[turn.start] = draft.remembered[call_id].text
+                break
     return _with_reasoning(draft, texts)
 
 
@@ -53,7 +56,7 @@ def reasoning_summary(draft: Draft) -> Draft:
     history = draft.history
     summaries = {
         turn.start: text_of(history[turn.start].get("summary"))
-        for turn in _bare_turns(draft)
+        for turn in _turns_without_reasoning(draft)
         if history[turn.start].get("type") == "reasoning"
     }
     return _with_reasoning(draft, {start: text for start, text in summaries.items() if text})
@@ -67,16 +70,15 @@ def reasoning_summary(draft: Draft) -> Draft:
     refusal="must be passed back",
 )
 def reasoning_missing(draft: Draft) -> Draft:
-    turns = _bare_turns(draft)
+    turns = _turns_without_reasoning(draft)
     if not turns:
         return draft
-    asked = [place for place, item in enumerate(draft.history) if item.get("role") == "user"]
-    last_asked, has_tools = max(asked, default=-1), bool(draft.body.get("tools"))
+    has_tools = bool(draft.body.get("tools"))
 
     def is_needed(turn: AssistantTurn) -> bool:
         if any(map(_NO_REASONING_MARK.match, turn.call_ids)):
             return False
-        if turn.start > last_asked:
+        if turn.start > draft.last_user_position:
             return has_tools or bool(turn.call_ids)
         # Not enforced, but this turn was sent so while it was new, and the history must not shift.
         return has_tools and bool(turn.call_ids)

@@ -1,4 +1,4 @@
-"""What a rule is."""
+"""`Rule`, one row of the table of repairs, and pieces for the rules' examples."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ Repair = Callable[[Draft], Draft]
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """A named repair, with an example of the difference that it makes up for."""
+
     name: str
     # Returns the very same draft if there is nothing to do.
     repair: Repair
@@ -33,12 +35,13 @@ class Rule:
     understood: Callable[[JSON], bool] | None
 
     def example_request(self, model: str) -> JSON:
-        ask: dict[Format, JSON] = {
+        """Return the example as a whole request."""
+        smallest: dict[Format, JSON] = {
             CHAT: {"messages": [ASK]},
             RESPONSES: {"input": [ASK]},
             COMPLETIONS: {"prompt": "1,"},
         }
-        return {"model": model, **ask[self.formats[0]], **(self.example or {})}
+        return {"model": model, **smallest[self.formats[0]], **(self.example or {})}
 
 
 def rule(
@@ -51,6 +54,7 @@ def rule(
     refusal: str | None = None,
     understood: Callable[[JSON], bool] | None = None,
 ) -> Callable[[Repair], Rule]:
+    """Make a `Rule` of the decorated function. `when` lists traits, with spaces between."""
     traits = frozenset(when.split())
     return lambda repair: Rule(
         name, repair, description, formats, traits, example, refusal, understood

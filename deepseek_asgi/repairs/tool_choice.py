@@ -1,4 +1,4 @@
-"""Which tools the model may or must call."""
+"""Repairs of which tools the model may or must call."""
 
 import msgspec
 
@@ -30,8 +30,10 @@ def allowed_tools(draft: Draft) -> Draft:
             tools.append(tool)
         elif tool["type"] == "namespace" and draft.dialect.calls_are_items:
             inner = [each for each in tool["tools"] if _identity(each, tool["name"]) in allowed]
-            tools += [{**tool, "tools": inner}] if inner else []
-    return draft.with_tools(tools).edit(tool_choice=choice.get("mode", "auto") if tools else None)
+            if inner:
+                tools.append({**tool, "tools": inner})
+    mode = choice.get("mode", "auto") if tools else None
+    return draft.with_tools(tools).edit(tool_choice=mode)
 
 
 def _identity(tool: JSON, namespace: object = None) -> str:

@@ -1,4 +1,7 @@
-"""Kinds and names of tools that DeepSeek lacks. Each goes as a plain function, and comes back."""
+"""Repairs of the kinds and names of tools that DeepSeek lacks.
+
+Such a tool is declared as a plain function, and the draft's `tool_view` says how to undo that.
+"""
 
 import hashlib
 import re
@@ -18,15 +21,20 @@ GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 def edit_mentions(draft: Draft, edit: Callable[[JSON], JSON]) -> Draft:
     """Pass the earlier calls and a named `tool_choice` through `edit`."""
-    dialect, choice = draft.dialect, draft.body.get("tool_choice")
+    dialect = draft.dialect
+    choice = draft.body.get("tool_choice")
     if isinstance(choice, dict) and choice["type"] in ("function", "custom"):
         edited = dialect.wire_tool(without(edit(dialect.flat_tool(choice)), "arguments"))
-        draft = draft if edited == choice else draft.edit(tool_choice=edited)
+        if edited != choice:
+            draft = draft.edit(tool_choice=edited)
     return draft.edit_calls(edit)
 
 
-def knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
-    return draft.replace(tool_view=draft.tool_view.knowing(tools)) if tools else draft
+def with_client_tools(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
+    """Note how the client declared these tools, by their names at the upstream."""
+    if not tools:
+        return draft
+    return draft.replace(tool_view=draft.tool_view.with_tools(tools))
 
 
 @rule(
@@ -42,7 +50,9 @@ def knowing(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
     understood=lambda reply: reply["choices"][0]["finish_reason"].endswith(("call", "calls")),
 )
 def legacy_functions(draft: Draft) -> Draft:
-    history, ids, call_id = list(draft.history), legacy_call_ids(draft.history), ""
+    history = list(draft.history)
+    ids = legacy_call_ids(history)
+    call_id = ""
     for position, message in enumerate(draft.history):
         if position in ids:
             call_id = ids[position]
@@ -51,7 +61,8 @@ def legacy_functions(draft: Draft) -> Draft:
         elif message["role"] == "function":
             history[position] = CHAT.result(call_id, message.get("content") or "")
     draft = draft.with_history(history)
-    if not (functions := draft.body.get("functions")):
+    functions = draft.body.get("functions")
+    if not functions:
         return draft
     tools = [{**function, "type": "function"} for function in functions]
     choice = draft.body.get("function_call")
@@ -73,13 +84,18 @@ def legacy_functions(draft: Draft) -> Draft:
     refusal="unknown variant `custom`",
 )
 def custom_tools(draft: Draft) -> Draft:
-    def is_foreign(tool: JSON) -> bool:
+    has_apply_patch = draft.format is RESPONSES and "apply_patch" in draft.profile.native_tools
+
+    def is_unsupported(tool: JSON) -> bool:
         if tool["type"] != "custom":
             return False
-        return not (draft.format is RESPONSES and tool["name"] == "apply_patch")
+        return not (has_apply_patch and tool["name"] == "apply_patch")
+
+    def as_function(tool: JSON) -> JSON:
+        return _as_function(tool) if is_unsupported(tool) else tool
 
     def as_function_call(mention: JSON) -> JSON:
-        if not is_foreign(mention):
+        if not is_unsupported(mention):
             return mention
         arguments = encode({"input": mention.get("input") or ""}).decode()
         return {**without(mention, "input"), "type": "function", "arguments": arguments}
@@ -87,19 +103,21 @@ def custom_tools(draft: Draft) -> Draft:
     known = {
         tool["name"]: msgspec.structs.replace(draft.tool_view[tool["name"]], custom=True)
         for tool in draft.tools
-        if is_foreign(tool)
+        if is_unsupported(tool)
     }
     if known:
-        draft = draft.with_tools([_as_function(t) if is_foreign(t) else t for t in draft.tools])
-    return knowing(edit_mentions(draft, as_function_call), known)
+        draft = draft.with_tools([as_function(tool) for tool in draft.tools])
+    return with_client_tools(edit_mentions(draft, as_function_call), known)
 
 
 def _as_function(custom: JSON) -> JSON:
-    wanted = custom.get("format") or {}
-    grammar = wanted["grammar"] if isinstance(wanted.get("grammar"), dict) else wanted
+    grammar = custom.get("format") or {}
+    if isinstance(grammar.get("grammar"), dict):
+        # Chat nests it one level deeper than Responses.
+        grammar = grammar["grammar"]
     about = "The tool's whole input, as plain text."
-    if definition := grammar.get("definition"):
-        about += f" It must match this {grammar.get('syntax')} grammar:\n{definition}"
+    if grammar.get("definition"):
+        about += f" It must match this {grammar.get('syntax')} grammar:\n{grammar['definition']}"
     parameters = {
         "type": "object",
         "properties": {"input": {"type": "string", "description": about}},
@@ -122,12 +140,13 @@ def tool_names(draft: Draft) -> Draft:
         return draft
 
     def rename(named: JSON) -> JSON:
-        is_renamed = named["type"] == "function" and named["name"] in new_names
-        return {**named, "name": new_names[named["name"]]} if is_renamed else named
+        if named["type"] == "function" and named["name"] in new_names:
+            return {**named, "name": new_names[named["name"]]}
+        return named
 
     known = {new: draft.tool_view[old] for old, new in new_names.items()}
     draft = draft.with_tools([rename(tool) for tool in draft.tools])
-    return knowing(edit_mentions(draft, rename), known)
+    return with_client_tools(edit_mentions(draft, rename), known)
 
 
 def _safe_name(name: str) -> str:
@@ -146,5 +165,6 @@ def _safe_name(name: str) -> str:
 def repeated_tool(draft: Draft) -> Draft:
     first: dict[object, JSON] = {}
     for position, tool in enumerate(draft.tools):
-        first.setdefault(tool["name"] if tool["type"] in ("function", "custom") else position, tool)
+        identity = tool["name"] if tool["type"] in ("function", "custom") else position
+        first.setdefault(identity, tool)
     return draft.with_tools(list(first.values()))

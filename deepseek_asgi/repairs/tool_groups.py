@@ -1,4 +1,4 @@
-"""Tools that the Responses route declares in groups: in a namespace, or in an input item."""
+"""Repairs of tools that Responses declares in groups: in a namespace, or in an input item."""
 
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.responses import RESPONSES
@@ -6,7 +6,7 @@ from deepseek_asgi.formats.responses.shapes import TOOL_LISTS
 from deepseek_asgi.formats.tool_view import ClientTool
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, rule
-from deepseek_asgi.repairs.tool_forms import GOOD_NAME, edit_mentions, knowing
+from deepseek_asgi.repairs.tool_forms import GOOD_NAME, edit_mentions, with_client_tools
 
 
 @rule(
@@ -23,7 +23,7 @@ def loaded_tools(draft: Draft) -> Draft:
         tools = item.get("tools") if item.get("type") in TOOL_LISTS else None
         if item.get("type") == "additional_tools":
             loaded += tools or []
-        elif tools and item.get("call_id") and not all(map(_is_plain_tool, tools)):
+        elif tools and item.get("call_id") and not _are_loaded_natively(draft, tools):
             loaded += tools
             names = ", ".join(tool.get("name") or tool["type"] for tool in tools)
             history.append(RESPONSES.result(item["call_id"], f"Now available: {names}."))
@@ -31,9 +31,15 @@ def loaded_tools(draft: Draft) -> Draft:
             history.append(item)
     loaded_names = [tool.get("name") for tool in loaded]
     declared = [
-        t for t in draft.tools if not (t.get("defer_loading") and t.get("name") in loaded_names)
+        tool
+        for tool in draft.tools
+        if not (tool.get("defer_loading") and tool.get("name") in loaded_names)
     ]
-    return draft.with_history(history).with_tools(declared + list(map(_at_once, loaded)))
+    return draft.with_history(history).with_tools(declared + list(map(_undeferred, loaded)))
+
+
+def _are_loaded_natively(draft: Draft, tools: list[JSON]) -> bool:
+    return "tool_search" in draft.profile.native_tools and all(map(_is_plain_tool, tools))
 
 
 def _is_plain_tool(tool: JSON) -> bool:
@@ -42,9 +48,11 @@ def _is_plain_tool(tool: JSON) -> bool:
     return bool(is_plain) and all(map(_is_plain_tool, inner))
 
 
-def _at_once(tool: JSON) -> JSON:
-    inner = {"tools": list(map(_at_once, tool["tools"]))} if tool.get("tools") else {}
-    return without(tool, "defer_loading") | inner
+def _undeferred(tool: JSON) -> JSON:
+    tool = without(tool, "defer_loading")
+    if tool.get("tools"):
+        tool["tools"] = [_undeferred(inner) for inner in tool["tools"]]
+    return tool
 
 
 @rule(
@@ -60,16 +68,17 @@ def _at_once(tool: JSON) -> JSON:
     refusal="not allowed inside a namespace",
 )
 def tool_namespaces(draft: Draft) -> Draft:
-    tools, known = [], {}
+    tools = []
+    known = {}
     for group in draft.tools:
         if group["type"] != "namespace":
             tools.append(group)
             continue
         for tool in group["tools"]:
-            if name := tool.get("name"):
-                about = "\n\n".join(
-                    filter(None, (each.get("description") for each in (group, tool)))
-                )
+            name = tool.get("name")
+            if name:
+                descriptions = [group.get("description"), tool.get("description")]
+                about = "\n\n".join(filter(None, descriptions))
                 tool = {**tool, "name": f"{group['name']}__{name}", "description": about}
                 known[tool["name"]] = ClientTool(name, namespace=group["name"])
             tools.append(tool)
@@ -77,8 +86,9 @@ def tool_namespaces(draft: Draft) -> Draft:
     flattened = [tool.namespace for tool in known.values()]
 
     def qualify(mention: JSON) -> JSON:
-        if (namespace := mention.get("namespace")) not in flattened:
+        namespace = mention.get("namespace")
+        if namespace not in flattened:
             return mention
         return {**without(mention, "namespace"), "name": f"{namespace}__{mention['name']}"}
 
-    return knowing(edit_mentions(draft.with_tools(tools), qualify), known)
+    return with_client_tools(edit_mentions(draft.with_tools(tools), qualify), known)

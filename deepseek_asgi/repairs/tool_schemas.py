@@ -1,4 +1,4 @@
-"""The schemas of tools, and `strict`."""
+"""Repairs of the schemas of tools, and of `strict`."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,11 @@ from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.repairs import schemas
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, NO_ARGUMENTS, a_tool, rule
+from deepseek_asgi.repairs.strict import is_enforceable
 
 
 def _offered(draft: Draft) -> list[JSON]:
-    """The tools that DeepSeek checks. Under `tool_choice: "none"` it checks none."""
+    """Return the tools that DeepSeek checks. Under `tool_choice: "none"` it checks none."""
     if draft.body.get("tool_choice") == "none":
         return []
     return [tool for tool in draft.tools if tool["type"] in ("function", "custom", "tool_search")]
@@ -19,17 +20,16 @@ def _offered(draft: Draft) -> list[JSON]:
 def _edit_parameters(draft: Draft, edit: Callable[[object, JSON], object]) -> Draft:
     if draft.body.get("tool_choice") == "none":
         return draft
-    return draft.with_tools(
-        [
-            {**tool, "parameters": edit(tool["parameters"], tool)}
-            if tool["type"] == "function" and tool.get("parameters") is not None
-            else tool
-            for tool in draft.tools
-        ]
-    )
+    tools = []
+    for tool in draft.tools:
+        if tool["type"] == "function" and tool.get("parameters") is not None:
+            tool = {**tool, "parameters": edit(tool["parameters"], tool)}
+        tools.append(tool)
+    return draft.with_tools(tools)
 
 
 def has_strict_tools(draft: Draft) -> bool:
+    """Return whether DeepSeek will have to enforce any tool's schema."""
     return any(tool.get("strict") for tool in _offered(draft))
 
 
@@ -48,7 +48,7 @@ def parameters_root(draft: Draft) -> Draft:
     def as_object(parameters: object, tool: JSON) -> object:
         if not parameters or not isinstance(parameters, dict):
             return NO_ARGUMENTS
-        # Arguments are always an object, so a root of another type is the caller's to mend.
+        # Arguments are always an object, so a root of another type is the caller's to fix.
         if parameters.get("type") in ("object", "array", "string", "number", "integer", "boolean"):
             return parameters
         return {**parameters, "type": "object"}
@@ -65,8 +65,9 @@ def parameters_root(draft: Draft) -> Draft:
 )
 def strict_schema(draft: Draft) -> Draft:
     strict = [tool.get("parameters") for tool in _offered(draft) if tool.get("strict")]
-    fits = all(schema is None or schemas.is_enforceable(schema) for schema in strict)
-    return draft if fits else _without_strict(draft)
+    if all(schema is None or is_enforceable(schema) for schema in strict):
+        return draft
+    return _without_strict(draft)
 
 
 @rule(
@@ -78,7 +79,9 @@ def strict_schema(draft: Draft) -> Draft:
 )
 def strict_mixed(draft: Draft) -> Draft:
     kinds = {bool(tool.get("strict")) for tool in _offered(draft)}
-    return _without_strict(draft) if len(kinds) > 1 else draft
+    if len(kinds) > 1:
+        return _without_strict(draft)
+    return draft
 
 
 @rule(
@@ -94,7 +97,9 @@ def strict_with_format(draft: Draft) -> Draft:
         return draft
     if kind != "text":
         return _without_strict(draft)
-    return draft.edit(response_format=None) if draft.format is CHAT else draft
+    if draft.format is CHAT:
+        return draft.edit(response_format=None)
+    return draft
 
 
 @rule(
@@ -109,8 +114,9 @@ def sloppy_schema(draft: Draft) -> Draft:
         return draft
 
     def repair(parameters: object, tool: JSON) -> object:
-        is_checked = isinstance(parameters, dict) and not tool.get("strict")
-        return schemas.repaired(parameters) if is_checked else parameters
+        if isinstance(parameters, dict) and not tool.get("strict"):
+            return schemas.repaired(parameters)
+        return parameters
 
     return _edit_parameters(draft, repair)
 
@@ -123,4 +129,6 @@ def sloppy_schema(draft: Draft) -> Draft:
     example={"tools": [a_tool(strict=True)]},
 )
 def strict_beta(draft: Draft) -> Draft:
-    return draft.replace(beta=True) if not draft.beta and has_strict_tools(draft) else draft
+    if has_strict_tools(draft) and not draft.beta:
+        return draft.replace(beta=True)
+    return draft

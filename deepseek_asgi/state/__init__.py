@@ -1,1 +1,1 @@
-"""What is kept between requests. Nothing here knows of ASGI or aiohttp."""
+"""Stores, and what is kept in them between requests. Nothing here knows of ASGI or aiohttp."""

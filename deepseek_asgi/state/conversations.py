@@ -20,17 +20,23 @@ BLOCK_LENGTHS = (1024, 32, 1)
 
 
 class Record(Struct, omit_defaults=True):
+    """A `Conversation` as it is stored, with the names of its blocks in place of its items."""
+
     blocks: list[str]
-    # The prompt client's own name for the conversation.
-    thread: Any = None
-    # The Response object less its output, which is the history's last `output_length` items.
+    thread_id: Any = msgspec.field(default=None, name="thread")
     response: JSON | None = None
     output_length: int = 0
+    thread_upstream: str | None = None
 
 
 class Conversation(NamedTuple):
+    """A history up to and including one answer."""
+
     items: list[JSON]
-    thread: Any = None
+    # The id under which an upstream keeps the same history itself, and that upstream's name.
+    thread_id: Any = None
+    thread_upstream: str | None = None
+    # For Responses: the response less its output, which is the last `output_length` items.
     response: JSON | None = None
     output_length: int = 0
 
@@ -44,27 +50,39 @@ class Conversation(NamedTuple):
 
 
 def new_conversation_id() -> str:
+    """Make an id that can't be guessed."""
     return "conv_" + secrets.token_hex(24)
 
 
 class Conversations:
+    """Saves and loads conversations, each caller's apart."""
+
     def __init__(self, store: Store, ttl: float) -> None:
         self._store = store
         self._ttl = ttl
 
     async def save(self, caller_id: str, conversation_id: str, conversation: Conversation) -> None:
+        """Store a conversation, and each of a response's output items under its own id too."""
         blocks = [(digest(block), block) for block in _cut(conversation.items)]
         entries = {f"b:{name}": block for name, block in blocks}
         if conversation.response is not None:
-            entries |= {_key("i", item["id"]): encode(item) for item in _named(conversation.output)}
-        record = Record([name for name, _ in blocks], *conversation[1:])
+            entries |= {
+                _key("i", item["id"]): encode(item) for item in _with_ids(conversation.output)
+            }
+        record = Record(
+            blocks=[name for name, _ in blocks],
+            thread_id=conversation.thread_id,
+            thread_upstream=conversation.thread_upstream,
+            response=conversation.response,
+            output_length=conversation.output_length,
+        )
         entries[_key("r", conversation_id)] = encode(record)
         await self._store.put(caller_id, entries, self._ttl)
 
     async def load(
         self, caller_id: str, conversation_id: str, reserve: Callable[[int], None]
     ) -> Conversation | None:
-        """The whole conversation, or None if any of it is gone. `reserve` may refuse its size."""
+        """Return a conversation, or None if any of it is gone. `reserve` may refuse its size."""
         [stored] = await self._store.get(caller_id, [_key("r", conversation_id)])
         if stored is None:
             return None
@@ -81,12 +99,14 @@ class Conversations:
             if digest(block) != name:
                 raise _damaged()
             items += decode(block)
-        return Conversation(items, record.thread, record.response, record.output_length)
+        return Conversation(
+            items, record.thread_id, record.thread_upstream, record.response, record.output_length
+        )
 
     async def load_items(
         self, caller_id: str, item_ids: Sequence[str], reserve: Callable[[int], None]
     ) -> dict[str, JSON]:
-        """Those of the output items that are still there."""
+        """Return those of the output items that are still there, by id."""
         found = await self._store.get(caller_id, [_key("i", item_id) for item_id in item_ids])
         reserve(sum(len(item) for item in found if item))
         try:
@@ -97,7 +117,8 @@ class Conversations:
     async def delete(
         self, caller_id: str, conversation_id: str, conversation: Conversation
     ) -> None:
-        items = [_key("i", item["id"]) for item in _named(conversation.output)]
+        """Remove a conversation's ids. Its blocks stay, since others may share them."""
+        items = [_key("i", item["id"]) for item in _with_ids(conversation.output)]
         await self._store.delete(caller_id, [_key("r", conversation_id), *items])
 
 
@@ -109,7 +130,7 @@ def _cut(items: list[JSON]) -> Iterator[bytes]:
             start += length
 
 
-def _named(items: list[JSON]) -> list[JSON]:
+def _with_ids(items: list[JSON]) -> list[JSON]:
     return [item for item in items if item.get("id")]
 
 

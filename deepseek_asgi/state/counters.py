@@ -1,82 +1,89 @@
-"""Counts of requests and tokens: in Redis if that is the store, else in this process."""
+"""Counters for callers' quotas, on the `limits` package. It is imported only if there are any."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import limits
-from limits.aio import storage as storages
+from limits.aio.storage import MemoryStorage, RedisStorage, Storage
 from limits.aio.strategies import FixedWindowRateLimiter, MovingWindowRateLimiter
 from limits.errors import StorageError
 
 from deepseek_asgi.formats.codec import digest
-from deepseek_asgi.per_loop import PerLoop
-from deepseek_asgi.state.redis import WAIT_SECONDS, RedisStore
-from deepseek_asgi.state.store import Store, StoreError
+from deepseek_asgi.state.store import Counters, StoreError, Window
+
+WAIT_SECONDS = 3.0
+# Tokens are counted against this, and not against the budget. The limit is part of a counter's key,
+# so changing a budget would reset its count.
+_METER_SIZE = 10**15
+
+Result = TypeVar("Result")
 
 
-class Window(NamedTuple):
-    is_open: bool
-    limit: int
-    remaining: int
-    seconds_left: int
+class LimitsCounters:
+    """`Counters` in one of the storages of `limits`. `name` is for error messages."""
 
-
-class Counters:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._memory = storages.MemoryStorage()
-        self._storages = PerLoop(self._open_storage)
+    def __init__(self, name: str, get_storage: Callable[[], Awaitable[Storage]]) -> None:
+        self._name = name
+        self._get_storage = get_storage
 
     async def count_request(self, caller_id: str, per_minute: int) -> Window:
-        limit, name = limits.RateLimitItemPerMinute(per_minute), digest(caller_id.encode())
-        async with self._storage() as storage:
+        key = (limits.RateLimitItemPerMinute(per_minute), "requests", digest(caller_id.encode()))
+
+        async def count(storage: Storage) -> Window:
             limiter = MovingWindowRateLimiter(storage)
-            is_open = await limiter.hit(limit, "requests", name)
-            stats = await limiter.get_window_stats(limit, "requests", name)
-        return Window(is_open, per_minute, stats.remaining, _seconds_left(stats))
+            is_allowed = await limiter.hit(*key)
+            stats = await limiter.get_window_stats(*key)
+            return Window(is_allowed, per_minute, stats.remaining, _seconds_left(stats))
+
+        return await self._run(count)
 
     async def tokens_left(self, caller_id: str, budget: int, period: str) -> Window:
-        meter, name = _meter(period), digest(caller_id.encode())
-        async with self._storage() as storage:
-            stats = await FixedWindowRateLimiter(storage).get_window_stats(meter, "tokens", name)
-        left = max(0, budget - (meter.amount - stats.remaining))
+        key = _token_key(caller_id, period)
+        stats = await self._run(
+            lambda storage: FixedWindowRateLimiter(storage).get_window_stats(*key)
+        )
+        spent = _METER_SIZE - stats.remaining
+        left = max(0, budget - spent)
         return Window(left > 0, budget, left, _seconds_left(stats))
 
     async def count_tokens(self, caller_id: str, period: str, tokens: int) -> None:
-        meter, name = _meter(period), digest(caller_id.encode())
-        async with self._storage() as storage:
-            await FixedWindowRateLimiter(storage).hit(meter, "tokens", name, cost=tokens)
+        key = _token_key(caller_id, period)
+        await self._run(lambda storage: FixedWindowRateLimiter(storage).hit(*key, cost=tokens))
 
-    @asynccontextmanager
-    async def _storage(self) -> AsyncIterator[Any]:
+    async def _run(self, work: Callable[[Storage], Awaitable[Result]]) -> Result:
         try:
             async with asyncio.timeout(WAIT_SECONDS):
-                yield await self._storages.get()
+                return await work(await self._get_storage())
         except (StorageError, OSError):
-            raise StoreError(f"{self._store!r} can't count callers' limits") from None
-
-    @asynccontextmanager
-    async def _open_storage(self) -> AsyncIterator[storages.Storage]:
-        if not isinstance(self._store, RedisStore):
-            yield self._memory
-            return
-        pool: Any = (await self._store.clients.get()).connection_pool
-        yield storages.RedisStorage(
-            "async+redis://",
-            implementation="redispy",
-            wrap_exceptions=True,
-            key_prefix=f"{self._store.prefix}:limits",
-            connection_pool=pool,
-        )
+            raise StoreError(f"{self._name} can't count callers' limits") from None
 
 
-def _meter(period: str) -> limits.RateLimitItem:
-    # Not the budget itself: that is part of the counter's key, so a change would reset the count.
-    return limits.parse(f"{10**15}/{period}")
+def process_counters() -> Counters:
+    """Make counters that live in this process."""
+    storage = MemoryStorage()
+
+    async def get_storage() -> Storage:
+        return storage
+
+    return LimitsCounters("memory", get_storage)
+
+
+def redis_storage(connection_pool: Any, key_prefix: str) -> Storage:
+    """Make a storage that borrows the connections of a redis-py pool."""
+    return RedisStorage(
+        "async+redis://",
+        implementation="redispy",
+        wrap_exceptions=True,
+        key_prefix=key_prefix,
+        connection_pool=connection_pool,
+    )
+
+
+def _token_key(caller_id: str, period: str) -> tuple[limits.RateLimitItem, str, str]:
+    return limits.parse(f"{_METER_SIZE}/{period}"), "tokens", digest(caller_id.encode())
 
 
 def _seconds_left(stats: limits.WindowStats) -> int:

@@ -1,12 +1,14 @@
-"""The store that lives and dies with the process."""
+"""`MemoryStore`, the default store."""
 
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
     LOW_WATER,
+    Counters,
     checked_bound,
     evict_fairly,
     size_of,
@@ -17,6 +19,8 @@ SWEEP_SECONDS = 60
 
 
 class MemoryStore:
+    """A store in the process's memory. It is lost at a restart, and workers don't share it."""
+
     def __init__(self, *, max_bytes: int = 256 << 20) -> None:
         self._max_bytes = checked_bound("max_bytes", max_bytes)
         # For each caller, oldest first: the value and when it expires.
@@ -28,9 +32,21 @@ class MemoryStore:
     def __repr__(self) -> str:
         return "memory"
 
+    @cached_property
+    def counters(self) -> Counters:
+        """The counters for quotas. They live in this process."""
+        from deepseek_asgi.state.counters import process_counters
+
+        return process_counters()
+
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
-        own, now = self._entries.get(caller_id, OrderedDict()), time.time()
-        return [entry[0] if entry and entry[1] > now else None for entry in map(own.get, keys)]
+        own = self._entries.get(caller_id, OrderedDict())
+        now = time.time()
+        values = []
+        for key in keys:
+            value, expires = own.get(key, (None, now))
+            values.append(value if expires > now else None)
+        return values
 
     async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
         now = time.time()
@@ -42,8 +58,9 @@ class MemoryStore:
         own = self._entries.setdefault(caller_id, OrderedDict())
         added = 0
         for key, value in entries.items():
-            if earlier := own.pop(key, None):
-                own[key] = (earlier[0], max(earlier[1], now + ttl))
+            if key in own:
+                kept, expires = own.pop(key)
+                own[key] = (kept, max(expires, now + ttl))
             else:
                 own[key] = (value, now + ttl)
                 added += len(value) + ENTRY_OVERHEAD
@@ -59,6 +76,7 @@ class MemoryStore:
                 self._remove(caller_id, key)
 
     async def erase(self, caller_id: str) -> None:
+        """Remove all that one caller stored."""
         self._entries.pop(caller_id, None)
         self._size -= self._sizes.pop(caller_id, 0)
 
@@ -69,7 +87,7 @@ class MemoryStore:
         pass
 
     def _is_fair_share(self, caller_id: str, size: int) -> bool:
-        """Whether eviction, which takes from the largest, would stop short of the new entries."""
+        """Return whether eviction, which takes from the largest, would spare the new entries."""
         others = (min(held, size) for other, held in self._sizes.items() if other != caller_id)
         return size + sum(others) <= int(self._max_bytes * LOW_WATER)
 
@@ -77,7 +95,8 @@ class MemoryStore:
         return self._remove(caller_id, next(iter(self._entries[caller_id])))
 
     def _remove(self, caller_id: str, key: str) -> int:
-        size = len(self._entries[caller_id].pop(key)[0]) + ENTRY_OVERHEAD
+        value, _ = self._entries[caller_id].pop(key)
+        size = len(value) + ENTRY_OVERHEAD
         self._size -= size
         self._sizes[caller_id] -= size
         if not self._entries[caller_id]:

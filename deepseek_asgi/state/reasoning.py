@@ -11,6 +11,8 @@ from deepseek_asgi.state.store import Store
 
 
 class ReasoningMemory:
+    """Reasoning by the id of the tool call that it led to."""
+
     def __init__(self, store: Store, ttl: float) -> None:
         self._store = store
         self._ttl = ttl
@@ -18,17 +20,17 @@ class ReasoningMemory:
     async def recall(
         self, caller_id: str, turns: list[AssistantTurn]
     ) -> dict[str, RememberedReasoning]:
-        """What we have for a history's calls, in one read, if any of them lacks its reasoning."""
+        """Return what is stored for a history's calls, if any of them lacks its reasoning."""
         if not any(turn.call_ids and turn.reasoning is None for turn in turns):
             return {}
         ids = list({call_id for turn in turns for call_id in turn.call_ids})
-        stored = await self._store.get(caller_id, [_key(call_id) for call_id in ids])
-        thoughts = {}
-        for call_id, value in zip(ids, stored, strict=True):
+        values = await self._store.get(caller_id, [_key(call_id) for call_id in ids])
+        found = {}
+        for call_id, value in zip(ids, values, strict=True):
             if value is not None:
                 with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                    thoughts[call_id] = msgspec.json.decode(value, type=RememberedReasoning)
-        return thoughts
+                    found[call_id] = msgspec.json.decode(value, type=RememberedReasoning)
+        return found
 
     async def remember(
         self,
@@ -36,15 +38,14 @@ class ReasoningMemory:
         new_turns: Iterable[AssistantTurn],
         in_use: Mapping[str, RememberedReasoning],
     ) -> None:
-        """Keep the new turns' reasoning, and renew that of a conversation that is still going."""
-        thoughts = dict(in_use)
+        """Store the new turns' reasoning, and renew that of a conversation that is still going."""
+        by_call_id = dict(in_use)
         for turn in new_turns:
             if turn.reasoning and turn.call_ids:
-                thoughts |= dict.fromkeys(
-                    turn.call_ids, RememberedReasoning(turn.reasoning, turn.call_ids[0])
-                )
-        if thoughts:
-            entries = {_key(call_id): encode(thought) for call_id, thought in thoughts.items()}
+                reasoning = RememberedReasoning(turn.reasoning, turn.call_ids[0])
+                by_call_id |= dict.fromkeys(turn.call_ids, reasoning)
+        if by_call_id:
+            entries = {_key(call_id): encode(value) for call_id, value in by_call_id.items()}
             await self._store.put(caller_id, entries, self._ttl)
 
 

@@ -1,8 +1,8 @@
-"""The store on a Redis or Valkey server, which replicas can share."""
+"""`RedisStore`, the store on a Redis or Valkey server."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing
+from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
     FORMAT_VERSION,
+    Counters,
     StoreError,
     checked_bound,
     size_of,
@@ -20,7 +21,7 @@ from deepseek_asgi.state.store import (
 )
 
 if TYPE_CHECKING:
-    from redis.asyncio import Redis
+    from limits.aio.storage import Storage
 
 MAX_CONNECTIONS = 64
 WAIT_SECONDS = 3.0
@@ -74,8 +75,36 @@ redis.call('DEL', index, sizes, total)
 """
 
 
+class _Pool:
+    """One event loop's connections to the server."""
+
+    def __init__(self, url: str, prefix: str) -> None:
+        from redis.asyncio import BlockingConnectionPool, Redis
+        from redis.asyncio.retry import Retry
+        from redis.backoff import NoBackoff
+
+        # One retry at once replaces a connection that a restart of the server left dead.
+        connections = BlockingConnectionPool.from_url(
+            url, max_connections=MAX_CONNECTIONS, retry=Retry(NoBackoff(), 1)
+        )
+        self.client: Any = Redis.from_pool(connections)
+        self._prefix = prefix
+
+    @cached_property
+    def counter_storage(self) -> "Storage":
+        from deepseek_asgi.state.counters import redis_storage
+
+        return redis_storage(self.client.connection_pool, f"{self._prefix}:limits")
+
+    async def aclose(self) -> None:
+        await self.client.aclose()
+
+
 class RedisStore:
-    """Needs the `redis` extra. Each caller has a bound of its own, and evicts only its own data."""
+    """A store on a Redis or Valkey server, which replicas can share. It needs the `redis` extra.
+
+    Every key starts with `prefix`. Each caller has its own bound, and evicts only its own data.
+    """
 
     def __init__(
         self, url: str, *, prefix: str = "deepseek-asgi", max_bytes_per_caller: int = 256 << 20
@@ -91,11 +120,22 @@ class RedisStore:
             raise ConfigurationError("A Redis URL looks like redis://localhost:6379/0.") from None
         self.prefix = prefix
         self._max_bytes = checked_bound("max_bytes_per_caller", max_bytes_per_caller)
-        self.clients = PerLoop(lambda: aclosing(self._connect()))
+        self._pools = PerLoop(lambda: _Pool(self.url, self.prefix))
 
     def __repr__(self) -> str:
         url = urlsplit(self.url)
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+    @cached_property
+    def counters(self) -> Counters:
+        """The counters for quotas. They live on the server, so replicas share them."""
+        from deepseek_asgi.state.counters import LimitsCounters
+
+        async def get_storage() -> "Storage":
+            pool = await self._pools.get()
+            return pool.counter_storage
+
+        return LimitsCounters(repr(self), get_storage)
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
         return list(await self._run(_GET, caller_id, *keys))
@@ -110,6 +150,7 @@ class RedisStore:
         await self._run(_DELETE, caller_id, *keys)
 
     async def erase(self, caller_id: str) -> None:
+        """Remove all that one caller stored."""
         await self._run(_ERASE, caller_id)
 
     async def check(self) -> None:
@@ -119,18 +160,7 @@ class RedisStore:
             raise ConfigurationError(f"{error}. Upgrade, or use another database.") from None
 
     async def aclose(self) -> None:
-        await self.clients.aclose()
-
-    def _connect(self) -> "Redis":
-        from redis.asyncio import BlockingConnectionPool, Redis
-        from redis.asyncio.retry import Retry
-        from redis.backoff import NoBackoff
-
-        # One retry at once replaces a connection that a restart of the server left dead.
-        pool = BlockingConnectionPool.from_url(
-            self.url, max_connections=MAX_CONNECTIONS, retry=Retry(NoBackoff(), 1)
-        )
-        return Redis.from_pool(pool)
+        await self._pools.aclose()
 
     async def _run(self, script: str, caller_id: str, *arguments: str | bytes | int) -> Any:
         from redis import RedisError
@@ -138,16 +168,17 @@ class RedisStore:
         space = f"{self.prefix}:{digest(caller_id.encode())}:"
         keys = [f"{self.prefix}:format", *(space + name for name in ("index", "sizes", "total"))]
         command = ("EVAL", _PRELUDE + script, len(keys), *keys, f"{space}data:", *arguments)
-        client: Any = await self.clients.get()
+        pool = await self._pools.get()
         try:
             async with asyncio.timeout(WAIT_SECONDS):
-                return await client.execute_command(*command)
+                return await pool.client.execute_command(*command)
         except (RedisError, OSError) as error:
             if str(error).startswith("FORMAT "):
-                found, known = str(error)[7:27], f"this release knows version {FORMAT_VERSION}"
+                found = str(error).removeprefix("FORMAT ")[:20]
+                known = f"this release knows version {FORMAT_VERSION}"
                 raise UnknownFormat(f"{self!r} has format version {found}, and {known}") from None
             raise StoreError(f"{self!r}: {str(error)[:200] or 'no answer in time'}") from None
 
 
 class UnknownFormat(StoreError):
-    pass
+    """The server holds data in a format version that this release doesn't know."""

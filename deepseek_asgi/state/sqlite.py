@@ -1,4 +1,4 @@
-"""The store in a file, which the workers of one machine can share."""
+"""`SQLiteStore`, the store in a file."""
 
 import asyncio
 import os
@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
     FORMAT_VERSION,
     LOW_WATER,
+    Counters,
     StoreError,
     checked_bound,
     evict_fairly,
@@ -49,12 +51,15 @@ _SCHEMA = (
 
 
 class SQLiteStore:
-    """Without a path, the file is in the user's data folder. Only its owner can read it."""
+    """A store in an SQLite file, which the workers of one machine can share.
+
+    Without a path, the file is in the user's data folder. Only its owner can read it.
+    """
 
     def __init__(
         self, path: str | os.PathLike[str] | None = None, *, max_bytes: int = 1 << 30
     ) -> None:
-        self.path = (Path(path).expanduser() if path else _default_path()).absolute()
+        self.path = Path(path or _default_path()).expanduser().absolute()
         self._max_bytes = checked_bound("max_bytes", max_bytes)
         # All work runs on this one thread, which alone touches the connection.
         self._worker = ThreadPoolExecutor(1, "deepseek-asgi-sqlite")
@@ -63,12 +68,19 @@ class SQLiteStore:
             self._create()
         except (sqlite3.Error, OSError) as error:
             is_busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
-            mend = "stop what is holding it" if is_busy else "name another file, or move it away"
-            message = f"The store {self.path} can't be opened ({error}), and is untouched: {mend}."
-            raise ConfigurationError(message) from None
+            advice = "stop what is holding it" if is_busy else "name another file, or move it away"
+            message = f"The store {self.path} can't be opened ({error}), and is untouched"
+            raise ConfigurationError(f"{message}: {advice}.") from None
 
     def __repr__(self) -> str:
         return f"sqlite:///{self.path}"
+
+    @cached_property
+    def counters(self) -> Counters:
+        """The counters for quotas. They live in this process."""
+        from deepseek_asgi.state.counters import process_counters
+
+        return process_counters()
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
         query = (
@@ -92,6 +104,8 @@ class SQLiteStore:
         await self._run(lambda db: db.executemany(statement, [(caller_id, key) for key in keys]))
 
     async def erase(self, caller_id: str) -> None:
+        """Remove all that one caller stored."""
+
         def erase(db: sqlite3.Connection) -> None:
             db.execute("DELETE FROM entries WHERE caller = ?", (caller_id,))
             # The log would still hold the text.
@@ -114,8 +128,9 @@ class SQLiteStore:
             if _is_empty(db):
                 with _transaction(db):
                     # Another worker may have got here first.
-                    for statement in _SCHEMA if _is_empty(db) else ():
-                        db.execute(statement)
+                    if _is_empty(db):
+                        for statement in _SCHEMA:
+                            db.execute(statement)
                 self.path.chmod(0o600)
             _check_file(db)
 
@@ -181,7 +196,8 @@ def _is_empty(db: sqlite3.Connection) -> bool:
 def _check_file(db: sqlite3.Connection) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise sqlite3.DatabaseError("it is another program's database")
-    if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
+    version = db.execute("PRAGMA user_version").fetchone()[0]
+    if version != FORMAT_VERSION:
         known = f"this release knows version {FORMAT_VERSION}"
         raise sqlite3.DatabaseError(f"it has format version {version}, and {known}")
     if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":

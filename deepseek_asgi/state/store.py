@@ -1,8 +1,8 @@
-"""The seam between what we keep and where it is kept."""
+"""The interface that every store has, and the helpers that stores share."""
 
 import heapq
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from deepseek_asgi.errors import ConfigurationError
 
@@ -13,22 +13,48 @@ ENTRY_OVERHEAD = 256
 # A full store is cut down to this share of its bound, so that it seldom has to rank its callers.
 LOW_WATER = 0.95
 
-Owner = TypeVar("Owner", str, bytes)
-
 
 class StoreError(Exception):
     """The store is down, damaged or too small. The message holds nothing that a caller wrote."""
 
 
+class Window(NamedTuple):
+    """The state of one of a caller's limits."""
+
+    is_allowed: bool
+    limit: int
+    remaining: int
+    seconds_left: int
+
+
+class Counters(Protocol):
+    """A store's counts of each caller's requests and tokens. Failures raise `StoreError`."""
+
+    async def count_request(self, caller_id: str, per_minute: int) -> Window:
+        """Count one request, unless the caller has had `per_minute` in the last minute."""
+
+    async def tokens_left(self, caller_id: str, budget: int, period: str) -> Window:
+        """Return what is left of a budget in the current period."""
+
+    async def count_tokens(self, caller_id: str, period: str, tokens: int) -> None:
+        """Add to what the caller has spent in the current period."""
+
+
 class Store(Protocol):
     """Bytes by key, in a separate space for each caller. Any entry may be evicted."""
 
-    async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]: ...
+    @property
+    def counters(self) -> Counters:
+        """The counters for quotas. They are made on first use."""
+
+    async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
+        """Return each key's value, or None where there is none."""
 
     async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
         """Keep all the entries for `ttl` more seconds, or raise. A key's value never changes."""
 
-    async def delete(self, caller_id: str, keys: Sequence[str]) -> None: ...
+    async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
+        """Remove these entries."""
 
     async def erase(self, caller_id: str) -> None:
         """Remove all that one caller stored."""
@@ -36,32 +62,36 @@ class Store(Protocol):
     async def check(self) -> None:
         """Raise `StoreError` if it is down, and `ConfigurationError` if it can never work."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Close any connections. A later use opens new ones."""
 
 
 def size_of(values: Collection[bytes]) -> int:
+    """Return what these values count for against a store's bound."""
     return sum(map(len, values)) + len(values) * ENTRY_OVERHEAD
 
 
 def too_large() -> StoreError:
+    """Make the error for a write that no eviction can make room for."""
     return StoreError("the entries don't fit in this caller's share of the store")
 
 
 def checked_bound(name: str, value: int) -> int:
+    """Return a store's bound in bytes, or raise if it is none."""
     if not isinstance(value, int) or value <= 0:
         raise ConfigurationError(f"{name} must be a number of bytes above 0, not {value!r}.")
     return value
 
 
-def evict_fairly(sizes: Mapping[Owner, int], excess: int, evict: Callable[[Owner], int]) -> None:
+def evict_fairly(sizes: Mapping[str, int], excess: int, evict: Callable[[str], int]) -> None:
     """Free `excess` bytes, always from whoever holds most, so a greedy caller hurts only itself.
 
-    `evict` removes an owner's oldest entry and returns its size.
+    `evict` removes a caller's oldest entry and returns its size.
     """
-    largest_first = [(-size, owner) for owner, size in sizes.items()]
+    largest_first = [(-size, caller_id) for caller_id, size in sizes.items()]
     heapq.heapify(largest_first)
     while excess > 0:
-        negative_size, owner = largest_first[0]
-        freed = evict(owner)
+        negative_size, caller_id = largest_first[0]
+        freed = evict(caller_id)
         excess -= freed
-        heapq.heapreplace(largest_first, (negative_size + freed, owner))
+        heapq.heapreplace(largest_first, (negative_size + freed, caller_id))

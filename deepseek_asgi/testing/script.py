@@ -11,21 +11,23 @@ from deepseek_asgi.formats.codec import JSON
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A tool call in a scripted `Reply`. `arguments` is an object, or the exact text to send."""
+
     name: str
     arguments: JSON | str = "{}"
     id: str = field(default_factory=lambda: f"call_00_{secrets.token_hex(12)}")
 
     @property
     def arguments_text(self) -> str:
-        arguments = self.arguments
-        return (
-            arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        )
+        """The arguments as they are sent."""
+        if isinstance(self.arguments, str):
+            return self.arguments
+        return json.dumps(self.arguments, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
 class Reply:
-    """One answer. `reasoning` is sent only if the request has thinking on."""
+    """One scripted answer. `reasoning` is sent only if the request has thinking on."""
 
     text: str = ""
     _: KW_ONLY
@@ -51,6 +53,8 @@ class Reply:
 
 @dataclass
 class Received:
+    """A request that the simulator got, and how far its answer came."""
+
     path: str
     body: JSON
     headers: dict[str, str] = field(repr=False)
@@ -60,7 +64,9 @@ class Received:
 
 
 def default_reply(request: Received) -> Reply:
+    """Return an answer that says it is simulated, as JSON if the request asks for that."""
     text = "This answer is simulated. DeepSeek was not called."
     wanted = request.body.get("response_format") or (request.body.get("text") or {}).get("format")
-    is_json = wanted and wanted.get("type") != "text"
-    return Reply(json.dumps({"simulated": text}) if is_json else text)
+    if wanted and wanted.get("type") != "text":
+        return Reply(json.dumps({"simulated": text}))
+    return Reply(text)

@@ -11,7 +11,6 @@ from typing import Self
 
 from aiohttp import web
 
-from deepseek_asgi.formats import sse
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.repairs.profiles import FLASH, PRO
 from deepseek_asgi.testing.script import Received, Reply, default_reply
@@ -28,7 +27,9 @@ _WRITERS: dict[str, Callable[[JSON, Reply], Writer]] = {
 
 
 class Simulator:
-    """Use it in a `with` block, and give its `url` as `base_url`. Any key will do.
+    """A simulated DeepSeek on loopback.
+
+    Use it in a `with` block, and give its `url` as `base_url`. Any key will do.
 
     `answer` replies once the script has run out. `judge` may refuse a request first, by returning
     a `Reply`. `requests` holds the latest `keep`.
@@ -52,6 +53,7 @@ class Simulator:
         self._script += (Reply(each) if isinstance(each, str) else each for each in replies)
 
     def reset(self) -> None:
+        """Forget the script and the requests."""
         self._script.clear()
         self.requests.clear()
 
@@ -84,9 +86,7 @@ class Simulator:
         headers = {name.lower(): value for name, value in http.headers.items()}
         request = Received(http.path, json.loads(await http.read()), headers)
         self.requests.append(request)
-        reply = self.judge(request) or (
-            self._script.popleft() if self._script else self.answer(request)
-        )
+        reply = self.judge(request) or self._next_reply(request)
         response = web.StreamResponse(status=reply.status)
         is_stream = request.body.get("stream") and reply.status == 200
         response.content_type = "text/event-stream" if is_stream else "application/json"
@@ -94,7 +94,7 @@ class Simulator:
         try:
             await asyncio.sleep(reply.delay)
             await response.prepare(http)
-            await _Performance(http, response, request, reply).play()
+            await _ReplySender(http, response, request, reply).send()
             request.finished = True
         except ConnectionError:
             pass
@@ -102,8 +102,15 @@ class Simulator:
             request.disconnected = not request.finished
         return response
 
+    def _next_reply(self, request: Received) -> Reply:
+        if self._script:
+            return self._script.popleft()
+        return self.answer(request)
 
-class _Performance:
+
+class _ReplySender:
+    """Sends one scripted reply, with its pauses and its fault."""
+
     def __init__(
         self, http: web.Request, response: web.StreamResponse, request: Received, reply: Reply
     ) -> None:
@@ -113,7 +120,7 @@ class _Performance:
         self._reply = reply
         self._is_stream = bool(request.body.get("stream"))
 
-    async def play(self) -> None:
+    async def send(self) -> None:
         reply = self._reply
         await self._keep_alive(reply.queue)
         if reply.body is not None:
@@ -124,17 +131,17 @@ class _Performance:
             await self._answer(_WRITERS[self._http.match_info["route"]](self._request.body, reply))
 
     async def _answer(self, writer: Writer) -> None:
-        reply, is_named = self._reply, isinstance(writer, ResponsesWriter)
+        reply = self._reply
         if self._is_stream:
             for event in itertools.islice(writer.events(), reply.after if reply.fault else None):
-                await self._write(sse.frame_named([event]) if is_named else sse.frame([event]))
+                await self._write(writer.format.frame([event]))
                 await asyncio.sleep(reply.pace)
         if reply.fault:
             await self._fail()
         elif not self._is_stream:
             await self._write(encode(writer.whole()))
-        elif not is_named:
-            await self._write(sse.DONE_EVENT)
+        elif writer.format.end_of_stream:
+            await self._write(writer.format.end_of_stream)
 
     async def _fail(self) -> None:
         match self._reply.fault:

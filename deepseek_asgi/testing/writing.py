@@ -6,8 +6,10 @@ import uuid
 from collections.abc import Iterator
 
 from deepseek_asgi.formats import tokens
+from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.testing.script import Reply
 
@@ -17,7 +19,9 @@ def _words(text: str) -> list[str]:
 
 
 class Writer:
-    """Each word counts as a token."""
+    """Writes one reply in one format. Each word counts as a token."""
+
+    format: Format
 
     def __init__(self, request: JSON, reply: Reply, thinks: bool) -> None:
         self.request = request
@@ -31,9 +35,11 @@ class Writer:
         self.finish_reason = reply.finish_reason or ("tool_calls" if reply.tool_calls else "stop")
 
     def whole(self) -> JSON:
+        """Return the reply that is not streamed."""
         raise NotImplementedError
 
     def events(self) -> Iterator[JSON]:
+        """Yield the events of the streamed reply."""
         raise NotImplementedError
 
     def _choices(self, kind: str, is_last: bool = False, **choice: object) -> JSON:
@@ -54,6 +60,10 @@ class Writer:
 
 
 class TextWriter(Writer):
+    """Writes a text completion."""
+
+    format = COMPLETIONS
+
     def __init__(self, request: JSON, reply: Reply) -> None:
         super().__init__(request, reply, thinks=False)
 
@@ -67,6 +77,10 @@ class TextWriter(Writer):
 
 
 class ChatWriter(Writer):
+    """Writes a chat completion."""
+
+    format = CHAT
+
     def __init__(self, request: JSON, reply: Reply) -> None:
         super().__init__(request, reply, CHAT.thinking(request) is not False)
 
@@ -106,6 +120,10 @@ class ChatWriter(Writer):
 
 
 class ResponsesWriter(Writer):
+    """Writes a response."""
+
+    format = RESPONSES
+
     def __init__(self, request: JSON, reply: Reply) -> None:
         super().__init__(request, reply, RESPONSES.thinking(request) is not False)
         items: list[JSON] = []
@@ -176,7 +194,8 @@ class ResponsesWriter(Writer):
                 yield "function_call_arguments.delta", {**place, "delta": word}
             yield "function_call_arguments.done", {**place, "arguments": item["arguments"]}
             return
-        [part], place = item["content"], {**place, "content_index": 0}
+        [part] = item["content"]
+        place = {**place, "content_index": 0}
         yield "content_part.added", {**place, "part": {**part, "text": ""}}
         for word in _words(part["text"]):
             yield f"{part['type']}.delta", {**place, "delta": word}

@@ -1,1 +1,1 @@
-"""What each request used: one record, for the hook, the log and the metrics."""
+"""The records of runs and attempts, and the observers that take them: log, metrics and hook."""

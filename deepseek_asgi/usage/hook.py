@@ -1,4 +1,4 @@
-"""The owner's `on_usage`, run where it can harm no request."""
+"""The observer that calls the owner's `on_usage`."""
 
 import asyncio
 import inspect
@@ -8,6 +8,7 @@ from collections.abc import Callable
 import anyio
 
 from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.usage.observer import Observer
 from deepseek_asgi.usage.record import Usage
 
 logger = logging.getLogger("deepseek_asgi")
@@ -16,13 +17,15 @@ HOOK_SECONDS = 30.0
 MAX_THREADS = 64
 MAX_PENDING = 10_000
 # Long enough for a quick hook to have run when a test client's request returns.
-COURTESY_SECONDS = 0.05
+QUICK_HOOK_SECONDS = 0.05
 SHUTDOWN_SECONDS = 3.0
 
 OnUsage = Callable[[Usage], object]
 
 
-class Hook:
+class UsageHook(Observer):
+    """Calls `on_usage` for each admitted request, in a task where it can harm none."""
+
     def __init__(self, on_usage: OnUsage) -> None:
         if not callable(on_usage):
             raise ConfigurationError("on_usage must be a function that takes one Usage record.")
@@ -32,18 +35,21 @@ class Hook:
         # Not the default limiter, whose threads the host's own routes need.
         self._threads = anyio.CapacityLimiter(MAX_THREADS)
 
-    def start(self, usage: Usage) -> "asyncio.Task[None] | None":
+    async def run_ended(self, usage: Usage) -> None:
+        if usage.outcome == "refused":
+            return
         if len(self._pending) >= MAX_PENDING:
             logger.error("%s: on_usage is too far behind, and misses this one", usage.request_id)
-            return None
+            return
         task = asyncio.create_task(self._run(usage))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
-        return task
+        await asyncio.wait([task], timeout=QUICK_HOOK_SECONDS)
 
     async def aclose(self) -> None:
         loop = asyncio.get_running_loop()
-        if pending := [task for task in self._pending if task.get_loop() is loop]:
+        pending = [task for task in self._pending if task.get_loop() is loop]
+        if pending:
             await asyncio.wait(pending, timeout=SHUTDOWN_SECONDS)
 
     async def _run(self, usage: Usage) -> None:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label's values are a set that callers can't add to."""
+"""The observer that keeps Prometheus metrics."""
 
 import os
 from collections.abc import Iterable
@@ -14,12 +14,15 @@ from prometheus_client import (
 )
 
 from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.usage.observer import Observer
 from deepseek_asgi.usage.record import Usage
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
 
-class Metrics:
+class Metrics(Observer):
+    """Counts requests, tokens and cost. No label has values that a caller can add to."""
+
     content_type = CONTENT_TYPE_LATEST
 
     def __init__(self, registry: CollectorRegistry | None, known_models: Iterable[str]) -> None:
@@ -46,7 +49,7 @@ class Metrics:
             "time_to_first_token_seconds", "Time to the first token."
         )
 
-    def observe(self, usage: Usage) -> None:
+    async def run_ended(self, usage: Usage) -> None:
         series = self._series
         model = usage.model if usage.model in self._known_models else "other"
         series(self._requests, usage.route, model, usage.outcome, usage.status).inc()
@@ -69,6 +72,7 @@ class Metrics:
                 counter.inc(amount)
 
     def render(self) -> bytes:
+        """Return the body of `/metrics`."""
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
             return generate_latest(self._registry)
         of_all_workers = CollectorRegistry()

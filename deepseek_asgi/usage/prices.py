@@ -11,7 +11,7 @@ Amount = Annotated[float, Meta(ge=0)]
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
-    """For a million tokens, in peak hours."""
+    """One model's prices for a million tokens, in peak hours."""
 
     cache_hit: Amount
     cache_miss: Amount
@@ -19,6 +19,8 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PriceTable(Struct, frozen=True, forbid_unknown_fields=True):
+    """The prices of models, and the hours in which they are lower."""
+
     as_of: date
     models: dict[str, Price]
     currency: str = "USD"
@@ -29,6 +31,7 @@ class PriceTable(Struct, frozen=True, forbid_unknown_fields=True):
     holidays: tuple[date, ...] = ()
 
     def cost(self, model: str, tokens: Tokens, when: datetime) -> float | None:
+        """Return what the tokens cost, or None if the model has no price."""
         price = self.models.get(model)
         if price is None:
             return None
@@ -37,12 +40,10 @@ class PriceTable(Struct, frozen=True, forbid_unknown_fields=True):
             + max(0, tokens.prompt - tokens.cache_hit) * price.cache_miss
             + tokens.completion * price.output
         ) / 1e6
-        is_peak = when.hour in self.peak_hours and when.weekday() in self.peak_weekdays
-        return (
-            at_peak
-            if is_peak and when.date() not in self.holidays
-            else at_peak * self.off_peak_factor
-        )
+        is_working_day = when.weekday() in self.peak_weekdays and when.date() not in self.holidays
+        if is_working_day and when.hour in self.peak_hours:
+            return at_peak
+        return at_peak * self.off_peak_factor
 
 
 _FLASH = Price(cache_hit=0.006, cache_miss=0.30, output=1.20)

@@ -1,17 +1,39 @@
-"""The record of one request."""
+"""The records of a run and of each of its attempts."""
 
-import re
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
-from deepseek_asgi.formats.codec import encode
+from deepseek_asgi.formats.tokens import Tokens
 
 Outcome = Literal["completed", "failed", "cancelled", "refused"]
 
 
+class AttemptRecord(Struct, frozen=True, kw_only=True):
+    """What came of one request to one upstream."""
+
+    # The upstream's place in the failover order, from 0.
+    upstream: int
+    path: str
+    # The model as the upstream was asked for it, which is the name that has a price.
+    model: str | None
+    # The error's code, or "cancelled". None if the attempt has not failed.
+    error: str | None
+    is_billed: bool
+    tokens: Tokens
+    is_estimated: bool
+    trace_id: str | None
+    thread_id: object
+    duration: float
+
+
 class Usage(Struct, frozen=True, kw_only=True):
+    """The record of one request, as `on_usage` gets it: how it ended, and what it used.
+
+    Times are in seconds. Cache hits are part of the prompt, and reasoning of the completion.
+    """
+
     request_id: str
     # DeepSeek's `x-ds-trace-id`, which its support asks for.
     trace_id: str | None
@@ -34,38 +56,3 @@ class Usage(Struct, frozen=True, kw_only=True):
     estimated: bool
     cost: float | None
     currency: str
-
-
-def as_line(usage: Usage) -> str:
-    words = [f"{usage.status} {usage.outcome}", usage.route]
-    if usage.error:
-        words.append(f"error={_word(usage.error)}")
-    if usage.model:
-        words.append(f"model={_word(usage.model)}")
-    if usage.time_to_first_token is not None:
-        words.append(f"ttft={usage.time_to_first_token:.2f}s")
-    words.append(f"time={usage.duration:.2f}s")
-    if usage.prompt_tokens:
-        about = "~" if usage.estimated else ""
-        words.append(f"tokens={about}{usage.prompt_tokens}+{usage.completion_tokens}")
-        words.append(f"cached={usage.cache_hit_tokens / usage.prompt_tokens:.0%}")
-    if usage.cost:
-        words.append(f"cost={usage.cost:.6f}{usage.currency}")
-    if usage.changes:
-        words.append(f"changes={','.join(usage.changes)}")
-    words.append(f"caller={_word(usage.caller)} id={usage.request_id}")
-    if usage.trace_id:
-        words.append(f"trace={_word(usage.trace_id)}")
-    return " ".join(words)
-
-
-def as_json(usage: Usage) -> str:
-    return encode(usage).decode()
-
-
-_PLAIN_WORD = re.compile(r"[\w.:/@-]{1,200}", re.ASCII)
-
-
-def _word(text: str) -> str:
-    """Text from outside, quoted if need be, so that it can't forge a field or a line."""
-    return text if _PLAIN_WORD.fullmatch(text) else repr(text[:200])

@@ -10,8 +10,8 @@ from starlette.responses import Response
 from starlette.testclient import TestClient
 
 from deepseek_asgi import ConfigurationError, DeepSeekClient, GatewayError, allow_anyone, create_app
-from deepseek_asgi.backends import retry
 from deepseek_asgi.backends.endpoint import Endpoint
+from deepseek_asgi.backends.transport import Transport
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC
 from deepseek_asgi.testing import Reply
 from tests.support.servers import ASK, events_of, eventually, free_port
@@ -23,12 +23,10 @@ def pauses(monkeypatch):
     """The pauses between attempts, noted and not waited for."""
     noted = []
 
-    class Clock:
-        @staticmethod
-        async def sleep(seconds):
-            noted.append(seconds)
+    async def pause(transport, seconds):
+        noted.append(seconds)
 
-    monkeypatch.setattr(retry, "anyio", Clock)
+    monkeypatch.setattr(Transport, "pause", pause)
     return noted
 
 

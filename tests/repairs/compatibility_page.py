@@ -1,11 +1,11 @@
-"""Writes the table in docs/compatibility.md. Run it with `make compatibility`."""
+"""Writes the table in docs/compatibility.md. Run it with `make generated`."""
 
 from deepseek_asgi.repairs.notes import NOTES
 from deepseek_asgi.repairs.table import TABLE
 from tests.support.shared import ROOT
 
 PAGE = ROOT / "docs/compatibility.md"
-MARK = "<!-- `make compatibility` writes the rest of this page from the repair table. -->\n"
+MARK = "<!-- `make generated` writes the rest of this page from the repair table. -->\n"
 
 
 def page():

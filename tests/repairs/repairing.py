@@ -5,11 +5,11 @@ from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
-from deepseek_asgi.repairs.table import Repairs
+from deepseek_asgi.repairs.repairer import Repairer
 from tests.support.judge import refusal
 from tests.support.samples import user
 
-REPAIRS = Repairs(Policy())
+REPAIRS = Repairer(Policy())
 
 
 def path_of(draft):

@@ -4,7 +4,7 @@ import openai
 import pydantic
 import pytest
 
-from deepseek_asgi import validation
+from deepseek_asgi.pipeline import validation
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.repairs.repairing import accepted
 from tests.support.samples import OBJECT, schema_format, tool, user
@@ -51,7 +51,7 @@ def test_an_answer_that_never_fits_is_an_error(text, gateway, upstream):
     assert changes_of(reply) == ["json-schema", "schema-retry"]
 
 
-def test_in_a_stream_a_misfit_is_an_error_event_in_place_of_the_finish(gateway, upstream):
+def test_in_a_stream_a_wrong_answer_is_an_error_event_in_place_of_the_finish(gateway, upstream):
     upstream.script('{"part": 7}', GOOD)
     with pytest.raises(openai.APIError, match="does not fit"):
         for chunk in gateway.sdk_chat(response_format=FORMAT, stream=True):

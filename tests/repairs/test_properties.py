@@ -8,11 +8,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from deepseek_asgi import GatewayError
-from deepseek_asgi.formats.codec import plain
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.repairs.rule import ALL_FORMATS
-from deepseek_asgi.repairs.schemas import is_enforceable
+from deepseek_asgi.repairs.strict import is_enforceable
 from deepseek_asgi.repairs.table import TABLE
 from tests.repairs import strategies
 from tests.repairs.repairing import REPAIRS, path_of, repair
@@ -30,8 +29,8 @@ FOR_THE_CACHE = {"reasoning-missing", "reasoning-summary", "json-word"}
 @given(requests)
 def test_any_request_is_accepted_after_repair(request):
     draft = repair(request)
-    for part in draft.parts:
-        assert refusal(path_of(draft), draft.body | part) is None
+    for fields in draft.fan_out:
+        assert refusal(path_of(draft), draft.body | fields) is None
 
 
 @given(requests)
@@ -42,7 +41,7 @@ def test_repair_is_idempotent(request):
 
 @given(requests, st.data())
 def test_a_request_that_deepseek_takes_as_meant_is_left_alone(request, data):
-    # Mended requests, less any one field or message, are often but not always still acceptable.
+    # Repaired requests, less any one field or message, are often but not always still acceptable.
     draft = repair(request)
     body, history = dict(draft.body), draft.history
     body.pop(data.draw(st.sampled_from(["tools", "thinking", "stream", "tool_choice", ""])), None)
@@ -61,14 +60,6 @@ def test_passing_over_rules_by_traits_changes_nothing(request):
     with patch.object(Draft, "traits", property(lambda d: traits(d) | every_trait | {"parts"})):
         in_full = repair(request)
     assert repair(request) == in_full
-
-
-@given(requests)
-def test_leaving_tool_results_undecoded_changes_nothing(request):
-    with patch("deepseek_asgi.formats.requests.LARGE_BYTES", 0):
-        undecoded = repair(request)
-    decoded = repair(request)
-    assert (plain(undecoded.body), undecoded.changes) == (decoded.body, decoded.changes)
 
 
 @given(strategies.schemas)

@@ -5,7 +5,7 @@ INVALID = {"type": "int"}
 
 
 def test_an_invalid_schema_is_never_taken_for_a_valid_one():
-    checker = schemas.Checker()
+    checker = schemas.SchemaChecker()
     requests = [[VALID], [INVALID], [VALID, INVALID], [INVALID], [VALID]]
     assert [checker.are_valid(each) for each in requests] == [True, False, False, False, True]
 
@@ -15,7 +15,7 @@ def test_a_valid_schema_is_checked_once_until_newer_ones_push_it_out(monkeypatch
     monkeypatch.setattr(
         schemas, "schema_error", lambda each: checked.append(each) or schema_error(each)
     )
-    checker = schemas.Checker()
+    checker = schemas.SchemaChecker()
     assert checker.are_valid([VALID]) and checker.are_valid([VALID])
     assert len(checked) == 1
 

@@ -5,7 +5,8 @@ import pytest
 
 from deepseek_asgi import GatewayError
 from deepseek_asgi.repairs.draft import Policy
-from deepseek_asgi.repairs.table import TABLE, Repairs
+from deepseek_asgi.repairs.repairer import Repairer
+from deepseek_asgi.repairs.table import TABLE
 from tests.repairs import compatibility_page
 from tests.repairs.repairing import path_of, repair
 from tests.support.judge import refusal
@@ -19,7 +20,7 @@ each_example = pytest.mark.parametrize(
 
 
 @each_example
-def test_each_example_shows_its_difference_and_is_mended(rule):
+def test_each_example_shows_its_difference_and_is_repaired(rule):
     request, wire_format = rule.example_request("deepseek-flash"), rule.formats[0]
     repaired = repair(request, wire_format)
     refused = refusal(wire_format.path, request)
@@ -30,7 +31,7 @@ def test_each_example_shows_its_difference_and_is_mended(rule):
 
 @each_example
 def test_each_rule_can_be_switched_off(rule):
-    repairs = Repairs(Policy(disabled=frozenset({rule.name})))
+    repairs = Repairer(Policy(disabled=frozenset({rule.name})))
     request = rule.example_request("deepseek-flash")
     if rule.name == "lone-surrogate":
         with pytest.raises(GatewayError, match="JSON"):

@@ -8,10 +8,13 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from deepseek_asgi.auth import Gate, local_only
+from deepseek_asgi.asgi.access import AccessControl
+from deepseek_asgi.asgi.app import GatewayApp
+from deepseek_asgi.auth import local_only
+from deepseek_asgi.cli.configuration import callers_keys
 from deepseek_asgi.cli.inspector.journal import Journal
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.gateway import Gateway
+from deepseek_asgi.settings import CommandSettings
 
 ROOT = "/inspect/"
 
@@ -37,18 +40,23 @@ _HEADERS = {
 
 
 class Inspector:
-    def __init__(self, app: ASGIApp, gateway: Gateway, callers_key: str | None) -> None:
+    """Serves the page under `path`, and passes all else to `app`, which wraps `gateway_app`."""
+
+    def __init__(self, app: ASGIApp, gateway_app: GatewayApp, settings: CommandSettings) -> None:
         self._app = app
-        self._gateway = gateway
-        self._callers_key = callers_key
-        self._gate = Gate(local_only, allowed_origins=())
+        self._gateway_app = gateway_app
+        self._chat_path = settings.prefix.rstrip("/") + "/chat/completions"
+        self._callers_key = next(iter(callers_keys(settings).values()), None)
+        self._access = AccessControl(local_only)
         self._token = secrets.token_urlsafe(24)
         self.path = f"{ROOT}{self._token}/"
-        self._journal = Journal(gateway.services)
-        gateway.observer = self._journal
+        pipeline = gateway_app.gateway.pipeline
+        self._journal = Journal(pipeline, settings)
+        pipeline.observers.append(self._journal)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith(ROOT):
+            self._journal.scope.set(scope)
             await self._app(scope, receive, send)
             return
         token, slash, resource = scope["path"].removeprefix(ROOT).partition("/")
@@ -57,14 +65,16 @@ class Inspector:
             message = "Open the link that `deepseek-asgi serve` printed. It is new for each run."
             app = PlainTextResponse(message, 403, _HEADERS)
         elif resource == "chat" and scope["method"] == "POST":
-            app, scope = self._gateway, self._as_chat_request(scope)
+            app = self._gateway_app
+            scope = self._as_chat_request(scope)
+            self._journal.scope.set(scope)
         else:
             app = self._resource(resource)
         await app(scope, receive, send)
 
     async def _admits(self, request: Request, token: str) -> bool:
         try:
-            await self._gate.admit(request)
+            await self._access.identify(request)
         except GatewayError:
             return False
         return hmac.compare_digest(token.encode(), self._token.encode())
@@ -75,12 +85,13 @@ class Inspector:
             content = files(__name__).joinpath("static", name).read_bytes()
             return Response(content, 200, _HEADERS, media_type)
         body = self._journal.listing() if resource == "requests" else self._journal.detail(resource)
-        return Response(body or b"null", 200 if body else 404, _HEADERS, "application/json")
+        if body is None:
+            return Response(b"null", 404, _HEADERS, "application/json")
+        return Response(body, 200, _HEADERS, "application/json")
 
     def _as_chat_request(self, scope: Scope) -> Scope:
-        """The page's message goes the way of any other, under the first caller's key if need be."""
-        path = self._gateway.services.settings.prefix.rstrip("/") + "/chat/completions"
+        """Make the page's message an ordinary request, with the first caller's key if need be."""
         headers = scope["headers"]
         if self._callers_key:
             headers = [(b"authorization", f"Bearer {self._callers_key}".encode()), *headers]
-        return {**scope, "path": path, "headers": headers}
+        return {**scope, "path": self._chat_path, "headers": headers}

@@ -1,114 +1,149 @@
-"""The latest requests, in a bounded buffer in memory."""
+"""The observer that keeps the latest requests for the inspector, in a bounded buffer."""
 
 import json
 import shlex
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
+from starlette.types import Scope
 
 from deepseek_asgi.cli.console import key_header, origin_of
-from deepseek_asgi.exchange import Exchange
-from deepseek_asgi.formats.base import Dialect, text_of
-from deepseek_asgi.formats.codec import JSON, encode, plain
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.pipeline import Pipeline
+from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.repairs.notes import explain
 from deepseek_asgi.repairs.reasoning import reasoning_restored
-from deepseek_asgi.services import Services
+from deepseek_asgi.settings import CommandSettings
+from deepseek_asgi.usage.observer import Observer
+from deepseek_asgi.usage.record import Usage
 
 MAX_REQUESTS = 200
 MAX_BYTES = 64 << 20
 MAX_ENTRY_BYTES = 16 << 20
+MAX_UNDECODED_BYTES = 64 << 10
 PREVIEW_LENGTH = 120
 
 
-class Ended(NamedTuple):
-    summary: JSON
+class RunningEntry(NamedTuple):
+    """A request in flight, which is read anew each time."""
+
+    run: Run
+    method: str
+    path: str
+
+    def summary(self) -> JSON:
+        return _summary(self.run, self.run.usage()) | {"outcome": "running"}
+
+
+class EndedEntry(NamedTuple):
+    """A request that has ended, of which only text is kept."""
+
+    final_summary: JSON
     detail: bytes
 
+    def summary(self) -> JSON:
+        return self.final_summary
 
-class Journal:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        # Oldest first. A request in flight is read live, and only text is kept of one that ended.
-        self._entries: dict[str, Exchange | Ended] = {}
 
-    def begin(self, exchange: Exchange) -> None:
-        self._entries[exchange.id] = exchange
+class Journal(Observer):
+    """Keeps whole requests, text included. It looks each run up in the pipeline for that."""
+
+    def __init__(self, pipeline: Pipeline, settings: CommandSettings) -> None:
+        # A run knows no connection, so the inspector notes each request's scope on its way in.
+        self.scope: ContextVar[Scope] = ContextVar("scope")
+        self._pipeline = pipeline
+        self._settings = settings
+        # Oldest first.
+        self._entries: dict[str, RunningEntry | EndedEntry] = {}
+
+    def run_started(self, run_id: str) -> None:
+        scope = self.scope.get()
+        run = self._pipeline.runs[run_id]
+        self._entries[run_id] = RunningEntry(run, scope["method"], scope["path"])
         self._trim()
 
-    def listing(self) -> bytes:
-        entries = reversed(self._entries.values())
-        return encode(
-            [e.summary if isinstance(e, Ended) else self._summary(e, True) for e in entries]
-        )
-
-    def detail(self, request_id: str) -> bytes | None:
-        entry = self._entries.get(request_id)
-        if isinstance(entry, Exchange):
-            return self._detail(entry, self._summary(entry, True))
-        return entry.detail if entry else None
-
-    def end(self, exchange: Exchange) -> None:
-        if exchange.id in self._entries:
-            summary = self._summary(exchange, False)
-            self._entries[exchange.id] = Ended(summary, self._detail(exchange, summary))
+    async def run_ended(self, usage: Usage) -> None:
+        entry = self._entries.get(usage.request_id)
+        if isinstance(entry, RunningEntry):
+            summary = _summary(entry.run, usage)
+            self._entries[usage.request_id] = EndedEntry(summary, self._detail(entry, summary))
             self._trim()
 
+    def listing(self) -> bytes:
+        """Return the summaries as JSON, newest first."""
+        return encode([entry.summary() for entry in reversed(self._entries.values())])
+
+    def detail(self, request_id: str) -> bytes | None:
+        """Return all of one request as JSON, or None if it is not kept."""
+        entry = self._entries.get(request_id)
+        if entry is None:
+            return None
+        if isinstance(entry, RunningEntry):
+            return self._detail(entry, entry.summary())
+        return entry.detail
+
     def _trim(self) -> None:
-        size = sum(
-            len(entry.detail) for entry in self._entries.values() if isinstance(entry, Ended)
-        )
+        size = sum(map(_size, self._entries.values()))
         while len(self._entries) > MAX_REQUESTS or size > MAX_BYTES:
-            oldest = self._entries.pop(next(iter(self._entries)))
-            size -= len(oldest.detail) if isinstance(oldest, Ended) else 0
+            oldest_id = next(iter(self._entries))
+            size -= _size(self._entries.pop(oldest_id))
 
-    def _summary(self, exchange: Exchange, is_running: bool) -> JSON:
-        summary: JSON = msgspec.to_builtins(self._services.reporter.record(exchange))
-        asked = (item for item in reversed(_history(exchange)) if item.get("role") == "user")
-        summary["preview"] = text_of(next(asked, {}).get("content"))[:PREVIEW_LENGTH]
-        return summary | {"outcome": "running"} if is_running else summary
-
-    def _detail(self, exchange: Exchange, summary: JSON) -> bytes:
-        relay = exchange.relays[-1] if exchange.relays else None
-        calls = [call for each in exchange.relays for call, _ in each.calls]
+    def _detail(self, entry: RunningEntry, summary: JSON) -> bytes:
+        run = entry.run
         brief = {
             "summary": summary,
-            "error": exchange.error.message if exchange.error else None,
-            "changes": [{"name": name, "does": explain(name)} for name in exchange.changes()],
+            "error": run.error and run.error.message,
+            "changes": [{"name": name, "description": explain(name)} for name in run.changes()],
         }
         texts = {
-            "history": _history(exchange),
-            "outputs": relay.answer.outputs() if relay else [],
-            "sent": exchange.request or exchange.body[: 1 << 16].decode(errors="replace"),
+            "history": _history(run),
+            "outputs": run.reply.outputs() if run.reply else [],
+            "sent": run.request or run.body[:MAX_UNDECODED_BYTES].decode(errors="replace"),
             "upstream": [
-                {"path": "/beta" * call.beta + call.path, "body": call.body} for call in calls
+                {"path": attempt.route, "body": attempt.request.body}
+                for attempt in run.attempts
+                if attempt.request.body
             ],
         }
         with suppress(RecursionError):
-            detail = encode({**brief, **texts, "curl": self._curl(exchange)})
+            detail = encode({**brief, **texts, "curl": self._curl(entry)})
             if len(detail) <= MAX_ENTRY_BYTES:
                 return detail
         return encode({**brief, "too_large": True})
 
-    def _curl(self, exchange: Exchange) -> str:
-        settings, http = self._services.settings, exchange.http
-        url = shlex.quote(origin_of(settings) + quote(http.scope["path"]))
-        command = f"curl -N -X {shlex.quote(http.method)} {url}{key_header(settings)}"
-        if not exchange.request:
+    def _curl(self, entry: RunningEntry) -> str:
+        url = shlex.quote(origin_of(self._settings) + quote(entry.path))
+        command = f"curl -N -X {shlex.quote(entry.method)} {url}{key_header(self._settings)}"
+        if not entry.run.request:
             return command
         # ASCII on one line, in a quoted here-document: nothing in it can reach shell or terminal.
-        body = json.dumps(plain(exchange.request)).replace("\x7f", "\\u007f")
+        body = json.dumps(entry.run.request).replace("\x7f", "\\u007f")
         command += " -H 'Content-Type: application/json' --data-binary @-"
         return f"{command} <<'JSON'\n{body}\nJSON\n"
 
 
-def _history(exchange: Exchange) -> list[JSON]:
-    draft = exchange.draft
+def _size(entry: RunningEntry | EndedEntry) -> int:
+    return len(entry.detail) if isinstance(entry, EndedEntry) else 0
+
+
+def _summary(run: Run, usage: Usage) -> JSON:
+    questions = [item for item in _history(run) if item.get("role") == "user"]
+    preview = text_of(questions[-1].get("content")) if questions else ""
+    return {**msgspec.to_builtins(usage), "preview": preview[:PREVIEW_LENGTH]}
+
+
+def _history(run: Run) -> list[JSON]:
+    draft = run.draft
     if draft is None:
         return []
-    if not isinstance(draft.format, Dialect):
+    if not draft.format.has_history:
         return [{"role": "user", "content": str(draft.body["prompt"])}]
-    draft = reasoning_restored.repair(draft)
+    history = reasoning_restored.repair(draft).history
     instructions = draft.body.get("instructions")
-    return [{"role": "instructions", "content": instructions}] * bool(instructions) + draft.history
+    if instructions:
+        return [{"role": "instructions", "content": instructions}, *history]
+    return history

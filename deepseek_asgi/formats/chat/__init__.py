@@ -1,21 +1,26 @@
-"""The words of `/chat/completions`."""
+"""The chat completions format, `/chat/completions`."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-from deepseek_asgi.formats import shapes
 from deepseek_asgi.formats.base import AssistantTurn, Dialect
-from deepseek_asgi.formats.chat.reply import ChatAnswer
-from deepseek_asgi.formats.codec import JSON, encode, plain, without
+from deepseek_asgi.formats.chat import shapes
+from deepseek_asgi.formats.chat.reply import ChatReply
+from deepseek_asgi.formats.codec import JSON, encode, without
 
-_NESTED_KINDS = ("function", "custom", "allowed_tools", "json_schema")
+# Chat nests these under a field that is named for their type.
+_NESTED_TYPES = ("function", "custom", "allowed_tools", "json_schema")
 
 
 class Chat(Dialect):
+    """The chat completions format."""
+
     name = "chat"
     path = "/chat/completions"
-    shape = shapes.ChatRequest
-    answer_type = ChatAnswer
+    request_shape = shapes.ChatRequest
+    reply_shape = shapes.ChatCompletion
+    event_shape = shapes.ChatChunk
+    reply_builder = ChatReply
     token_cap_field = "max_tokens"
     history_field = "messages"
     result_id_field = "tool_call_id"
@@ -34,7 +39,9 @@ class Chat(Dialect):
 
     def call_ids(self, item: JSON) -> Sequence[str]:
         calls = item.get("tool_calls")
-        return [call["id"] for call in calls] if calls and item["role"] == "assistant" else ()
+        if not calls or item["role"] != "assistant":
+            return ()
+        return [call["id"] for call in calls]
 
     def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON:
         calls = zip(item["tool_calls"], ids, strict=True)
@@ -49,38 +56,47 @@ class Chat(Dialect):
         calls = []
         for call in item["tool_calls"]:
             flat = _flat_call(call)
-            if (edited := edit(flat)) is not flat:
+            edited = edit(flat)
+            if edited is not flat:
                 call = without(call, "function", "custom") | self.wire_tool(edited)
             calls.append(call)
         return {**item, "tool_calls": calls}
 
     def result_id(self, item: JSON) -> str | None:
-        return item.get("tool_call_id") or "" if item["role"] == "tool" else None
+        if item["role"] != "tool":
+            return None
+        return item.get("tool_call_id") or ""
 
     def result(self, call_id: str, text: str) -> JSON:
         return {"role": "tool", "tool_call_id": call_id, "content": text}
 
-    def turns(self, history: list[JSON]) -> Iterator[AssistantTurn]:
-        legacy = legacy_call_ids(history)
+    def turns(self, history: list[JSON]) -> list[AssistantTurn]:
+        legacy_ids = legacy_call_ids(history)
+        turns = []
         for position, message in enumerate(history):
-            if message["role"] == "assistant":
-                ids = [legacy[position]] if position in legacy else self.call_ids(message)
-                yield AssistantTurn(position, ids, message.get("reasoning_content"))
+            if message["role"] != "assistant":
+                continue
+            ids = [legacy_ids[position]] if position in legacy_ids else self.call_ids(message)
+            turns.append(AssistantTurn(position, ids, message.get("reasoning_content")))
+        return turns
 
     def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:
-        return [
-            {**message, "reasoning_content": texts[position]} if position in texts else message
-            for position, message in enumerate(history)
-        ]
+        edited = list(history)
+        for position, text in texts.items():
+            edited[position] = {**history[position], "reasoning_content": text}
+        return edited
 
     def flat_tool(self, tool: JSON) -> JSON:
         kind = tool["type"]
-        is_nested = kind in _NESTED_KINDS and isinstance(tool.get(kind), dict)
-        return {**tool[kind], "type": kind} if is_nested else tool
+        if kind in _NESTED_TYPES and isinstance(tool.get(kind), dict):
+            return {**tool[kind], "type": kind}
+        return tool
 
     def wire_tool(self, flat: JSON) -> JSON:
         kind = flat["type"]
-        return {"type": kind, kind: without(flat, "type")} if kind in _NESTED_KINDS else flat
+        if kind in _NESTED_TYPES:
+            return {"type": kind, kind: without(flat, "type")}
+        return flat
 
     def output_format(self, request: JSON) -> JSON:
         wanted = request.get("response_format")
@@ -93,35 +109,45 @@ class Chat(Dialect):
         if thinking is not None:
             return bool(thinking)
         effort = request.get("reasoning_effort")
-        return None if effort is None else bool(effort != "none")
+        if effort is not None:
+            return bool(effort != "none")
+        return None
 
     def without_thinking(self, request: JSON) -> JSON:
         return {**request, "thinking": {"type": "disabled"}}
 
+    def final_text(self, reply: JSON) -> str | None:
+        match reply["choices"]:
+            case [{"finish_reason": "stop", "message": message}, *_]:
+                if not message.get("tool_calls"):
+                    return message.get("content") or ""
+        return None
+
+    def with_final_text(self, reply: JSON, text: str) -> JSON:
+        first, *others = reply["choices"]
+        message = {**first["message"], "content": text}
+        return {**reply, "choices": [{**first, "message": message}, *others]}
+
 
 def _flat_call(call: JSON) -> JSON:
-    # A call without a type stays without one, for `call-shape` to find.
+    # A call without a type stays without one, for the `call-shape` repair to find.
     return {**call[call.get("type", "function")], "type": call.get("type")}
 
 
 def legacy_call_ids(history: list[JSON]) -> dict[int, str]:
-    """Ids for each `function_call`, which has none, by position.
+    """Make an id for each `function_call`, which has none. The result goes by position.
 
-    Each stands for all that led to the call, so it is the same whenever the turn comes back, and
-    another conversation never gets this one's reasoning.
+    Each id is a hash of all that led to the call. So it is the same whenever the turn comes back,
+    and another conversation never gets this one's reasoning.
     """
     if not any(message.get("function_call") for message in history):
         return {}
-    ids, so_far = {}, hashlib.sha256()
+    ids = {}
+    so_far = hashlib.sha256()
     for position, message in enumerate(history):
         call = message.get("function_call") or {}
-        said = [
-            message["role"],
-            plain(message.get("content")) or "",
-            call.get("name"),
-            call.get("arguments"),
-        ]
-        so_far.update(encode(said))
+        content = message.get("content") or ""
+        so_far.update(encode([message["role"], content, call.get("name"), call.get("arguments")]))
         if call and not message.get("tool_calls"):
             ids[position] = "call_" + so_far.hexdigest()[:24]
     return ids

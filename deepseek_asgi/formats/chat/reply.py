@@ -1,18 +1,28 @@
-"""A chat completion's choices, in the shape that OpenAI specifies."""
+"""A chat completion and its chunks, in the shape that OpenAI specifies."""
 
 from typing import ClassVar
 
-from deepseek_asgi.formats.choices import Choice, ChoicesAnswer
+from deepseek_asgi.errors import malformed_answer
+from deepseek_asgi.formats.choices import Choice, ChoicesReply
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.tool_view import ToolView, custom_input
 
-_PLAIN_DELTA = frozenset({"content", "reasoning_content"})
+_TEXT_FIELDS = frozenset({"content", "reasoning_content"})
+
+
+def call_id_and_name(first_piece: JSON) -> tuple[str, str]:
+    """Return the id and name of a streamed tool call, which only its first piece has."""
+    match first_piece:
+        case {"id": str(call_id), "function": {"name": str(name)}}:
+            return call_id, name
+    raise malformed_answer("a tool call begins without its id or name")
 
 
 class StreamedCall:
+    """A tool call that arrives in pieces."""
+
     def __init__(self, first_piece: JSON) -> None:
-        self.id: str = first_piece["id"]
-        self.name: str = first_piece["function"]["name"]
+        self.id, self.name = call_id_and_name(first_piece)
         self.arguments = bytearray()
 
     def whole(self) -> JSON:
@@ -21,21 +31,25 @@ class StreamedCall:
 
 
 class ChatChoice(Choice):
+    """One assistant message. Its tool calls are given the form that the client declared."""
+
     def __init__(self, tools: ToolView) -> None:
         super().__init__(tools)
         self._reasoning = bytearray()
         self._calls: dict[int, StreamedCall] = {}
         self._other_fields: JSON = {}
-        self._message: JSON | None = None
+        self._whole_message: JSON | None = None
 
     def take_whole(self, choice: JSON) -> None:
-        message = self._message = choice["message"]
-        self.text += (message.setdefault("content", None) or "").encode()
+        message = self._whole_message = choice["message"]
+        message.setdefault("content", None)
         message.setdefault("role", "assistant")
         message.setdefault("refusal", None)
-        if calls := message.pop("tool_calls", None):
+        self.text += (message["content"] or "").encode()
+        calls = message.pop("tool_calls", None)
+        if calls:
             message |= self._calls_field(calls)
-            self._rename_finish(choice)
+            self._finish_with_calls(choice)
         if choice.setdefault("logprobs", None):
             _complete_logprobs(choice)
 
@@ -43,64 +57,76 @@ class ChatChoice(Choice):
         delta = choice["delta"]
         if text := delta.get("content"):
             self.text += text.encode()
-        if text := delta.get("reasoning_content"):
-            self._reasoning += text.encode()
-        if not _PLAIN_DELTA.issuperset(delta):
-            self._take_rare_fields(delta)
+        if reasoning := delta.get("reasoning_content"):
+            self._reasoning += reasoning.encode()
+        if not _TEXT_FIELDS.issuperset(delta):
+            call_pieces = delta.pop("tool_calls", None) or []
+            self._take_other_fields(delta)
+            self._take_call_pieces(call_pieces, delta)
         if choice.get("logprobs"):
             _complete_logprobs(choice)
         if self._calls and choice["finish_reason"]:
             self._release_custom_calls(delta)
-            self._rename_finish(choice)
+            self._finish_with_calls(choice)
 
     def items(self) -> list[JSON]:
-        if self._message is not None:
-            message = self._message
-            return [message if message["refusal"] else without(message, "refusal")]
-        message = {"role": "assistant", "content": self.text.decode(), **self._other_fields}
-        if self._reasoning:
-            message["reasoning_content"] = self._reasoning.decode()
-        if self._calls:
-            message |= self._calls_field([call.whole() for call in self._calls.values()])
+        message = self._whole_message
+        if message is None:
+            return [self._streamed_message()]
+        if not message["refusal"]:
+            message = without(message, "refusal")
         return [message]
 
     def size(self) -> int:
         arguments = sum(len(call.arguments) for call in self._calls.values())
         return len(self.text) + len(self._reasoning) + arguments
 
+    def _streamed_message(self) -> JSON:
+        message = {"role": "assistant", "content": self.text.decode(), **self._other_fields}
+        if self._reasoning:
+            message["reasoning_content"] = self._reasoning.decode()
+        if self._calls:
+            message |= self._calls_field([call.whole() for call in self._calls.values()])
+        return message
+
     def _calls_field(self, upstream_calls: list[JSON]) -> JSON:
         calls = [self._client_call(call) for call in upstream_calls]
         if self.tools.legacy_functions:
             return {"function_call": calls[0]["function"]}
-        return {"tool_calls": calls[:1] if self.tools.first_call_only else calls}
+        if self.tools.first_call_only:
+            return {"tool_calls": calls[:1]}
+        return {"tool_calls": calls}
 
     def _client_call(self, call: JSON) -> JSON:
         function = call["function"]
         tool = self.tools[function["name"]]
-        if not tool.custom:
-            return {**call, "function": {**function, "name": tool.name}}
-        custom = {"name": tool.name, "input": custom_input(function["arguments"])}
-        return {"id": call["id"], "type": "custom", "custom": custom}
+        if tool.custom:
+            custom = {"name": tool.name, "input": custom_input(function["arguments"])}
+            return {"id": call["id"], "type": "custom", "custom": custom}
+        return {**call, "function": {**function, "name": tool.name}}
 
-    def _rename_finish(self, choice: JSON) -> None:
+    def _finish_with_calls(self, choice: JSON) -> None:
         if self.finish_reason == "stop":
             # Some servers end a forced call so. It must not be taken for a final text.
             self.finish_reason = "tool_calls"
         if self.tools.legacy_functions and self.finish_reason == "tool_calls":
             choice["finish_reason"] = "function_call"
 
-    def _take_rare_fields(self, delta: JSON) -> None:
-        pieces = delta.pop("tool_calls", None) or ()
+    def _take_other_fields(self, delta: JSON) -> None:
         if "role" in self._other_fields or not delta.get("role"):
             # The SDK would join a repeated role to the first.
             delta.pop("role", None)
         # Extensions such as `server_tool_calls` have to come back with a resumed conversation.
-        for field in delta.keys() - _PLAIN_DELTA:
-            earlier, value = self._other_fields.get(field), delta[field]
+        for field in delta.keys() - _TEXT_FIELDS:
+            value = delta[field]
+            earlier = self._other_fields.get(field)
             if type(value) in (str, list) and type(earlier) is type(value):
                 self._other_fields[field] += value
             elif value is not None:
                 self._other_fields[field] = value
+
+    def _take_call_pieces(self, pieces: list[JSON], delta: JSON) -> None:
+        """Gather pieces of tool calls, and put those that the client is to see in `delta`."""
         shown = [piece for piece in pieces if self._take_call_piece(piece)]
         if shown and self.tools.legacy_functions:
             delta["function_call"] = shown[0]["function"]
@@ -108,8 +134,9 @@ class ChatChoice(Choice):
             delta["tool_calls"] = shown
 
     def _take_call_piece(self, piece: JSON) -> bool:
-        """Note a piece of a call, and say whether the client is to see it."""
-        index, function = piece.setdefault("index", 0), piece.setdefault("function", {})
+        """Gather one piece, and return whether the client is to see it."""
+        index = piece.setdefault("index", 0)
+        function = piece.setdefault("function", {})
         call = self._calls.get(index)
         if call is not None:
             # The SDK would join a repeated id or name to the first.
@@ -121,7 +148,7 @@ class ChatChoice(Choice):
             call = self._calls[index] = StreamedCall(piece)
             function["name"] = self.tools[call.name].name
         call.arguments += (function.get("arguments") or "").encode()
-        # A custom tool's text can be unwrapped only once all of it is here.
+        # A custom tool's input can be unwrapped only once all of it is here.
         return not self.tools[call.name].custom
 
     def _release_custom_calls(self, delta: JSON) -> None:
@@ -135,7 +162,9 @@ def _complete_logprobs(choice: JSON) -> None:
     choice["logprobs"] = {"content": None, "refusal": None, **choice["logprobs"]}
 
 
-class ChatAnswer(ChoicesAnswer):
+class ChatReply(ChoicesReply):
+    """Builds a chat completion."""
+
     id_prefix = "chatcmpl-"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"

@@ -1,24 +1,32 @@
-"""The words of `/responses`."""
+"""The Responses format, `/responses`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-from deepseek_asgi.formats.base import AssistantTurn, Dialect, text_of
+from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.base import AssistantTurn, Dialect
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, without
-from deepseek_asgi.formats.responses.reply import ResponsesAnswer
-from deepseek_asgi.formats.responses.shapes import ResponsesRequest
+from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.responses import output, shapes
+from deepseek_asgi.formats.responses.reply import ResponsesReply
 
-_CALL_KINDS = {"function_call": "function", "custom_tool_call": "custom"}
-_CALL_TYPES = {kind: item_type for item_type, kind in _CALL_KINDS.items()}
+# From the type of a call's item to the type of its tool, and back.
+_TOOL_TYPES = {"function_call": "function", "custom_tool_call": "custom"}
+_ITEM_TYPES = {tool_type: item_type for item_type, tool_type in _TOOL_TYPES.items()}
 _RESULT_TYPES = frozenset({"function_call_output", "custom_tool_call_output"})
 
 
 class Responses(Dialect):
+    """The Responses format."""
+
     name = "responses"
     path = "/responses"
-    shape = ResponsesRequest
-    answer_type = ResponsesAnswer
+    request_shape = shapes.ResponsesRequest
+    reply_shape = shapes.Response
+    event_shape = shapes.Event
+    reply_builder = ResponsesReply
     token_cap_field = "max_output_tokens"
+    end_of_stream = b""
     history_field = "input"
     result_id_field = "call_id"
     result_field = "output"
@@ -31,63 +39,75 @@ class Responses(Dialect):
         cap = defaults.get("max_completion_tokens") or defaults.get("max_tokens")
         if cap and not request.get("max_output_tokens"):
             request = {**request, "max_output_tokens": cap}
-        effort = "none" if CHAT.thinking(defaults) is False else defaults.get("reasoning_effort")
+        effort = defaults.get("reasoning_effort")
+        if CHAT.thinking(defaults) is False:
+            effort = "none"
         if effort and self.thinking(request) is None:
             request = _with_effort(request, effort)
         chat_only = ("max_completion_tokens", "max_tokens", "thinking", "reasoning_effort")
         return super().with_defaults(request, without(defaults, *chat_only))
 
+    def frame(self, events: list[JSON]) -> bytes:
+        return sse.frame_named(events)
+
     def call_ids(self, item: JSON) -> Sequence[str]:
         kind = item.get("type")
-        is_call = kind in _CALL_KINDS or (kind == "tool_search_call" and _is_clients_own(item))
-        return (item["call_id"],) if is_call else ()
+        if kind in _TOOL_TYPES or (kind == "tool_search_call" and _is_run_by_client(item)):
+            return (item["call_id"],)
+        return ()
 
     def with_call_ids(self, item: JSON, ids: Sequence[str]) -> JSON:
         return {**item, "call_id": ids[0]}
 
     def flat_calls(self, history: list[JSON]) -> list[JSON]:
-        calls = (item for item in history if item.get("type") in _CALL_KINDS)
-        return [{**call, "type": _CALL_KINDS[call["type"]]} for call in calls]
+        calls = (item for item in history if item.get("type") in _TOOL_TYPES)
+        return [{**call, "type": _TOOL_TYPES[call["type"]]} for call in calls]
 
     def edit_calls(self, item: JSON, edit: Callable[[JSON], JSON]) -> JSON:
-        if item.get("type") not in _CALL_KINDS:
+        if item.get("type") not in _TOOL_TYPES:
             return item
-        edited = edit(*self.flat_calls([item]))
-        return {**edited, "type": _CALL_TYPES[edited["type"]]}
+        [flat] = self.flat_calls([item])
+        edited = edit(flat)
+        return {**edited, "type": _ITEM_TYPES[edited["type"]]}
 
     def result_id(self, item: JSON) -> str | None:
         kind = item.get("type")
-        is_result = kind in _RESULT_TYPES or (
-            kind == "tool_search_output" and _is_clients_own(item)
-        )
-        return item.get("call_id") or "" if is_result else None
+        if kind in _RESULT_TYPES or (kind == "tool_search_output" and _is_run_by_client(item)):
+            return item.get("call_id") or ""
+        return None
 
     def result(self, call_id: str, text: str) -> JSON:
         return {"type": "function_call_output", "call_id": call_id, "output": text}
 
     def is_by_model(self, item: JSON) -> bool:
+        """Return whether the item is part of one of the model's answers."""
         return _is_reasoning(item) or item.get("role") == "assistant" or bool(self.call_ids(item))
 
-    def turns(self, history: list[JSON]) -> Iterator[AssistantTurn]:
+    def turns(self, history: list[JSON]) -> list[AssistantTurn]:
+        # For each turn: its start, its call ids and its pieces of reasoning.
         turns: list[tuple[int, list[str], list[str]]] = []
-        is_open = is_reasoning = False
+        is_turn_open = False
+        follows_reasoning = False
         for position, item in enumerate(history):
-            reasons = item.get("type") == "reasoning"
-            ids = () if reasons else self.call_ids(item)
-            if reasons or ids or item.get("role") == "assistant":
-                # Reasoning that follows text or a call begins the next turn.
-                if not is_open or (reasons and not is_reasoning):
-                    turns.append((position, [], []))
-                is_open, is_reasoning = True, reasons
-                _, call_ids, thoughts = turns[-1]
-                call_ids += ids
-                if reasons and (thought := text_of(item.get("content"))):
-                    thoughts.append(thought)
-            elif "role" in item or self.result_id(item) is not None:
-                is_open = False
-        return (
-            AssistantTurn(start, ids, "\n".join(thoughts) or None) for start, ids, thoughts in turns
-        )
+            is_reasoning = item.get("type") == "reasoning"
+            ids = self.call_ids(item)
+            if not (is_reasoning or ids or item.get("role") == "assistant"):
+                if "role" in item or self.result_id(item) is not None:
+                    is_turn_open = False
+                continue
+            # Reasoning that follows text or a call begins the next turn.
+            if not is_turn_open or (is_reasoning and not follows_reasoning):
+                turns.append((position, [], []))
+            is_turn_open = True
+            follows_reasoning = is_reasoning
+            _, call_ids, pieces = turns[-1]
+            call_ids += ids
+            if is_reasoning:
+                pieces.append(text_of(item.get("content")))
+        return [
+            AssistantTurn(start, call_ids, "\n".join(filter(None, pieces)) or None)
+            for start, call_ids, pieces in turns
+        ]
 
     def with_reasoning(self, history: list[JSON], texts: dict[int, str]) -> list[JSON]:
         edited = []
@@ -108,18 +128,27 @@ class Responses(Dialect):
         return flat
 
     def output_format(self, request: JSON) -> JSON:
-        return (request.get("text") or {}).get("format") or {}
+        text = request.get("text") or {}
+        return text.get("format") or {}
 
     def thinking(self, request: JSON) -> bool | None:
-        effort = (request.get("reasoning") or {}).get("effort")
-        return None if effort is None else bool(effort != "none")
+        reasoning = request.get("reasoning") or {}
+        if reasoning.get("effort") is None:
+            return None
+        return bool(reasoning["effort"] != "none")
 
     def without_thinking(self, request: JSON) -> JSON:
         return _with_effort(request, "none")
 
+    def final_text(self, reply: JSON) -> str | None:
+        return output.final_text(reply)
 
-def _is_clients_own(search: JSON) -> bool:
-    return bool(search.get("call_id")) and search.get("execution") != "server"
+    def with_final_text(self, reply: JSON, text: str) -> JSON:
+        return output.with_final_text(reply, text)
+
+
+def _is_run_by_client(tool_search: JSON) -> bool:
+    return bool(tool_search.get("call_id")) and tool_search.get("execution") != "server"
 
 
 def _is_reasoning(item: JSON) -> bool:
@@ -127,7 +156,8 @@ def _is_reasoning(item: JSON) -> bool:
 
 
 def _with_effort(request: JSON, effort: str) -> JSON:
-    return {**request, "reasoning": {**(request.get("reasoning") or {}), "effort": effort}}
+    reasoning = request.get("reasoning") or {}
+    return {**request, "reasoning": {**reasoning, "effort": effort}}
 
 
 RESPONSES = Responses()

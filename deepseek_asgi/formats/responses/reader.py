@@ -1,27 +1,37 @@
-"""One upstream response, and its events, as the client is to see them."""
+"""Reads one response, or its events, and gives them the shape that the client expects."""
 
 from collections.abc import Callable
 
-from deepseek_asgi.errors import cut_short
-from deepseek_asgi.formats.base import text_of
+from deepseek_asgi.errors import cut_short, malformed_answer
 from deepseek_asgi.formats.codec import JSON, without
-from deepseek_asgi.formats.events import ENDINGS
+from deepseek_asgi.formats.endings import check_finish_reason
+from deepseek_asgi.formats.events import FINAL_EVENTS
 from deepseek_asgi.formats.reply import Reader
+from deepseek_asgi.formats.responses.output import CALL_TYPES, final_text
 from deepseek_asgi.formats.tool_view import ToolView, custom_input
-
-_CALL_TYPES = ("function_call", "custom_tool_call", "tool_search_call")
 
 
 class ResponsesReader(Reader):
-    def __init__(self, tools: ToolView, own_fields: Callable[[JSON], JSON]) -> None:
+    """Gathers the response of one attempt.
+
+    `with_own_fields` puts the gateway's id and the client's own settings into a response.
+    """
+
+    def __init__(self, tools: ToolView, with_own_fields: Callable[[JSON], JSON]) -> None:
         self._tools = tools
-        self._with_own_fields = own_fields
-        self._size = 0
-        # The items that the client sees, by the upstream's index: ours, and the item as announced.
+        self._with_own_fields = with_own_fields
+        self._output_size = 0
+        # What an earlier attempt in the same stream has sent, if there was one.
+        self._carried_output: list[JSON] | None = None
+        # By the upstream's index: the client's index, and the item as it was announced.
         self._shown: dict[int, tuple[int, JSON]] = {}
         self._hidden: set[int] = set()
-        self.response: JSON | None = None
-        self.ending: JSON = {}
+        self.response: JSON = {}
+        self.final_event: JSON = {}
+
+    def carry_on(self, earlier: "ResponsesReader") -> None:
+        """Add to the output that an earlier attempt has streamed, in the same response."""
+        self._carried_output = earlier.response.get("output", [])
 
     def read_whole(self, reply: JSON) -> None:
         self.response = self._client_response(reply)
@@ -30,11 +40,13 @@ class ResponsesReader(Reader):
     def read_events(self, events: list[JSON]) -> list[JSON]:
         ready: list[JSON] = []
         for event in events:
-            if event["type"] in ENDINGS:
-                self.ending = event
+            if event["type"] in FINAL_EVENTS:
+                self.final_event = event
                 self.read_whole(event["response"])
             elif "response" in event:
-                ready.append({**event, "response": self._client_response(event["response"])})
+                # A stream opens only once.
+                if self._carried_output is None:
+                    ready.append({**event, "response": self._client_response(event["response"])})
             elif "output_index" in event:
                 ready += self._item_events(event)
             else:
@@ -42,30 +54,26 @@ class ResponsesReader(Reader):
         return ready
 
     def end(self) -> None:
-        if self.response is None or self.response["status"] not in ("completed", "incomplete"):
-            raise cut_short()
+        match self.response:
+            case {"status": "incomplete", "incomplete_details": {"reason": str(reason)}}:
+                check_finish_reason(reason)
+            case {"status": "completed" | "incomplete"}:
+                pass
+            case _:
+                raise cut_short()
 
     def final_text(self) -> str | None:
-        if self.response is None or self.response["status"] != "completed":
-            return None
-        output = self.response["output"]
-        if any(item["type"] in _CALL_TYPES for item in output):
-            return None
-        return "".join(text_of(item["content"], "") for item in output if item["type"] == "message")
-
-    def replace_final_text(self, text: str) -> None:
-        output = (self.response or {})["output"]
-        for part in (
-            part for item in output if item["type"] == "message" for part in item["content"]
-        ):
-            part["text"], text = text, ""
+        return final_text(self.response)
 
     def output_size(self) -> int:
-        return self._size
+        return self._output_size
 
     def _item_events(self, event: JSON) -> list[JSON]:
-        kind, index = event["type"], event["output_index"]
-        self._size += len(event.get("delta") or "")
+        kind = event["type"]
+        index = event["output_index"]
+        delta = event.get("delta")
+        if isinstance(delta, str):
+            self._output_size += len(delta)
         if "item" in event:
             event["item"] = self._client_item(event["item"])
         if kind == "response.output_item.added":
@@ -85,19 +93,20 @@ class ResponsesReader(Reader):
         if self._is_surplus_call(item, [shown for _, shown in self._shown.values()]):
             self._hidden.add(index)
         else:
-            self._shown[index] = (len(self._shown), item)
+            client_index = len(self._carried_output or ()) + len(self._shown)
+            self._shown[index] = (client_index, item)
 
-    def _is_surplus_call(self, item: JSON, earlier: list[JSON]) -> bool:
-        if not self._tools.first_call_only or item["type"] not in _CALL_TYPES:
+    def _is_surplus_call(self, item: JSON, earlier_items: list[JSON]) -> bool:
+        if not self._tools.first_call_only or item["type"] not in CALL_TYPES:
             return False
-        return any(other["type"] in _CALL_TYPES for other in earlier)
+        return any(earlier["type"] in CALL_TYPES for earlier in earlier_items)
 
-    def _client_response(self, upstream: JSON) -> JSON:
-        output: list[JSON] = []
-        for item in upstream["output"]:
+    def _client_response(self, response: JSON) -> JSON:
+        output = list(self._carried_output or ())
+        for item in response["output"]:
             if not self._is_surplus_call(item, output):
                 output.append(self._client_item(item))
-        return self._with_own_fields({**upstream, "output": output})
+        return self._with_own_fields({**response, "output": output})
 
     def _client_item(self, item: JSON) -> JSON:
         if item["type"] == "message":
@@ -109,25 +118,35 @@ class ResponsesReader(Reader):
         if tool.namespace:
             item["namespace"] = tool.namespace
         if tool.custom:
-            item |= {"type": "custom_tool_call", "input": custom_input(item.pop("arguments"))}
+            item["type"] = "custom_tool_call"
+            item["input"] = custom_input(item.pop("arguments", None) or "")
         return item
 
 
 def _argument_events(event: JSON, call: JSON) -> list[JSON]:
+    """Return what the client is to get for an event about a call's arguments."""
     is_done = event["type"].endswith(".done")
-    if call["type"] == "function_call":
-        return [{**event, "name": call["name"]} if is_done else event]
-    if not is_done:
-        # A custom tool's text can be unwrapped only once all of it is here.
-        return []
-    text, place = custom_input(event["arguments"]), without(event, "arguments", "name")
-    return [
-        {**place, "type": "response.custom_tool_call_input.delta", "delta": text},
-        {**place, "type": "response.custom_tool_call_input.done", "input": text},
-    ]
+    match call.get("type"):
+        case "function_call" if is_done:
+            return [{**event, "name": call["name"]}]
+        case "function_call":
+            return [event]
+        case "custom_tool_call" if not is_done:
+            # A custom tool's input can be unwrapped only once all of it is here.
+            return []
+        case "custom_tool_call" if isinstance(event.get("arguments"), str):
+            text = custom_input(event["arguments"])
+            place = without(event, "arguments", "name")
+            return [
+                {**place, "type": "response.custom_tool_call_input.delta", "delta": text},
+                {**place, "type": "response.custom_tool_call_input.done", "input": text},
+            ]
+    raise malformed_answer("an event about a call's arguments lacks the call or the arguments")
 
 
 def _client_part(part: JSON) -> JSON:
     if part["type"] != "output_text":
         return part
-    return {**part, **{field: part.get(field) or [] for field in ("annotations", "logprobs")}}
+    annotations = part.get("annotations") or []
+    logprobs = part.get("logprobs") or []
+    return {**part, "annotations": annotations, "logprobs": logprobs}

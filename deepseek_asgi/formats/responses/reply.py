@@ -4,79 +4,108 @@ import secrets
 from functools import partial
 
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.formats import sse
-from deepseek_asgi.formats.codec import JSON, without
-from deepseek_asgi.formats.reply import Answer, Reader
+from deepseek_asgi.formats.codec import JSON, without_nulls
+from deepseek_asgi.formats.reply import Reader, ReplyBuilder
 from deepseek_asgi.formats.responses.reader import ResponsesReader
 from deepseek_asgi.formats.tool_view import ToolView
 
 # A response repeats these settings. The client gets its own back, not our repaired ones.
 _ECHOED = (
-    *("instructions", "previous_response_id", "metadata", "tool_choice", "parallel_tool_calls"),
-    *("max_output_tokens", "top_p", "user", "safety_identifier", "prompt_cache_key"),
-    *("truncation", "max_tool_calls"),
+    "instructions",
+    "previous_response_id",
+    "metadata",
+    "tool_choice",
+    "parallel_tool_calls",
+    "max_output_tokens",
+    "top_p",
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+    "truncation",
+    "max_tool_calls",
 )
 
 
-class ResponsesAnswer(Answer):
-    def __init__(self, request: JSON, tools: ToolView) -> None:
-        super().__init__(request, tools)
+class ResponsesReply(ReplyBuilder):
+    """Builds a response. It has an id of ours, and its events are numbered anew."""
+
+    def __init__(self, request: JSON) -> None:
+        super().__init__(request)
         self.id = "resp_" + secrets.token_hex(24)
-        self._start_part(0)
         self._events_sent = 0
         self._is_stored = request.get("store") is not False
 
-    def _start_part(self, part: int) -> Reader:
-        self._reader = ResponsesReader(self.tools, partial(_with_own_fields, self.request, self.id))
-        return self._reader
+    def begin(self, tools: ToolView, choice_count: int) -> None:
+        super().begin(tools, choice_count)
+        self._latest_reader: ResponsesReader | None = None
+
+    def _new_reader(self, choice: int) -> Reader:
+        reader = ResponsesReader(self.tools, partial(_with_own_fields, self.request, self.id))
+        if self._events_sent and self._latest_reader:
+            reader.carry_on(self._latest_reader)
+        self._latest_reader = reader
+        return reader
 
     def outputs(self) -> list[list[JSON]]:
-        return [self._reader.response["output"]] if self._reader.response else []
+        if self._latest_reader and self._latest_reader.response:
+            return [self._latest_reader.response["output"]]
+        return []
 
     def mark_stored(self, stored_id: str | None) -> None:
         self._is_stored = stored_id is not None
 
     def reply(self) -> JSON:
-        response = {**(self._reader.response or {}), "store": self._is_stored}
-        if usage := self.usage():
-            cache = {"cached_tokens": 0, "cache_write_tokens": 0}
-            response["usage"] = usage | {
-                "input_tokens_details": cache | (usage.get("input_tokens_details") or {}),
-                "output_tokens_details": {"reasoning_tokens": 0}
-                | (usage.get("output_tokens_details") or {}),
-            }
+        assert self._latest_reader, "a reply follows an attempt"
+        response = {**self._latest_reader.response, "store": self._is_stored}
+        usage = self.usage()
+        if usage:
+            response["usage"] = _with_details(usage)
         return response
 
+    def outgoing(self, events: list[JSON]) -> list[JSON]:
+        for event in events:
+            event["sequence_number"] = self._events_sent
+            self._events_sent += 1
+        return events
+
     def closing_events(self) -> list[JSON]:
-        return [{**self._reader.ending, "response": self.reply()}]
+        assert self._latest_reader, "a reply follows an attempt"
+        return self.outgoing([{**self._latest_reader.final_event, "response": self.reply()}])
 
-    def frame(self, events: list[JSON], *, last: bool = False) -> bytes:
-        for number, event in enumerate(events, self._events_sent):
-            event["sequence_number"] = number
-        self._events_sent += len(events)
-        return sse.frame_named(events)
-
-    @staticmethod
-    def error_event(error: GatewayError) -> JSON:
+    def error_events(self, error: GatewayError) -> list[JSON]:
         # The specification's fields, and beside them the nested object on which the SDK raises.
         envelope = error.envelope()
-        return {**envelope["error"], "type": "error", **envelope}
+        return self.outgoing([{**envelope["error"], "type": "error", **envelope}])
 
 
-def _with_own_fields(request: JSON, response_id: str, response: JSON) -> JSON:
-    echoed = {field: request[field] for field in _ECHOED if request.get(field) is not None}
-    text = (response.get("text") or {}) | (request.get("text") or {})
-    response = {"error": None, "incomplete_details": None, "instructions": None} | response
-    response |= {
-        **echoed,
-        "id": response_id,
-        "store": request.get("store") is not False,
-        "tools": [_echo_tool(tool) for tool in request.get("tools") or ()],
-        "text": {field: value for field, value in text.items() if value is not None},
-    }
+def _with_own_fields(request: JSON, response_id: str, upstream: JSON) -> JSON:
+    response = {"error": None, "incomplete_details": None, "instructions": None, **upstream}
+    for field in _ECHOED:
+        if request.get(field) is not None:
+            response[field] = request[field]
+    response["id"] = response_id
+    response["store"] = request.get("store") is not False
+    response["tools"] = [_echo_tool(tool) for tool in request.get("tools") or ()]
+    response["text"] = without_nulls((upstream.get("text") or {}) | (request.get("text") or {}))
     # The specification has no null for these.
-    return without(response, *(key for key in ("usage", "user") if not response.get(key)))
+    for field in ("usage", "user"):
+        if not response.get(field):
+            response.pop(field, None)
+    return response
 
 
 def _echo_tool(tool: JSON) -> JSON:
-    return {"parameters": None, "strict": None, **tool} if tool["type"] == "function" else tool
+    if tool["type"] == "function":
+        return {"parameters": None, "strict": None, **tool}
+    return tool
+
+
+def _with_details(usage: JSON) -> JSON:
+    """Return a `usage` object with the details that the specification requires."""
+    input_details = usage.get("input_tokens_details") or {}
+    output_details = usage.get("output_tokens_details") or {}
+    return {
+        **usage,
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0, **input_details},
+        "output_tokens_details": {"reasoning_tokens": 0, **output_details},
+    }

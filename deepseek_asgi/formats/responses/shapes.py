@@ -1,13 +1,17 @@
-"""The types that we rely on in a request to `/responses`."""
+"""The shapes of Responses requests, responses and events."""
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, ValidationError, convert
+from msgspec import UNSET, Meta, UnsetType, ValidationError, convert
 
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.shapes import Generation, Name, Part, Shape
+from deepseek_asgi.formats.events import FINAL_EVENTS
+from deepseek_asgi.formats.shapes import GenerationRequest, Name, Part, Shape
 
+# The types of the input items that declare tools.
 TOOL_LISTS = ("additional_tools", "tool_search_output")
+
+# Requests.
 
 
 class Tool(Shape):
@@ -23,12 +27,14 @@ class Tool(Shape):
 
     def __post_init__(self) -> None:
         if self.type in ("function", "custom", "namespace"):
-            self._need("name")
+            self.require("name")
         if self.type in ("namespace", "allowed_tools"):
-            self._need("tools")
+            self.require("tools")
 
 
 class Item(Shape):
+    """One item of a request's input."""
+
     type: Name | None = None
     id: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
@@ -44,17 +50,17 @@ class Item(Shape):
 
     def __post_init__(self) -> None:
         if self.type in ("function_call", "custom_tool_call"):
-            self._need("call_id")
-            self._need("name")
+            self.require("call_id")
+            self.require("name")
         elif self.type in ("function_call_output", "custom_tool_call_output"):
             self._expect_output()
         elif self.type in TOOL_LISTS:
             self._expect_output()
             self._expect("tools", list[Tool], "a list of tools")
         elif self.type == "item_reference":
-            self._need("id")
+            self.require("id")
         elif self.type == "message" or (self.type is None and self.id is None):
-            self._need("role")
+            self.require("role")
 
     def _expect_output(self) -> None:
         if type(self.output) is not str:
@@ -81,7 +87,7 @@ class Reasoning(Shape):
     effort: str | None = None
 
 
-class ResponsesRequest(Generation, kw_only=True):
+class ResponsesRequest(GenerationRequest, kw_only=True):
     input: str | list[Item] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
@@ -92,3 +98,56 @@ class ResponsesRequest(Generation, kw_only=True):
     tools: list[Tool] | None = None
     tool_choice: Literal["none", "auto", "required"] | Tool | None = None
     metadata: JSON | None = None
+
+
+# Answers.
+
+
+class OutputPart(Shape):
+    type: str
+    text: str | None = None
+
+
+class OutputItem(Shape):
+    type: str
+    id: str | None = None
+    content: list[OutputPart] | None = None
+    call_id: str | None = None
+    name: str | None = None
+    # A string for a function, but an object for a tool search.
+    arguments: Any = None
+
+    def __post_init__(self) -> None:
+        if self.type == "message":
+            self.require("content")
+        elif self.type in ("function_call", "custom_tool_call"):
+            self.require("call_id")
+            self.require("name")
+        if self.type == "function_call" and not isinstance(self.arguments, str | None):
+            raise ValueError("Expected `arguments` to be a string")
+
+
+class ResponseUsage(Shape):
+    input_tokens_details: JSON | None = None
+    output_tokens_details: JSON | None = None
+
+
+class Response(Shape):
+    output: list[OutputItem]
+    status: str | None = None
+    text: JSON | None = None
+    usage: ResponseUsage | None = None
+
+
+class Event(Shape):
+    type: str
+    response: Response | UnsetType = UNSET
+    output_index: int = 0
+    item: OutputItem | UnsetType = UNSET
+    part: OutputPart | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if self.type in FINAL_EVENTS and self.response is UNSET:
+            raise ValueError("Object missing required field `response`")
+        if self.type == "response.output_item.added" and self.item is UNSET:
+            raise ValueError("Object missing required field `item`")

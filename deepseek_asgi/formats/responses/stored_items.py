@@ -12,23 +12,31 @@ _LISTED_ID = re.compile(r"item_([0-9a-f]{48})([0-9a-f]{1,8})")
 
 
 def listed_id(response_id: str, position: int) -> str:
-    """An id for an item that came without one. It says where the item is, so it needs no entry."""
+    """Make an id for an item that came without one. It says where the item is stored."""
     return f"item_{response_id.removeprefix('resp_')}{position:x}"
 
 
 def place_of(item_id: str) -> tuple[str, int] | None:
+    """Return the response and the position that a `listed_id` names, or None for another id."""
     match = _LISTED_ID.fullmatch(item_id)
-    return (f"resp_{match[1]}", int(match[2], 16)) if match else None
+    if match is None:
+        return None
+    return f"resp_{match[1]}", int(match[2], 16)
 
 
 def page(response_id: str, items: list[JSON], query: Mapping[str, str]) -> JSON:
-    order, limit = query.get("order", "desc"), query.get("limit", "20")
+    """Return the page of `items` that the query's `order`, `limit` and `after` ask for."""
+    order = query.get("order", "desc")
+    limit = query.get("limit", "20")
+    after = query.get("after")
     if order not in ("asc", "desc"):
         raise bad_request("'order' must be 'asc' or 'desc'.", "order")
     if not re.fullmatch(r"[0-9]{1,3}", limit) or not 1 <= int(limit) <= MAX_PAGE:
         raise bad_request(f"'limit' must be a number from 1 to {MAX_PAGE}.", "limit")
-    listed = _with_unique_ids(response_id, items)[:: 1 if order == "asc" else -1]
-    if (after := query.get("after")) is not None:
+    listed = _with_unique_ids(response_id, items)
+    if order == "desc":
+        listed.reverse()
+    if after is not None:
         ids = [item["id"] for item in listed]
         if after not in ids:
             raise bad_request("'after' is not the id of one of this response's items.", "after")
@@ -57,7 +65,9 @@ def _with_unique_ids(response_id: str, items: list[JSON]) -> list[JSON]:
 def _as_resource(item: JSON) -> JSON:
     item = {**item, "status": item.get("status") or "completed"}
     if "role" not in item:
-        return {"summary": [], **item} if item.get("type") == "reasoning" else item
+        if item.get("type") == "reasoning":
+            item.setdefault("summary", [])
+        return item
     content = item.get("content") or []
     if isinstance(content, str):
         kind = "output_text" if item["role"] == "assistant" else "input_text"

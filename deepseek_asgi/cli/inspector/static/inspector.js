@@ -141,9 +141,9 @@ function texts({ history, outputs, sent, upstream }) {
 
 function showDetail(request) {
   const { summary, changes, error } = request;
-  const explained = changes.map(({ name, does }) => [
+  const explained = changes.map(({ name, description }) => [
     element("dt", "", name),
-    element("dd", "", does.split("`").map((piece, at) => (at % 2 ? element("code", "", piece) : piece))),
+    element("dd", "", description.split("`").map((piece, at) => (at % 2 ? element("code", "", piece) : piece))),
   ]);
   const title = element("h2", "", [summary.route, summary.model].filter(Boolean).join(" · "));
   const hadFocus = document.activeElement?.id === "copy";

@@ -1,0 +1,1 @@
+"""The HTTP consumer of the pipeline: routing, access, bodies, streams, disconnects and lifespan."""

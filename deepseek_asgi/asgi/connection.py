@@ -1,0 +1,233 @@
+"""`Connection`: our end of one HTTP request, which consumes one run."""
+
+import asyncio
+import signal
+from collections.abc import AsyncGenerator, Awaitable, Mapping
+from contextlib import suppress
+from math import inf
+from time import monotonic
+from typing import TypeVar
+
+import anyio
+from sse_starlette.sse import AppStatus
+from starlette.requests import Request
+from starlette.types import Message, Receive, Scope, Send
+
+from deepseek_asgi.asgi.sse import Frame, event_stream
+from deepseek_asgi.errors import CLIENT_GONE, GatewayError, client_left
+from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.pipeline.buffers import Buffers
+from deepseek_asgi.pipeline.run import Run
+from deepseek_asgi.settings import Settings
+
+# How often the deadlines are looked at.
+TICK_SECONDS = 0.5
+# How long a client gets to take an error.
+ERROR_SEND_SECONDS = 2.0
+
+Result = TypeVar("Result")
+
+
+class Connection:
+    """Reads the request's body, and sends the reply.
+
+    It cancels the run if the client leaves or stalls, or if a shutdown's grace period ends.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        settings: Settings,
+        path_param: str,
+    ) -> None:
+        self.request = Request(scope)
+        # The model or response that the path names, if any.
+        self.path_param = path_param
+        # Whether the client has been sent all of a successful reply.
+        self.is_delivered = False
+        self._run = run
+        self._receive = receive
+        self._send = send
+        self._settings = settings
+        self._loop = asyncio.get_running_loop()
+        # One timer looks at all the deadlines, so that a send needs none of its own.
+        self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
+        self._upload_deadline = inf
+        self._send_deadline = inf
+        self._shutdown_deadline = inf
+        # The `http.response.start` message, until the first piece of the body goes with it.
+        self._held_start: Message = {}
+        self._start_lock = asyncio.Lock()
+        self._has_started = False
+        self._has_finished = False
+        self._stream_format: Format | None = None
+
+    def close(self) -> None:
+        """Stop watching the deadlines."""
+        self._timer.cancel()
+
+    # Receiving.
+
+    async def read_body(self, buffers: Buffers) -> bytes:
+        """Return the body. Its bytes are counted as they arrive."""
+        declared_size = self.request.headers.get("content-length", "")
+        if declared_size.isdecimal():
+            buffers.check_size(int(declared_size))
+        self._upload_deadline = monotonic() + self._settings.upload_timeout
+        pieces = []
+        has_more = True
+        while has_more:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise client_left()
+            piece = message.get("body", b"")
+            self._run.reserve(len(piece))
+            pieces.append(piece)
+            has_more = message.get("more_body", False)
+        self._upload_deadline = inf
+        return b"".join(pieces)
+
+    async def while_connected(self, work: Awaitable[Result]) -> Result:
+        """Await `work`, and cancel the run if the client leaves meanwhile."""
+        # Servers don't cancel a handler whose client has left: only `receive()` tells.
+        listener = self._loop.create_task(self._cancel_on_disconnect())
+        try:
+            return await work
+        finally:
+            listener.cancel()
+
+    async def _cancel_on_disconnect(self) -> None:
+        await self._receive_disconnect()
+        self._run.cancel(client_left())
+
+    async def _receive_disconnect(self) -> Message:
+        # Middleware that has read the body may repeat it for ever, or fail, in place of waiting.
+        with suppress(Exception):
+            while (message := await self._receive())["type"] != "http.disconnect":
+                await anyio.sleep(TICK_SECONDS)
+            return message
+        await anyio.sleep_forever()
+        raise AssertionError
+
+    # Sending.
+
+    async def send_json(self, reply: JSON) -> None:
+        """Send a whole reply."""
+        await self.send_body("application/json", encode(reply))
+
+    async def send_body(self, content_type: str, body: bytes) -> None:
+        """Send a whole reply of any type."""
+        await self._send_whole(200, content_type, body, {})
+        self.is_delivered = True
+
+    async def send_stream(self, format: Format) -> None:
+        """Send the run's events as they come."""
+        self._stream_format = format
+        response = event_stream(self._frames(format), self._settings.ping_interval)
+        await response(self.request.scope, self._receive_disconnect, self._send_message)
+        if not self._has_finished:
+            raise client_left()
+
+    async def send_error(self, error: GatewayError) -> None:
+        """Send an error: as the reply if none has begun, else as the stream's last event."""
+        if self._has_finished or error.status == CLIENT_GONE:
+            return
+        with anyio.move_on_after(ERROR_SEND_SECONDS), suppress(OSError, GatewayError):
+            if not self._has_started:
+                body = encode(error.envelope())
+                await self._send_whole(error.status, "application/json", body, error.headers)
+                return
+            ending = b""
+            if self._stream_format and not self.is_delivered:
+                ending = self._stream_format.frame(self._run.error_events(error))
+            await self._send({"type": "http.response.body", "body": ending})
+
+    async def _frames(self, format: Format) -> AsyncGenerator[Frame, None]:
+        async for events in self._run.events():
+            if self._run.is_complete:
+                yield Frame(format.frame(events) + format.end_of_stream)
+            else:
+                yield Frame(format.frame(events))
+        self.is_delivered = True
+
+    async def _send_whole(
+        self, status: int, content_type: str, body: bytes, headers: Mapping[str, str]
+    ) -> None:
+        headers = {"content-type": content_type, "content-length": str(len(body)), **headers}
+        start = {"type": "http.response.start", "status": status, "headers": _encoded(headers)}
+        await self._send_message(start)
+        await self._send_message({"type": "http.response.body", "body": body})
+
+    async def _send_message(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            # Held until the first event or ping, so that an early failure gets a real status.
+            self._held_start = message
+            return
+        is_sending = self._send_deadline < inf
+        if is_sending and message["body"] == sse.PING:
+            return
+        self._send_deadline = monotonic() + self._settings.send_timeout
+        try:
+            if self._held_start:
+                await self._send_start()
+            await self._send(message)
+        except OSError:
+            # Some servers say so when the client has left.
+            raise client_left() from None
+        self._send_deadline = inf
+        self._has_finished = not message.get("more_body")
+
+    async def _send_start(self) -> None:
+        # A ping and the first event may both get here, and neither must overtake the status line.
+        async with self._start_lock:
+            if not self._held_start:
+                return
+            self._has_started = True
+            self._run.mark_response_started()
+            headers = dict(_encoded(self._run_headers())) | dict(self._held_start["headers"])
+            await self._send({**self._held_start, "headers": list(headers.items())})
+            self._held_start = {}
+
+    def _run_headers(self) -> dict[str, str]:
+        run = self._run
+        headers = {"x-request-id": run.id, **run.quota_headers}
+        changes = run.changes()
+        if changes:
+            headers["x-deepseek-asgi-changes"] = ", ".join(changes)
+        if run.usage_is_estimated():
+            headers["x-deepseek-asgi-usage"] = "estimated"
+        return headers
+
+    # Deadlines.
+
+    def _check_deadlines(self) -> None:
+        self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
+        now = monotonic()
+        if self._shutdown_deadline == inf and _server_is_stopping():
+            self._shutdown_deadline = now + self._settings.shutdown_grace
+        if now >= self._send_deadline:
+            message = "The client stopped reading."
+            self._run.cancel(GatewayError(CLIENT_GONE, message, code="client_stalled"))
+        elif now >= self._upload_deadline:
+            message = f"The body did not arrive within {self._settings.upload_timeout:g} seconds."
+            closing = {"connection": "close"}
+            self._run.cancel(GatewayError(408, message, code="upload_timeout", headers=closing))
+        elif now >= self._shutdown_deadline:
+            message = "The gateway is shutting down, and the answer was not finished in time."
+            self._run.cancel(GatewayError(503, message, code="shutting_down"))
+
+
+def _encoded(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+
+
+def _server_is_stopping() -> bool:
+    # ASGI has no message for this. sse-starlette's flag is set only if it was imported before
+    # uvicorn took the signal, so ask the server that owns the signal's handler too.
+    server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    return bool(getattr(server, "should_exit", AppStatus.should_exit))

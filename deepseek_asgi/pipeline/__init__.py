@@ -1,0 +1,63 @@
+"""The pipeline: `Run`, and the steps that it takes. Nothing here knows of ASGI or aiohttp."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from deepseek_asgi.backends.base import UpstreamRequest
+from deepseek_asgi.errors import closed
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.pipeline.buffers import Buffers
+from deepseek_asgi.pipeline.failover import Failover
+from deepseek_asgi.pipeline.history import History
+from deepseek_asgi.pipeline.observers import Observers
+from deepseek_asgi.pipeline.quotas import Quotas
+from deepseek_asgi.pipeline.run import Run
+from deepseek_asgi.pipeline.slots import Slots
+from deepseek_asgi.pipeline.validation import Validator
+from deepseek_asgi.repairs.repairer import Repairer
+from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
+
+
+@dataclass(eq=False, repr=False)
+class Pipeline:
+    """The steps that all runs share. By default it has no limits and stores nothing."""
+
+    failover: Failover
+    repairer: Repairer
+    histories: Mapping[Format, History] = field(default_factory=dict)
+    quotas: Quotas | None = None
+    slots: Slots = field(default_factory=Slots)
+    buffers: Buffers = field(default_factory=Buffers)
+    validator: Validator = field(default_factory=Validator)
+    prices: PriceTable = DEEPSEEK_PRICES
+    observers: Observers = field(default_factory=Observers)
+    # The runs that have not ended, by id.
+    runs: dict[str, Run] = field(default_factory=dict, init=False)
+
+    def start(self, route: str, *, is_observed: bool = True) -> Run:
+        """Begin a run. Whoever does so must end it."""
+        observers = self.observers if is_observed else Observers()
+        run = Run(self, route, observers)
+        self.runs[run.id] = run
+        observers.run_started(run.id)
+        return run
+
+    async def fetch(self, request: UpstreamRequest) -> JSON:
+        """Send a request as it is, in a run of its own, and return the upstream's whole reply."""
+        async with self.start("fetch") as run:
+            with run.cancellable():
+                reply: JSON = await run.fetch(request)
+                return reply
+
+    def cancel_runs(self) -> None:
+        """Make this event loop's runs fail with `shutting_down`, whatever they are waiting for."""
+        for run in list(self.runs.values()):
+            if run.is_in_this_loop():
+                run.cancel(closed())
+
+    async def aclose(self) -> None:
+        """Cancel the runs, and close the observers and the backends."""
+        self.cancel_runs()
+        await self.observers.aclose()
+        await self.failover.aclose()

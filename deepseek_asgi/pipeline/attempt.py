@@ -1,0 +1,174 @@
+"""`Attempt`: one request to one upstream."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from types import TracebackType
+from typing import Self
+
+from deepseek_asgi.backends.base import UpstreamRequest
+from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.formats import tokens
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.filters import AnswerFilter
+from deepseek_asgi.formats.reply import Reader
+from deepseek_asgi.formats.shapes import check_answer
+from deepseek_asgi.formats.tokens import Tokens
+from deepseek_asgi.pipeline.failover import Upstream
+from deepseek_asgi.usage.record import AttemptRecord
+
+
+class Intake:
+    """The one way of a decoded answer: it is checked, filtered, and then gathered by a reader.
+
+    `format` is the upstream's. The filters are the repairs of answers, and then any translation,
+    so the reader gets the client's format.
+    """
+
+    def __init__(
+        self, format: Format, is_stream: bool, filters: Sequence[AnswerFilter], reader: Reader
+    ) -> None:
+        self.filters = filters
+        self.reader = reader
+        self._format = format
+        self._is_stream = is_stream
+
+    def take(self, batch: list[JSON]) -> list[JSON]:
+        """Take the backend's next batch, and return the events that the client can have now."""
+        if not self._is_stream:
+            self._take_whole(batch[0])
+            return []
+        check_answer(batch, self._format.event_shape)
+        for each in self.filters:
+            batch = each.events(batch)
+        return self.reader.read_events(batch) if batch else []
+
+    def finish(self) -> list[JSON]:
+        """Return the events that the filters held back, or raise if the answer is incomplete."""
+        events: list[JSON] = []
+        if self._is_stream:
+            for each in self.filters:
+                events = each.events(events) + each.flush()
+        if events:
+            events = self.reader.read_events(events)
+        self.reader.end()
+        return events
+
+    def _take_whole(self, reply: JSON) -> None:
+        check_answer([reply], self._format.reply_shape)
+        for each in self.filters:
+            reply = each.whole(reply)
+        self.reader.read_whole(reply)
+
+
+class Attempt:
+    """One request to one upstream. Iterate it inside `async with`.
+
+    It yields the client's events, or with no `intake` the backend's own batches. However it ends,
+    it closes the backend's response and hands its record to `on_end`.
+    """
+
+    def __init__(
+        self,
+        upstream: Upstream,
+        request: UpstreamRequest,
+        intake: Intake | None,
+        on_end: Callable[[AttemptRecord], Awaitable[None]],
+    ) -> None:
+        self.upstream = upstream
+        self.request = request
+        self.response = upstream.backend.send(request)
+        # Whether any of the answer has come.
+        self.has_received = False
+        self._intake = intake
+        self._on_end = on_end
+        self._started = time.monotonic()
+        self._is_read = False
+        self._final_record: AttemptRecord | None = None
+
+    @property
+    def route(self) -> str:
+        """The path at the upstream."""
+        return f"/beta{self.request.path}" if self.request.beta else self.request.path
+
+    def changes(self) -> list[str]:
+        """Return the names of the changes that the backend and the filters have made."""
+        changes = list(self.response.changes)
+        for each in self._intake.filters if self._intake else ():
+            changes += each.changes
+        return changes
+
+    def record(self) -> AttemptRecord:
+        """Return the attempt's record, which is final once the attempt has ended."""
+        return self._final_record or self._make_record(error=None)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[JSON]:
+        while not self._is_read:
+            batch = await anext(self.response.batches, None)
+            if batch is None:
+                self._is_read = True
+                events = self._intake.finish() if self._intake else []
+            else:
+                self.has_received = True
+                events = self._intake.take(batch) if self._intake else batch
+            if events:
+                return events
+        raise StopAsyncIteration
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        exc_type: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            await self.response.batches.aclose()
+        finally:
+            self._final_record = self._make_record(error)
+            await self._on_end(self._final_record)
+
+    def _make_record(self, error: BaseException | None) -> AttemptRecord:
+        counted, is_estimated = self._tokens()
+        return AttemptRecord(
+            upstream=self.upstream.position,
+            path=self.route,
+            model=(self.request.body or {}).get("model"),
+            error=_error_code(error),
+            is_billed=self.response.is_billed,
+            tokens=counted,
+            is_estimated=is_estimated,
+            trace_id=self.response.trace_id,
+            thread_id=self.response.thread_id,
+            duration=time.monotonic() - self._started,
+        )
+
+    def _tokens(self) -> tuple[Tokens, bool]:
+        """Return the tokens used, and whether they are an estimate."""
+        if self._intake is None:
+            return Tokens(), False
+        reader = self._intake.reader
+        if reader.usage:
+            return Tokens.read(reader.usage), self.response.usage_is_estimated
+        if not self.response.is_billed:
+            return Tokens(), False
+        # The upstream has worked, and has not said how much.
+        prompt = tokens.estimate_prompt(self.request.body or {})
+        output_size = reader.output_size()
+        completion = tokens.estimate(output_size) if output_size else 0
+        return Tokens(prompt=prompt, completion=completion), True
+
+
+def _error_code(error: BaseException | None) -> str | None:
+    if error is None:
+        return None
+    if isinstance(error, GatewayError):
+        return error.code or error.type
+    if isinstance(error, Exception):
+        return "internal_error"
+    return "cancelled"

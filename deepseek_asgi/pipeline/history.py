@@ -1,0 +1,234 @@
+"""The two steps that use the store: recall before the attempts, and remember after them."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+from deepseek_asgi.errors import GatewayError, bad_request, unsupported
+from deepseek_asgi.formats.codec import JSON, encode, without
+from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.formats.responses import stored_items
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.state.conversations import Conversation, Conversations, new_conversation_id
+from deepseek_asgi.state.reasoning import ReasoningMemory
+from deepseek_asgi.state.store import StoreError
+
+logger = logging.getLogger("deepseek_asgi")
+
+# DeepSeek would answer 200 and ignore these, so the caller would lose something in silence.
+_UNSUPPORTED_RESPONSES_FIELDS = {
+    "background": "Background responses are not supported. Stream the response instead.",
+    "conversation": "Conversation objects are not supported. Use previous_response_id instead.",
+    "prompt": "Prompts that are stored at OpenAI are not supported. Send instructions instead.",
+}
+
+
+class Owner(NamedTuple):
+    """The run for which the store is used."""
+
+    run_id: str
+    caller_id: str
+    # Counts bytes that are read from the store against the run's bound, and may raise.
+    reserve: Callable[[int], None]
+
+
+class StoredThread(NamedTuple):
+    """The id under which an upstream keeps a conversation itself, and that upstream's name."""
+
+    id: object = None
+    upstream: str | None = None
+
+
+class History(ABC):
+    """Resumes and stores one format's conversations, and the reasoning that clients drop."""
+
+    # The field of a request that names the conversation to go on from.
+    resume_field: ClassVar[str]
+
+    def __init__(
+        self,
+        conversations: Conversations,
+        reasoning: ReasoningMemory | None,
+        stores_conversations: bool,
+    ) -> None:
+        self._conversations = conversations
+        self._reasoning = reasoning
+        self._stores_conversations = stores_conversations
+
+    async def recall(self, owner: Owner, draft: Draft) -> tuple[Draft, StoredThread]:
+        """Return the request with all that the store holds for it, and any upstream's thread."""
+        thread = StoredThread()
+        stored_id = draft.body.get(self.resume_field)
+        if self.resume_field in draft.body:
+            draft = draft.edit(**{self.resume_field: None})
+        # An empty id is a form's way of saying that there is none yet.
+        if stored_id:
+            earlier = await self._load_to_resume(owner, stored_id)
+            thread = StoredThread(earlier.thread_id, earlier.thread_upstream)
+            draft = draft.with_history(earlier.items + draft.history)
+            draft = draft.replace(recalled_count=len(earlier.items))
+        if self._reasoning and draft.thinks:
+            try:
+                remembered = await self._reasoning.recall(owner.caller_id, draft.turns)
+                if remembered:
+                    draft = draft.replace(remembered=remembered)
+            except StoreError as error:
+                logger.warning("%s: no reasoning was restored: %s", owner.run_id, error)
+        return draft, thread
+
+    async def remember(
+        self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
+    ) -> str | None:
+        """Store what a complete answer leaves for later. Return the conversation's id, if any."""
+        outputs = reply.outputs()
+        try:
+            if self._reasoning and draft.thinks:
+                await _remember_reasoning(self._reasoning, owner, draft, outputs)
+            if not self._stores_conversations or draft.body.get("store") is False:
+                return None
+            stored_id, conversation = self._to_store(draft.history + outputs[0], reply, thread)
+            await self._conversations.save(owner.caller_id, stored_id, conversation)
+        except StoreError as error:
+            logger.warning("%s: the answer was not stored: %s", owner.run_id, error)
+            return None
+        return stored_id
+
+    @abstractmethod
+    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Conversation: ...
+
+    @abstractmethod
+    def _to_store(
+        self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
+    ) -> tuple[str, Conversation]: ...
+
+    def _not_found(self, what: str, param: str | None, code: str) -> GatewayError:
+        """Make one error for every cause, so that it tells nothing of other callers' ids."""
+        if self._stores_conversations:
+            causes = (
+                "It may have expired, been evicted or deleted, or belong to another caller. With "
+                "the memory store it is also lost at a restart, and unknown to other workers."
+            )
+        else:
+            causes = "This gateway keeps no conversations. Send the whole history."
+        return GatewayError(404, f"No such {what} was found. {causes}", code=code, param=param)
+
+
+class ChatHistory(History):
+    """Chats, which are resumed by `conversation_id`."""
+
+    resume_field = "conversation_id"
+
+    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Conversation:
+        conversation = await self._conversations.load(owner.caller_id, stored_id, owner.reserve)
+        if conversation is None or conversation.response is not None:
+            raise self._not_found("conversation", self.resume_field, "conversation_not_found")
+        return conversation
+
+    def _to_store(
+        self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
+    ) -> tuple[str, Conversation]:
+        *earlier, last_sent, answer = items
+        if last_sent["role"] == "assistant" and last_sent.get("prefix"):
+            # A prefix and what the model added to it are one message from now on.
+            content = text_of(last_sent.get("content")) + (answer.get("content") or "")
+            items = [*earlier, {**answer, "content": content}]
+        return new_conversation_id(), Conversation(items, thread.id, thread.upstream)
+
+
+class ResponsesHistory(History):
+    """Responses, which are resumed by `previous_response_id`, and whose items can be named."""
+
+    resume_field = "previous_response_id"
+
+    async def recall(self, owner: Owner, draft: Draft) -> tuple[Draft, StoredThread]:
+        request = draft.body
+        for field, message in _UNSUPPORTED_RESPONSES_FIELDS.items():
+            if request.get(field):
+                raise unsupported(message, field)
+        if not (draft.history or request.get("instructions") or request.get(self.resume_field)):
+            message = "Missing required parameter: 'input'."
+            raise bad_request(message, "input", "missing_required_parameter")
+        draft = await self._resolve_references(owner, draft)
+        return await super().recall(owner, draft)
+
+    async def load(self, owner: Owner, response_id: str) -> Conversation:
+        """Return a stored response, with its input."""
+        conversation = await self._find(owner, response_id)
+        if conversation is None:
+            raise self._not_found("response", None, "response_not_found")
+        return conversation
+
+    async def delete(self, owner: Owner, response_id: str) -> None:
+        """Remove a stored response. Later ones that build on it stay whole."""
+        conversation = await self.load(owner, response_id)
+        await self._conversations.delete(owner.caller_id, response_id, conversation)
+
+    async def _find(self, owner: Owner, response_id: str) -> Conversation | None:
+        conversation = await self._conversations.load(owner.caller_id, response_id, owner.reserve)
+        if conversation is None or conversation.response is None:
+            return None
+        return conversation
+
+    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Conversation:
+        conversation = await self._find(owner, stored_id)
+        if conversation is None:
+            raise self._not_found("response", self.resume_field, "previous_response_not_found")
+        return conversation
+
+    def _to_store(
+        self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
+    ) -> tuple[str, Conversation]:
+        # A thread holds chat messages, which don't line up with items, so it is not kept.
+        response = reply.reply()
+        conversation = Conversation(
+            items,
+            response={**without(response, "output"), "store": True},
+            output_length=len(response["output"]),
+        )
+        return response["id"], conversation
+
+    async def _resolve_references(self, owner: Owner, draft: Draft) -> Draft:
+        times_named = Counter(item["id"] for item in draft.history if _is_reference(item))
+        if not times_named:
+            return draft
+        found = await self._load_items(owner, list(times_named))
+        for item_id, times in times_named.items():
+            if times > 1:
+                # An item that is named many times is sent many times.
+                owner.reserve(len(encode(found[item_id])) * (times - 1))
+        return draft.edit_items(lambda item: found[item["id"]] if _is_reference(item) else item)
+
+    async def _load_items(self, owner: Owner, ids: list[str]) -> dict[str, JSON]:
+        found = await self._conversations.load_items(owner.caller_id, ids, owner.reserve)
+        # Any other id must be one that `input_items` listed, which says where the item is.
+        inputs: dict[str, list[JSON]] = {}
+        for item_id in ids:
+            if item_id in found:
+                continue
+            response_id, position = stored_items.place_of(item_id) or ("", 0)
+            if response_id not in inputs:
+                conversation = await self._find(owner, response_id)
+                inputs[response_id] = conversation.input if conversation else []
+            if position >= len(inputs[response_id]):
+                raise self._not_found(f"item ({item_id[:100]!r})", "input", "item_not_found")
+            found[item_id] = inputs[response_id][position]
+        return found
+
+
+def _is_reference(item: JSON) -> bool:
+    return item.get("type") == "item_reference" or not (item.get("type") or item.get("role"))
+
+
+async def _remember_reasoning(
+    memory: ReasoningMemory, owner: Owner, draft: Draft, outputs: list[list[JSON]]
+) -> None:
+    new_turns = []
+    for output in outputs:
+        if any(turn.call_ids for turn in draft.dialect.turns(output)):
+            # It is read in its place, since the id of a legacy `function_call` depends on that.
+            turns = draft.dialect.turns(draft.history + output)
+            new_turns += [turn for turn in turns if turn.start >= len(draft.history)]
+    await memory.remember(owner.caller_id, new_turns, draft.remembered)

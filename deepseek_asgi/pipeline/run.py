@@ -1,0 +1,537 @@
+"""`Run`: one request's way through the pipeline.
+
+    admit -> prepare (read, recall) -> for each upstream: repair -> attempts -> remember -> end
+
+All that changes while a request is served is held here, and only this file changes it.
+
+A consumer, such as the ASGI app or `DeepSeekClient`, drives a run by calling those steps and
+reading its events. The run does nothing between reads, which is what gives backpressure. It knows
+no connection, so a consumer can be any task.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, aclosing, contextmanager
+from datetime import UTC, datetime
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio
+import msgspec
+
+from deepseek_asgi.backends.base import Batches, Thread, UpstreamRequest
+from deepseek_asgi.caller import Caller
+from deepseek_asgi.errors import (
+    CLIENT_GONE,
+    RETRY_SOON,
+    GatewayError,
+    QuotaError,
+    UpstreamUnavailable,
+    client_left,
+    nested_too_deeply,
+)
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.formats.tokens import Tokens
+from deepseek_asgi.pipeline.attempt import Attempt, Intake
+from deepseek_asgi.pipeline.failover import Upstream
+from deepseek_asgi.pipeline.fan_out import merge
+from deepseek_asgi.pipeline.history import Owner, StoredThread
+from deepseek_asgi.pipeline.observers import Observers
+from deepseek_asgi.pipeline.quotas import check_model
+from deepseek_asgi.pipeline.retry import Backoff
+from deepseek_asgi.pipeline.structured_output import SchemaCheck
+from deepseek_asgi.repairs.answers import answer_repairs
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.usage.record import AttemptRecord, Outcome, Usage
+
+if TYPE_CHECKING:
+    from deepseek_asgi.pipeline import Pipeline
+
+logger = logging.getLogger("deepseek_asgi")
+
+# The caller of a run that has not been admitted.
+NOBODY = Caller("-")
+
+
+def new_request_id() -> str:
+    """Make the id that a request has in its reply and in the log."""
+    return "req_" + secrets.token_hex(16)
+
+
+class Run:
+    """One answer in the making. Its public attributes are for reading only.
+
+    `Pipeline.start` makes one. It must be ended, by `end()` or by leaving `async with`.
+    """
+
+    def __init__(self, pipeline: "Pipeline", route: str, observers: Observers) -> None:
+        self.id = new_request_id()
+        self.route = route
+        self.caller = NOBODY
+        # The `x-ratelimit-*` headers for the reply.
+        self.quota_headers: dict[str, str] = {}
+        # The body until it is decoded, then the client's own request, and then that request with
+        # its model resolved and its history recalled.
+        self.body = b""
+        self.request: JSON = {}
+        self.draft: Draft | None = None
+        self.reply: ReplyBuilder | None = None
+        self.attempts: list[Attempt] = []
+        # Once the client has been sent something, a failure is not retried or failed over.
+        self.response_started = False
+        # Whether the events that were yielded last are a stream's closing ones.
+        self.is_complete = False
+        self.error: GatewayError | None = None
+
+        self._pipeline = pipeline
+        self._observers = observers
+        self._loop = asyncio.get_running_loop()
+        self._started_at = time.monotonic()
+        self._first_token_at: float | None = None
+        self._is_admitted = False
+        self._has_ended = False
+        self._reserved_bytes = 0
+        self._events: Batches | None = None
+        self._cancel_scope: anyio.CancelScope | None = None
+        self._cancellation: GatewayError | None = None
+        # The upstream that is being asked, and the changes to the request that it gets.
+        self._upstream: Upstream | None = None
+        self._changes: tuple[str, ...] = ()
+        self._recalled_thread = StoredThread()
+        self._new_thread = StoredThread()
+        self._has_announced_estimate = False
+
+    # Before the attempts.
+
+    async def admit(self, caller: Caller, *, generates: bool) -> None:
+        """Take the request on for a caller. One that generates text counts against its quota."""
+        self.caller = caller
+        quotas = self._pipeline.quotas
+        if quotas:
+            self.caller = quotas.with_limits(caller)
+        if quotas and generates:
+            self.quota_headers |= await quotas.check_budget(self.caller)
+            self.quota_headers |= await quotas.count_request(self.caller)
+        self._is_admitted = True
+
+    def reserve(self, size: int) -> None:
+        """Count bytes of a body or a history as held until the run's end. Too many raise."""
+        self._pipeline.buffers.check_size(self._reserved_bytes + size)
+        self._pipeline.buffers.reserve(self.caller.id, size)
+        self._reserved_bytes += size
+
+    def as_owner(self) -> Owner:
+        """Return what the steps that use the store need of this run."""
+        return Owner(self.id, self.caller.id, self.reserve)
+
+    async def prepare(self, format: Format, body: bytes) -> None:
+        """Read the client's request, resolve its model, and add what the store holds for it."""
+        pipeline = self._pipeline
+        self.body = body
+        draft = pipeline.repairer.read(format, body)
+        self.body = b""
+        self.request = draft.body
+        self.reply = format.reply_builder(self.request)
+
+        draft = pipeline.repairer.resolve_model(draft, pipeline.failover.first_profile)
+        self.draft = draft
+        self._changes = draft.changes
+        check_model(self.caller, draft.body["model"])
+        if format in pipeline.histories:
+            history = pipeline.histories[format]
+            self.draft, self._recalled_thread = await history.recall(self.as_owner(), draft)
+
+    # Reading the answer.
+
+    def events(self) -> Batches:
+        """Return the stream's events in the client's format, a batch at a time.
+
+        A failure raises, and `error_events` then gives the stream's ending.
+        """
+        assert self.draft and self.reply, "a run is prepared before it is read"
+        if self._events is None:
+            self._events = self._generate(self.draft, self.reply)
+        return self._events
+
+    async def result(self) -> JSON:
+        """Return the whole reply to a request that is not streamed."""
+        async for _ in self.events():
+            pass
+        assert self.reply
+        return self.reply.reply()
+
+    def error_events(self, error: GatewayError) -> list[JSON]:
+        """Return the events that end the stream in an error."""
+        assert self.reply, "only a prepared run has a stream"
+        return self.reply.error_events(error)
+
+    def mark_response_started(self) -> None:
+        """Note that the client has been sent something, such as a status line and a ping."""
+        if not self.response_started:
+            self.response_started = True
+            self._has_announced_estimate = self.usage_is_estimated()
+
+    async def fetch(
+        self, request: UpstreamRequest, read: Callable[[JSON], Any] = lambda reply: reply
+    ) -> Any:
+        """Send a request as it is, such as for the model list, and return `read` of the reply."""
+        request = msgspec.structs.replace(request, api_key=self.caller.deepseek_key)
+        *earlier, last = self._pipeline.failover.for_path(request.path, self._has_own_key())
+        for upstream in earlier:
+            with self._failing_over(upstream, has_fallback=True):
+                return read(await self._fetch_from(upstream, request, max_retries=0))
+        with self._failing_over(last, has_fallback=False):
+            return read(await self._fetch_from(last, request, last.backend.max_retries))
+
+    # The attempts.
+
+    async def _generate(self, draft: Draft, reply: ReplyBuilder) -> Batches:
+        upstreams = self._pipeline.failover.for_format(draft.format, self._has_own_key())
+        for upstream in upstreams:
+            has_fallback = upstream is not upstreams[-1]
+            with self._failing_over(upstream, has_fallback):
+                async with aclosing(self._ask(upstream, draft, reply, has_fallback)) as batches:
+                    async for events in batches:
+                        self.mark_response_started()
+                        yield reply.outgoing(events)
+                break
+
+        # Before the client sees the end, since its next request may follow at once.
+        if draft.format in self._pipeline.histories:
+            history = self._pipeline.histories[draft.format]
+            stored_id = await history.remember(self.as_owner(), draft, reply, self._new_thread)
+            reply.mark_stored(stored_id)
+        if self.response_started and self.usage_is_estimated() and not self._has_announced_estimate:
+            reply.mark_usage_estimated()
+        self.is_complete = True
+        if reply.is_stream:
+            yield reply.closing_events()
+
+    @contextmanager
+    def _failing_over(self, upstream: Upstream, has_fallback: bool) -> Iterator[None]:
+        """Surround one upstream's turn. A failure that the next one may not have is swallowed."""
+        self._upstream = upstream
+        self._changes = self.draft.changes if self.draft else ()
+        if upstream.position:
+            self._changes += ("failover",)
+        try:
+            yield
+        except UpstreamUnavailable as error:
+            # What goes wrong with a caller's own key says nothing of the upstream.
+            if not self._has_own_key():
+                self._pipeline.failover.note_failure(upstream, self._failed_route(), error)
+            if has_fallback and not self.response_started:
+                return
+            if any(attempt.upstream is not upstream for attempt in self.attempts):
+                error.forbid_retry()
+            raise
+
+    def _ask(
+        self, upstream: Upstream, draft: Draft, reply: ReplyBuilder, has_fallback: bool
+    ) -> Batches:
+        """Repair the request for one upstream, and return the events of all its choices."""
+        backend = upstream.backend
+        if self._changes != draft.changes:
+            draft = draft.replace(changes=self._changes)
+        translator = upstream.translators.get(draft.format)
+        repaired = self._pipeline.repairer.repair(
+            draft, backend.profile, backend.model_names, translator
+        )
+        self._changes = repaired.changes
+        reply.begin(repaired.tool_view, choice_count=len(repaired.fan_out))
+
+        def new_intake(choice: int) -> Intake:
+            filters = answer_repairs(repaired)
+            if translator:
+                filters.append(translator.answer(draft.body))
+            return Intake(repaired.format, reply.is_stream, filters, reply.reader(choice))
+
+        # Another upstream is a better bet than a retry.
+        max_retries = 0 if has_fallback else backend.max_retries
+        choices = [
+            self._answer_choice(upstream, repaired, choice, new_intake, max_retries)
+            for choice in range(len(repaired.fan_out))
+        ]
+        return choices[0] if len(choices) == 1 else merge(choices)
+
+    async def _answer_choice(
+        self,
+        upstream: Upstream,
+        draft: Draft,
+        choice: int,
+        new_intake: Callable[[int], Intake],
+        max_retries: int,
+    ) -> Batches:
+        """Make attempts at one choice until one gives an answer that can be used."""
+        body = draft.body | draft.fan_out[choice]
+        backoff = Backoff(max_retries)
+        schema_check = SchemaCheck(self._pipeline.validator, draft)
+        with await self._take_slot():
+            await self._check_budget_again()
+            while True:
+                intake = new_intake(choice)
+                request = self._upstream_request(upstream, draft, body)
+                attempt = self._begin_attempt(upstream, request, intake)
+                try:
+                    async with attempt:
+                        async for events in attempt:
+                            if self._first_token_at is None and intake.reader.output_size():
+                                self._first_token_at = time.monotonic()
+                            yield events
+                except GatewayError as error:
+                    if await self._pause_for_retry(attempt, error, backoff):
+                        continue
+                    raise
+                if draft.answer_schema is None:
+                    break
+                corrected = await schema_check.correction(body, intake.reader.final_text())
+                if corrected is None:
+                    break
+                self._changes += ("schema-retry",)
+                body = corrected
+                backoff = Backoff(max_retries)
+        thread_id = attempt.record().thread_id
+        if choice == 0 and thread_id is not None:
+            self._new_thread = StoredThread(thread_id, upstream.name)
+
+    async def _fetch_from(
+        self, upstream: Upstream, request: UpstreamRequest, max_retries: int
+    ) -> JSON:
+        backoff = Backoff(max_retries)
+        with await self._take_slot():
+            while True:
+                attempt = self._begin_attempt(upstream, request, intake=None)
+                try:
+                    async with attempt:
+                        [[reply]] = [batch async for batch in attempt]
+                    return reply
+                except GatewayError as error:
+                    if not await self._pause_for_retry(attempt, error, backoff):
+                        raise
+
+    async def _take_slot(self) -> AbstractContextManager[object]:
+        return await self._pipeline.slots.acquire(self.caller.id, lambda: bool(self.attempts))
+
+    async def _check_budget_again(self) -> None:
+        """Check inside the slot, so that requests that queued for one can't all get past."""
+        quotas = self._pipeline.quotas
+        if quotas and self.caller.token_budget and not self.attempts:
+            self.quota_headers |= await quotas.check_budget(self.caller)
+
+    def _upstream_request(self, upstream: Upstream, draft: Draft, body: JSON) -> UpstreamRequest:
+        thread = None
+        if upstream.keeps(self._recalled_thread):
+            thread = Thread(self._recalled_thread.id, length=draft.recalled_count)
+        return UpstreamRequest(
+            draft.format.path,
+            body,
+            beta=draft.beta,
+            api_key=self.caller.deepseek_key,
+            requested_model=self.request["model"],
+            thread=thread,
+        )
+
+    def _begin_attempt(
+        self, upstream: Upstream, request: UpstreamRequest, intake: Intake | None
+    ) -> Attempt:
+        attempt = Attempt(upstream, request, intake, on_end=self._account_for)
+        self.attempts.append(attempt)
+        return attempt
+
+    async def _account_for(self, record: AttemptRecord) -> None:
+        """Report an attempt, and charge the caller for it before the slot is given up."""
+        self._observers.attempt_ended(self.id, record)
+        quotas = self._pipeline.quotas
+        tokens = record.tokens.prompt + record.tokens.completion
+        if not (quotas and self.caller.token_budget and tokens):
+            return
+        try:
+            # Shielded, or leaving at the right moment would make an answer free.
+            with anyio.CancelScope(shield=True):
+                await quotas.charge(self.caller, tokens)
+        except StoreError as error:
+            logger.warning("%s: %d tokens were not counted: %s", self.id, tokens, error)
+
+    async def _pause_for_retry(
+        self, attempt: Attempt, error: GatewayError, backoff: Backoff
+    ) -> bool:
+        """Pause if a failed attempt is to be made again, and return whether it is."""
+        delay = backoff.next_delay(error)
+        if delay is None or attempt.has_received or self.response_started:
+            return False
+        await attempt.upstream.backend.pause(delay)
+        return not self.response_started
+
+    def _failed_route(self) -> str:
+        return self.attempts[-1].route
+
+    def _has_own_key(self) -> bool:
+        return self.caller.deepseek_key is not None
+
+    # Cancelling and ending.
+
+    @contextmanager
+    def cancellable(self) -> Iterator[None]:
+        """Surround the consumer's work, so that `cancel` can interrupt it and raise its error.
+
+        It is a cancel scope, so a generator must not yield inside it.
+        """
+        if self._cancellation is None:
+            with anyio.CancelScope() as self._cancel_scope:
+                yield
+            was_interrupted = self._cancel_scope.cancelled_caught
+            self._cancel_scope = None
+            if not was_interrupted:
+                return
+        assert self._cancellation
+        raise self._cancellation
+
+    def cancel(self, error: GatewayError) -> None:
+        """Stop the run, from any task of its event loop. The first error given is raised."""
+        self._cancellation = self._cancellation or error
+        if self._cancel_scope:
+            self._cancel_scope.cancel()
+
+    def is_in_this_loop(self) -> bool:
+        """Return whether the run belongs to the running event loop."""
+        return self._loop is asyncio.get_running_loop()
+
+    def explain(self, error: Exception) -> GatewayError:
+        """Return the error that the client is to get for an exception. A bug is logged."""
+        if isinstance(error, GatewayError):
+            return error
+        if isinstance(error, RecursionError):
+            # JSON that could just be decoded may be too deep for a later step.
+            return nested_too_deeply()
+        if isinstance(error, StoreError):
+            logger.error("%s: the store failed: %s", self.id, error)
+            message = "This request needs the gateway's store, which is down or damaged."
+            return GatewayError(503, message, code="store_unavailable", headers=RETRY_SOON)
+        logger.error("%s: unexpected error", self.id, exc_info=error)
+        message = f"The gateway failed. Its log has the cause, under {self.id}."
+        return GatewayError(500, message, code="internal_error")
+
+    async def end(self, error: GatewayError | None = None) -> None:
+        """Close any attempt, report the run and release what it holds. Only the first call acts."""
+        if self._has_ended:
+            return
+        self._has_ended = True
+        self.error = error
+        if self._reserved_bytes:
+            self._pipeline.buffers.release(self.caller.id, self._reserved_bytes)
+        try:
+            # Every wait in here has a bound of its own.
+            with anyio.CancelScope(shield=True):
+                if self._events:
+                    await self._events.aclose()
+                if self._observers:
+                    await self._observers.run_ended(self.usage())
+        finally:
+            del self._pipeline.runs[self.id]
+            self._release_text()
+
+    def _release_text(self) -> None:
+        """Free the request's text now. A stream's cancelled tasks leave the run in a cycle."""
+        self.body = b""
+        self.request = {}
+        self.draft = None
+        self.reply = None
+        self.attempts = []
+        self._events = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        exc_type: type[BaseException] | None,
+        raised: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """End the run. Any exception leaves the block as a `GatewayError`."""
+        if raised is None:
+            await self.end()
+        elif isinstance(raised, Exception):
+            error = self.explain(raised)
+            await self.end(error)
+            if error is not raised:
+                raise error from raised
+        else:
+            # The consumer was cancelled, or closed the generator that reads the run.
+            await self.end(client_left())
+
+    # What there is to report.
+
+    def changes(self) -> tuple[str, ...]:
+        """Return the names of the changes so far. Those for an upstream that failed don't count."""
+        names = list(self._changes)
+        for attempt in self.attempts:
+            if attempt.upstream is self._upstream:
+                names += attempt.changes()
+        return tuple(dict.fromkeys(names))
+
+    def usage_is_estimated(self) -> bool:
+        """Return whether the reply's `usage` is a backend's estimate, and not a model's count."""
+        return any(
+            attempt.response.usage_is_estimated
+            for attempt in self.attempts
+            if attempt.upstream is self._upstream
+        )
+
+    def usage(self) -> Usage:
+        """Return the run's record as it stands."""
+        records = [attempt.record() for attempt in self.attempts]
+        tokens = Tokens.total(record.tokens for record in records)
+        trace_ids = [record.trace_id for record in records if record.trace_id]
+        model = self.draft.body["model"] if self.draft else None
+        time_to_first_token = None
+        if self._first_token_at is not None:
+            time_to_first_token = self._first_token_at - self._started_at
+        now = datetime.now(UTC)
+        return Usage(
+            request_id=self.id,
+            trace_id=trace_ids[-1] if trace_ids else None,
+            ended_at=now,
+            caller=self.caller.id,
+            route=self.route,
+            model=model and model[:200],
+            outcome=self._outcome(),
+            status=self.error.status if self.error else 200,
+            error=(self.error.code or self.error.type) if self.error else None,
+            attempts=len(records),
+            changes=self.changes(),
+            time_to_first_token=time_to_first_token,
+            duration=time.monotonic() - self._started_at,
+            prompt_tokens=tokens.prompt,
+            cache_hit_tokens=tokens.cache_hit,
+            completion_tokens=tokens.completion,
+            reasoning_tokens=tokens.reasoning,
+            estimated=any(record.is_estimated for record in records),
+            cost=self._cost(records, model, now),
+            currency=self._pipeline.prices.currency,
+        )
+
+    def _cost(self, records: list[AttemptRecord], model: str | None, now: datetime) -> float | None:
+        """Price each attempt by its own model. If the last has no price, the cost is unknown."""
+        prices = self._pipeline.prices
+        if not records:
+            return prices.cost(model or "", Tokens(), now)
+        costs = [prices.cost(record.model or "", record.tokens, now) for record in records]
+        if costs[-1] is None:
+            return None
+        return sum(cost or 0.0 for cost in costs)
+
+    def _outcome(self) -> Outcome:
+        if self.error is None:
+            return "completed"
+        if not self._is_admitted or (isinstance(self.error, QuotaError) and not self.attempts):
+            return "refused"
+        if self.error.status == CLIENT_GONE:
+            return "cancelled"
+        return "failed"

@@ -1,0 +1,100 @@
+"""`Repairer`, which reads a request and applies the table of rules to it."""
+
+from collections.abc import Mapping, Sequence
+
+from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.codec import replace_lone_surrogates
+from deepseek_asgi.formats.shapes import read_request
+from deepseek_asgi.formats.translators import Translator
+from deepseek_asgi.repairs.content import lone_surrogate
+from deepseek_asgi.repairs.draft import Draft, Policy
+from deepseek_asgi.repairs.models import retired_model, with_upstream_name
+from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, TRANSLATOR, Profile
+from deepseek_asgi.repairs.refusals import check_allowed
+from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
+from deepseek_asgi.repairs.schemas import SchemaChecker
+from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES, TABLE
+
+
+class Repairer:
+    """Applies the rules that the owner has not switched off."""
+
+    def __init__(self, policy: Policy) -> None:
+        unknown = policy.disabled - {rule.name for rule in TABLE}
+        if unknown:
+            raise ConfigurationError(
+                f"disabled_repairs names no repair called {min(unknown)!r}. "
+                "Use the names in the x-deepseek-asgi-changes header."
+            )
+        self.policy = policy
+        self._schema_checker = SchemaChecker()
+        self._model_rules = _RuleSet(MODEL_RULES, policy)
+        self._retired_model_rule = _RuleSet([retired_model], policy)
+        self._request_rules = _RuleSet(REQUEST_RULES, policy)
+
+    def read(self, format: Format, body: bytes) -> Draft:
+        """Decode and check the client's request."""
+        changes: tuple[str, ...] = ()
+        try:
+            request = read_request(body, format.request_shape)
+        except GatewayError as error:
+            if error.code != "invalid_json" or lone_surrogate.name in self.policy.disabled:
+                raise
+            request = read_request(replace_lone_surrogates(body), format.request_shape)
+            changes = (lone_surrogate.name,)
+        return Draft(format, request, changes, self.policy, schema_checker=self._schema_checker)
+
+    def resolve_model(self, draft: Draft, profile: Profile) -> Draft:
+        """Replace an alias or a retired name. This is done once, for all the upstreams."""
+        return self._model_rules.apply(draft, profile)
+
+    def repair(
+        self,
+        draft: Draft,
+        profile: Profile,
+        model_names: Mapping[str, str] | None = None,
+        translator: Translator | None = None,
+    ) -> Draft:
+        """Return the request for one upstream, or raise if that upstream must not get it."""
+        if draft.profile is not profile:
+            draft = draft.replace(profile=profile)
+        # The model was resolved for the first upstream, which may have no retired names.
+        draft = self._retired_model_rule.apply(draft, profile)
+        if model_names:
+            draft = with_upstream_name(draft, model_names)
+        check_allowed(draft)
+        if translator:
+            draft = self._translate(draft, translator)
+        return self._request_rules.apply(draft, profile)
+
+    def _translate(self, draft: Draft, translator: Translator) -> Draft:
+        plain = self._request_rules.apply(draft.replace(profile=TRANSLATOR), TRANSLATOR)
+        body, changes = translator.request(plain.body)
+        translated = plain.replace(
+            format=translator.upstream_format, body=body, profile=draft.profile
+        )
+        return translated.with_changes(*changes)
+
+
+class _RuleSet:
+    """Rules in their order, sorted in advance by the format and profile that they are for."""
+
+    def __init__(self, rules: Sequence[Rule], policy: Policy) -> None:
+        enabled = [rule for rule in rules if rule.name not in policy.disabled]
+        self._rules = {
+            (format, profile): [
+                rule for rule in enabled if format in rule.formats and profile.uses(rule.name)
+            ]
+            for format in ALL_FORMATS
+            for profile in (DEEPSEEK, GENERIC, PROMPT, TRANSLATOR)
+        }
+
+    def apply(self, draft: Draft, profile: Profile) -> Draft:
+        for rule in self._rules[draft.format, profile]:
+            if rule.when and rule.when.isdisjoint(draft.traits):
+                continue
+            repaired = rule.repair(draft)
+            if repaired is not draft:
+                draft = repaired.with_changes(rule.name)
+        return draft

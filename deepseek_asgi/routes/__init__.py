@@ -1,1 +1,0 @@
-"""What each of our paths does."""
