@@ -210,10 +210,10 @@ class _HTTPResponse(UpstreamResponse):
                     self._has_ended = True
                     break
                 event = decode_answer(payload)
-                if "type" in event or "error" in event:
-                    self._has_ended = self._is_final(event)
+                is_final = ("type" in event or "error" in event) and self._is_final(event)
                 events.append(event)
-                if self._has_ended:
+                if is_final:
+                    self._has_ended = True
                     break
         except GatewayError as error:
             # It is raised once the events before it have been passed on.

@@ -35,8 +35,10 @@ class Tokens(NamedTuple):
         )
 
     @classmethod
-    def total(cls, counts: Iterable["Tokens"]) -> "Tokens":
+    def total(cls, counts: list["Tokens"]) -> "Tokens":
         """Add up counts."""
+        if len(counts) == 1:
+            return counts[0]
         return cls(*map(sum, zip(*counts, strict=True)))
 
 

@@ -16,6 +16,7 @@ from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.pipeline.validation import Validator
 from deepseek_asgi.repairs.repairer import Repairer
+from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 
 
@@ -26,7 +27,7 @@ class Pipeline:
     failover: Failover
     repairer: Repairer
     histories: Mapping[Format, History] = field(default_factory=dict)
-    quotas: Quotas | None = None
+    quotas: Quotas = field(default_factory=lambda: Quotas({}, MemoryStore()))
     slots: Slots = field(default_factory=Slots)
     buffers: Buffers = field(default_factory=Buffers)
     validator: Validator = field(default_factory=Validator)

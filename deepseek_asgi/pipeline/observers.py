@@ -25,12 +25,16 @@ class Observers(list[Observer]):
             except Exception:
                 _log_failure(observer, run_id)
 
-    async def run_ended(self, usage: Usage) -> None:
+    def run_ended(self, usage: Usage) -> None:
         for observer in self:
             try:
-                await observer.run_ended(usage)
+                observer.run_ended(usage)
             except Exception:
                 _log_failure(observer, usage.request_id)
+
+    async def settle(self, run_id: str) -> None:
+        for observer in self:
+            await observer.settle(run_id)
 
     async def aclose(self) -> None:
         for observer in self:

@@ -35,20 +35,14 @@ class Quotas:
                     limits[name] = getattr(source, name)
         return dataclasses.replace(caller, **limits)
 
-    async def count_request(self, caller: Caller) -> dict[str, str]:
+    async def count_request(self, caller: Caller, limit: int) -> dict[str, str]:
         """Count a request against the caller's limit for a minute."""
-        limit = caller.requests_per_minute
-        if not limit:
-            return {}
         window = await self._store.counters.count_request(caller.id, limit)
         refusal = f"You are over your limit of {limit} requests a minute."
         return _enforce(window, "requests", refusal, "rate_limit_exceeded")
 
-    async def check_budget(self, caller: Caller) -> dict[str, str]:
+    async def check_budget(self, caller: Caller, budget: int) -> dict[str, str]:
         """Check that the caller has tokens left."""
-        budget = caller.token_budget
-        if not budget:
-            return {}
         period = _period(caller)
         window = await self._store.counters.tokens_left(caller.id, budget, period)
         refusal = f"You have used up your budget of {budget} tokens a {period}."

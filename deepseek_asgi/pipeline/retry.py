@@ -16,8 +16,9 @@ MAX_TOTAL_DELAY = 8.0
 class Backoff:
     """The retries of one upstream request: exponential, with jitter."""
 
-    def __init__(self, max_retries: int) -> None:
-        self._max_retries = max_retries
+    def __init__(self, max_retries: int, has_fallback: bool) -> None:
+        # Another upstream is a better bet than a retry.
+        self._max_retries = 0 if has_fallback else max_retries
         self._retries = 0
         self._total_delay = 0.0
 

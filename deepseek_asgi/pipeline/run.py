@@ -111,14 +111,16 @@ class Run:
 
     async def admit(self, caller: Caller, *, generates: bool) -> None:
         """Take the request on for a caller. One that generates text counts against its quota."""
-        self.caller = caller
         quotas = self._pipeline.quotas
-        if quotas:
-            self.caller = quotas.with_limits(caller)
-        if quotas and generates:
-            self.quota_headers |= await quotas.check_budget(self.caller)
-            self.quota_headers |= await quotas.count_request(self.caller)
+        caller = self.caller = quotas.with_limits(caller)
+        if generates and caller.token_budget:
+            await self._check_budget(caller.token_budget)
+        if generates and caller.requests_per_minute:
+            self.quota_headers |= await quotas.count_request(caller, caller.requests_per_minute)
         self._is_admitted = True
+
+    async def _check_budget(self, budget: int) -> None:
+        self.quota_headers |= await self._pipeline.quotas.check_budget(self.caller, budget)
 
     def reserve(self, size: int) -> None:
         """Count bytes of a body or a history as held until the run's end. Too many raise."""
@@ -182,12 +184,16 @@ class Run:
     ) -> Any:
         """Send a request as it is, such as for the model list, and return `read` of the reply."""
         request = msgspec.structs.replace(request, api_key=self.caller.deepseek_key)
-        *earlier, last = self._pipeline.failover.for_path(request.path, self._has_own_key())
-        for upstream in earlier:
-            with self._failing_over(upstream, has_fallback=True):
-                return read(await self._fetch_from(upstream, request, max_retries=0))
-        with self._failing_over(last, has_fallback=False):
-            return read(await self._fetch_from(last, request, last.backend.max_retries))
+        upstreams = self._pipeline.failover.for_path(request.path, self._has_own_key())
+        for upstream in upstreams:
+            has_fallback = upstream is not upstreams[-1]
+            self._turn_to(upstream)
+            try:
+                return read(await self._fetch_from(upstream, request, has_fallback))
+            except UpstreamUnavailable as error:
+                if not self._fails_over(upstream, error, has_fallback):
+                    raise
+        raise AssertionError("the last upstream's failure is raised")
 
     # The attempts.
 
@@ -195,42 +201,49 @@ class Run:
         upstreams = self._pipeline.failover.for_format(draft.format, self._has_own_key())
         for upstream in upstreams:
             has_fallback = upstream is not upstreams[-1]
-            with self._failing_over(upstream, has_fallback):
+            self._turn_to(upstream)
+            try:
                 async with aclosing(self._ask(upstream, draft, reply, has_fallback)) as batches:
                     async for events in batches:
-                        self.mark_response_started()
+                        if not self.response_started:
+                            self.mark_response_started()
                         yield reply.outgoing(events)
                 break
+            except UpstreamUnavailable as error:
+                if not self._fails_over(upstream, error, has_fallback):
+                    raise
 
         # Before the client sees the end, since its next request may follow at once.
         if draft.format in self._pipeline.histories:
             history = self._pipeline.histories[draft.format]
             stored_id = await history.remember(self.as_owner(), draft, reply, self._new_thread)
             reply.mark_stored(stored_id)
-        if self.response_started and self.usage_is_estimated() and not self._has_announced_estimate:
+        if self.response_started and not self._has_announced_estimate and self.usage_is_estimated():
             reply.mark_usage_estimated()
         self.is_complete = True
         if reply.is_stream:
             yield reply.closing_events()
 
-    @contextmanager
-    def _failing_over(self, upstream: Upstream, has_fallback: bool) -> Iterator[None]:
-        """Surround one upstream's turn. A failure that the next one may not have is swallowed."""
+    def _turn_to(self, upstream: Upstream) -> None:
+        """Make this the upstream that is asked. What was changed for another no longer counts."""
         self._upstream = upstream
         self._changes = self.draft.changes if self.draft else ()
         if upstream.position:
             self._changes += ("failover",)
-        try:
-            yield
-        except UpstreamUnavailable as error:
-            # What goes wrong with a caller's own key says nothing of the upstream.
-            if not self._has_own_key():
-                self._pipeline.failover.note_failure(upstream, self._failed_route(), error)
-            if has_fallback and not self.response_started:
-                return
-            if any(attempt.upstream is not upstream for attempt in self.attempts):
-                error.forbid_retry()
-            raise
+
+    def _fails_over(
+        self, upstream: Upstream, error: UpstreamUnavailable, has_fallback: bool
+    ) -> bool:
+        """Note an upstream's failure, and return whether the next one is to be asked."""
+        # What goes wrong with a caller's own key says nothing of the upstream.
+        if not self._has_own_key():
+            self._pipeline.failover.note_failure(upstream, self.attempts[-1].route, error)
+        if has_fallback and not self.response_started:
+            return True
+        if self.attempts[0].upstream is not upstream:
+            # Or the SDK would multiply our attempts with its own.
+            error.forbid_retry()
+        return False
 
     def _ask(
         self, upstream: Upstream, draft: Draft, reply: ReplyBuilder, has_fallback: bool
@@ -252,10 +265,8 @@ class Run:
                 filters.append(translator.answer(draft.body))
             return Intake(repaired.format, reply.is_stream, filters, reply.reader(choice))
 
-        # Another upstream is a better bet than a retry.
-        max_retries = 0 if has_fallback else backend.max_retries
         choices = [
-            self._answer_choice(upstream, repaired, choice, new_intake, max_retries)
+            self._answer_choice(upstream, repaired, choice, new_intake, has_fallback)
             for choice in range(len(repaired.fan_out))
         ]
         return choices[0] if len(choices) == 1 else merge(choices)
@@ -266,14 +277,16 @@ class Run:
         draft: Draft,
         choice: int,
         new_intake: Callable[[int], Intake],
-        max_retries: int,
+        has_fallback: bool,
     ) -> Batches:
         """Make attempts at one choice until one gives an answer that can be used."""
         body = draft.body | draft.fan_out[choice]
-        backoff = Backoff(max_retries)
+        backoff = Backoff(upstream.backend.max_retries, has_fallback)
         schema_check = SchemaCheck(self._pipeline.validator, draft)
         with await self._take_slot():
-            await self._check_budget_again()
+            if self.caller.token_budget and not self.attempts:
+                # Again, so that requests that queued for a slot can't all get past.
+                await self._check_budget(self.caller.token_budget)
             while True:
                 intake = new_intake(choice)
                 request = self._upstream_request(upstream, draft, body)
@@ -295,15 +308,15 @@ class Run:
                     break
                 self._changes += ("schema-retry",)
                 body = corrected
-                backoff = Backoff(max_retries)
+                backoff = Backoff(upstream.backend.max_retries, has_fallback)
         thread_id = attempt.record().thread_id
         if choice == 0 and thread_id is not None:
             self._new_thread = StoredThread(thread_id, upstream.name)
 
     async def _fetch_from(
-        self, upstream: Upstream, request: UpstreamRequest, max_retries: int
+        self, upstream: Upstream, request: UpstreamRequest, has_fallback: bool
     ) -> JSON:
-        backoff = Backoff(max_retries)
+        backoff = Backoff(upstream.backend.max_retries, has_fallback)
         with await self._take_slot():
             while True:
                 attempt = self._begin_attempt(upstream, request, intake=None)
@@ -317,12 +330,6 @@ class Run:
 
     async def _take_slot(self) -> AbstractContextManager[object]:
         return await self._pipeline.slots.acquire(self.caller.id, lambda: bool(self.attempts))
-
-    async def _check_budget_again(self) -> None:
-        """Check inside the slot, so that requests that queued for one can't all get past."""
-        quotas = self._pipeline.quotas
-        if quotas and self.caller.token_budget and not self.attempts:
-            self.quota_headers |= await quotas.check_budget(self.caller)
 
     def _upstream_request(self, upstream: Upstream, draft: Draft, body: JSON) -> UpstreamRequest:
         thread = None
@@ -347,14 +354,13 @@ class Run:
     async def _account_for(self, record: AttemptRecord) -> None:
         """Report an attempt, and charge the caller for it before the slot is given up."""
         self._observers.attempt_ended(self.id, record)
-        quotas = self._pipeline.quotas
         tokens = record.tokens.prompt + record.tokens.completion
-        if not (quotas and self.caller.token_budget and tokens):
+        if not (self.caller.token_budget and tokens):
             return
         try:
             # Shielded, or leaving at the right moment would make an answer free.
             with anyio.CancelScope(shield=True):
-                await quotas.charge(self.caller, tokens)
+                await self._pipeline.quotas.charge(self.caller, tokens)
         except StoreError as error:
             logger.warning("%s: %d tokens were not counted: %s", self.id, tokens, error)
 
@@ -367,9 +373,6 @@ class Run:
             return False
         await attempt.upstream.backend.pause(delay)
         return not self.response_started
-
-    def _failed_route(self) -> str:
-        return self.attempts[-1].route
 
     def _has_own_key(self) -> bool:
         return self.caller.deepseek_key is not None
@@ -426,15 +429,14 @@ class Run:
         if self._reserved_bytes:
             self._pipeline.buffers.release(self.caller.id, self._reserved_bytes)
         try:
-            # Every wait in here has a bound of its own.
-            with anyio.CancelScope(shield=True):
-                if self._events:
-                    await self._events.aclose()
-                if self._observers:
-                    await self._observers.run_ended(self.usage())
+            if self._events:
+                await self._events.aclose()
         finally:
+            if self._observers:
+                self._observers.run_ended(self.usage())
             del self._pipeline.runs[self.id]
             self._release_text()
+        await self._observers.settle(self.id)
 
     def _release_text(self) -> None:
         """Free the request's text now. A stream's cancelled tasks leave the run in a cycle."""
@@ -487,7 +489,7 @@ class Run:
     def usage(self) -> Usage:
         """Return the run's record as it stands."""
         records = [attempt.record() for attempt in self.attempts]
-        tokens = Tokens.total(record.tokens for record in records)
+        tokens = Tokens.total([record.tokens for record in records])
         trace_ids = [record.trace_id for record in records if record.trace_id]
         model = self.draft.body["model"] if self.draft else None
         time_to_first_token = None

@@ -68,7 +68,7 @@ def _find_server_tool(holder: JSON) -> str | None:
             continue
         if str(tool.get("type")).startswith("deepseek_"):
             return f"tools[{position}].type"
-        inner_place = _find_server_tool(tool)
+        inner_place = "tools" in tool and _find_server_tool(tool)
         if inner_place:
             return f"tools[{position}].{inner_place}"
     return None

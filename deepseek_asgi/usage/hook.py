@@ -31,24 +31,27 @@ class UsageHook(Observer):
             raise ConfigurationError("on_usage must be a function that takes one Usage record.")
         self._on_usage = on_usage
         self._is_async = inspect.iscoroutinefunction(on_usage)
-        self._pending: set[asyncio.Task[None]] = set()
+        self._pending: dict[str, asyncio.Task[None]] = {}
         # Not the default limiter, whose threads the host's own routes need.
         self._threads = anyio.CapacityLimiter(MAX_THREADS)
 
-    async def run_ended(self, usage: Usage) -> None:
+    def run_ended(self, usage: Usage) -> None:
         if usage.outcome == "refused":
             return
         if len(self._pending) >= MAX_PENDING:
             logger.error("%s: on_usage is too far behind, and misses this one", usage.request_id)
             return
-        task = asyncio.create_task(self._run(usage))
-        self._pending.add(task)
-        task.add_done_callback(self._pending.discard)
-        await asyncio.wait([task], timeout=QUICK_HOOK_SECONDS)
+        run_id = usage.request_id
+        self._pending[run_id] = asyncio.create_task(self._run(usage))
+        self._pending[run_id].add_done_callback(lambda task: self._pending.pop(run_id))
+
+    async def settle(self, run_id: str) -> None:
+        if run_id in self._pending:
+            await asyncio.wait([self._pending[run_id]], timeout=QUICK_HOOK_SECONDS)
 
     async def aclose(self) -> None:
         loop = asyncio.get_running_loop()
-        pending = [task for task in self._pending if task.get_loop() is loop]
+        pending = [task for task in list(self._pending.values()) if task.get_loop() is loop]
         if pending:
             await asyncio.wait(pending, timeout=SHUTDOWN_SECONDS)
 

@@ -37,7 +37,7 @@ class RequestLog(Observer):
                 run_id,
             )
 
-    async def run_ended(self, usage: Usage) -> None:
+    def run_ended(self, usage: Usage) -> None:
         level = logging.WARNING if usage.status >= 500 else logging.INFO
         if request_logger.isEnabledFor(level):
             self._write(level, self._format(usage))

@@ -49,7 +49,7 @@ class Metrics(Observer):
             "time_to_first_token_seconds", "Time to the first token."
         )
 
-    async def run_ended(self, usage: Usage) -> None:
+    def run_ended(self, usage: Usage) -> None:
         series = self._series
         model = usage.model if usage.model in self._known_models else "other"
         series(self._requests, usage.route, model, usage.outcome, usage.status).inc()

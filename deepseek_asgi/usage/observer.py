@@ -15,8 +15,11 @@ class Observer:
     def attempt_ended(self, run_id: str, attempt: AttemptRecord) -> None:
         """An attempt has ended, in any way."""
 
-    async def run_ended(self, usage: Usage) -> None:
+    def run_ended(self, usage: Usage) -> None:
         """A run has ended, in any way. This is called exactly once for each."""
+
+    async def settle(self, run_id: str) -> None:
+        """Wait briefly for any work that `run_ended` began. A cancelled run skips this."""
 
     async def aclose(self) -> None:
         """Finish what is pending."""

@@ -66,7 +66,7 @@ class Journal(Observer):
         self._entries[run_id] = RunningEntry(run, scope["method"], scope["path"])
         self._trim()
 
-    async def run_ended(self, usage: Usage) -> None:
+    def run_ended(self, usage: Usage) -> None:
         entry = self._entries.get(usage.request_id)
         if isinstance(entry, RunningEntry):
             summary = _summary(entry.run, usage)
