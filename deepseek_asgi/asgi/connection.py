@@ -13,7 +13,7 @@ from sse_starlette.sse import AppStatus
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from deepseek_asgi.asgi.sse import Frame, event_stream
+from deepseek_asgi.asgi.sse import EventStream, Frame
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError, client_left
 from deepseek_asgi.formats import sse
 from deepseek_asgi.formats.base import Format
@@ -128,7 +128,7 @@ class Connection:
     async def send_stream(self, format: Format) -> None:
         """Send the run's events as they come."""
         self._stream_format = format
-        response = event_stream(self._frames(format), self._settings.ping_interval)
+        response = EventStream(self._frames(format), self._settings.ping_interval)
         await response(self.request.scope, self._receive_disconnect, self._send_message)
         if not self._has_finished:
             raise client_left()

@@ -6,8 +6,10 @@ last has been written.
 
 from collections.abc import AsyncIterator
 from math import inf
+from typing import Any
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.types import Message, Send
 
 from deepseek_asgi.formats.sse import PING
 
@@ -33,15 +35,25 @@ class _Unlogged(bytes):
     __str__ = __repr__
 
 
-def event_stream(frames: AsyncIterator[Frame], ping_interval: float) -> EventSourceResponse:
-    """Return a response that sends the frames, and pings.
+class EventStream(EventSourceResponse):
+    """A response that sends frames, and pings.
 
     It has no send timeout and ignores a shutdown. sse-starlette would end the stream quietly, which
     an SDK takes for a whole answer, so `Connection` sees to both and sends an error event.
     """
-    return EventSourceResponse(
-        frames,
-        ping=ping_interval,
-        ping_message_factory=lambda: Frame(PING),
-        shutdown_grace_period=inf,
-    )
+
+    def __init__(self, frames: AsyncIterator[Frame], ping_interval: float) -> None:
+        super().__init__(
+            frames, ping=ping_interval, ping_message_factory=_ping, shutdown_grace_period=inf
+        )
+
+    def _send_with_timeout(self, send: Send, message: Message) -> Any:
+        # The original enters a cancel scope for each send, even with no timeout. The gain from
+        # skipping that is in docs/performance.md. Since the method is private, setup.cfg has an
+        # upper bound on sse-starlette. Its guard against sending after a cancellation is lost too,
+        # but only a synchronous iterator needs that.
+        return send(message)
+
+
+def _ping() -> Frame:
+    return Frame(PING)

@@ -14,7 +14,7 @@ from deepseek_asgi.errors import cut_short
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.prompt import CUE, STOPS
-from deepseek_asgi.formats.shapes import check_answer
+from deepseek_asgi.formats.shapes import check_events
 from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.repairer import Repairer
 
@@ -86,7 +86,7 @@ class _Completion:
     async def texts(self) -> AsyncGenerator[str, None]:
         async with aclosing(self._response.batches) as batches:
             async for batch in batches:
-                check_answer(batch, COMPLETIONS.event_shape)
+                check_events(batch, COMPLETIONS.batch_shape)
                 for chunk in batch:
                     text = self._take(chunk)
                     if text:

@@ -17,7 +17,7 @@ class Format:
     path: ClassVar[str]
     request_shape: ClassVar[type[Shape]]
     reply_shape: ClassVar[type[Shape]]
-    event_shape: ClassVar[type[Shape]]
+    batch_shape: ClassVar[type[Shape]]
     reply_builder: ClassVar[type[ReplyBuilder]]
     token_cap_field: ClassVar[str]
     # What follows the last event of a stream that ended well.

@@ -18,8 +18,9 @@ def has_progress(events: list[JSON]) -> bool:
     for event in events:
         choices = event.get("choices")
         if isinstance(choices, list):
-            if any(map(_holds_output, choices)):
-                return True
+            for choice in choices:
+                if _holds_output(choice):
+                    return True
         elif event.get("type") not in _WAITING:
             return True
     return False

@@ -22,5 +22,5 @@ def model_entry(name: str) -> JSON:
 
 def read_models(reply: JSON) -> list[JSON]:
     """Return the entries of an upstream's list, each with all the fields that OpenAI's have."""
-    check_answer([reply], _ModelList)
+    check_answer(reply, _ModelList)
     return [model_entry(model["id"]) | model for model in reply["data"]]

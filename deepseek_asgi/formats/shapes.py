@@ -7,8 +7,7 @@ repair can fix is let in. This module has the checks, and the shapes that format
 
 import codecs
 import re
-from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, cast
 
 import msgspec
 from msgspec import Meta, Struct
@@ -102,13 +101,23 @@ def check_request(request: JSON, shape: type[Shape]) -> None:
         raise bad_request(f"Invalid '{param}': {problem[:200]}.", param) from None
 
 
-def check_answer(values: Iterable[JSON], shape: type[Shape]) -> None:
-    """Raise `upstream_malformed` unless each of an upstream's events or replies has the shape.
+def batch_of(event_shape: type[Shape]) -> type[Shape]:
+    """Return the shape for `check_events`. A whole batch is checked faster than its events."""
+    fields = [("events", list[event_shape])]  # type: ignore[valid-type]
+    return cast(type[Shape], msgspec.defstruct("Batch", fields, bases=(Shape,)))
 
-    Code that reads them afterwards needs no guard, so an exception there is our own bug.
+
+def check_events(events: list[JSON], batch_shape: type[Shape]) -> None:
+    """Do `check_answer` for each of a stream's events."""
+    check_answer({"events": events}, batch_shape)
+
+
+def check_answer(answer: JSON, shape: type[Shape]) -> None:
+    """Raise `upstream_malformed` unless what an upstream sent has the shape.
+
+    Code that reads it afterwards needs no guard, so an exception there is our own bug.
     """
     try:
-        for value in values:
-            msgspec.convert(value, shape)
+        msgspec.convert(answer, shape)
     except msgspec.ValidationError as error:
         raise malformed_answer(str(error)[:200]) from error

@@ -12,7 +12,7 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.filters import AnswerFilter
 from deepseek_asgi.formats.reply import Reader
-from deepseek_asgi.formats.shapes import check_answer
+from deepseek_asgi.formats.shapes import check_answer, check_events
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.pipeline.failover import Upstream
 from deepseek_asgi.usage.record import AttemptRecord
@@ -38,7 +38,7 @@ class Intake:
         if not self._is_stream:
             self._take_whole(batch[0])
             return []
-        check_answer(batch, self._format.event_shape)
+        check_events(batch, self._format.batch_shape)
         for each in self.filters:
             batch = each.events(batch)
         return self.reader.read_events(batch) if batch else []
@@ -55,7 +55,7 @@ class Intake:
         return events
 
     def _take_whole(self, reply: JSON) -> None:
-        check_answer([reply], self._format.reply_shape)
+        check_answer(reply, self._format.reply_shape)
         for each in self.filters:
             reply = each.whole(reply)
         self.reader.read_whole(reply)

@@ -7,6 +7,7 @@ from deepseek_asgi.formats.base import AssistantTurn, Dialect
 from deepseek_asgi.formats.chat import shapes
 from deepseek_asgi.formats.chat.reply import ChatReply
 from deepseek_asgi.formats.codec import JSON, encode, without
+from deepseek_asgi.formats.shapes import batch_of
 
 # Chat nests these under a field that is named for their type.
 _NESTED_TYPES = ("function", "custom", "allowed_tools", "json_schema")
@@ -19,7 +20,7 @@ class Chat(Dialect):
     path = "/chat/completions"
     request_shape = shapes.ChatRequest
     reply_shape = shapes.ChatCompletion
-    event_shape = shapes.ChatChunk
+    batch_shape = batch_of(shapes.ChatChunk)
     reply_builder = ChatReply
     token_cap_field = "max_tokens"
     history_field = "messages"

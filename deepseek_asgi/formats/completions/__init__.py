@@ -4,6 +4,7 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.completions import shapes
 from deepseek_asgi.formats.completions.reply import TextReply
+from deepseek_asgi.formats.shapes import batch_of
 
 # An alias's other defaults are about chat, and mean nothing here.
 _USABLE_DEFAULTS = ("max_tokens", "temperature", "top_p")
@@ -16,7 +17,7 @@ class Completions(Format):
     path = "/completions"
     request_shape = shapes.CompletionRequest
     reply_shape = shapes.Completion
-    event_shape = shapes.CompletionChunk
+    batch_shape = batch_of(shapes.CompletionChunk)
     reply_builder = TextReply
     token_cap_field = "max_tokens"
 

@@ -9,6 +9,7 @@ from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import output, shapes
 from deepseek_asgi.formats.responses.reply import ResponsesReply
+from deepseek_asgi.formats.shapes import batch_of
 
 # From the type of a call's item to the type of its tool, and back.
 _TOOL_TYPES = {"function_call": "function", "custom_tool_call": "custom"}
@@ -23,7 +24,7 @@ class Responses(Dialect):
     path = "/responses"
     request_shape = shapes.ResponsesRequest
     reply_shape = shapes.Response
-    event_shape = shapes.Event
+    batch_shape = batch_of(shapes.Event)
     reply_builder = ResponsesReply
     token_cap_field = "max_output_tokens"
     end_of_stream = b""
