@@ -1,14 +1,14 @@
 """The interface between the pipeline and whatever answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import anyio
 from msgspec import Struct
 
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.repairs.profiles import Profile
 
 # Decoded events, in one list for each read from the upstream.
@@ -35,6 +35,7 @@ class UpstreamRequest(Struct, frozen=True):
     # The model as the client named it, for a backend that has no name of its own to reply with.
     requested_model: str = ""
     thread: Thread | None = None
+    encode_body: Callable[[JSON], bytes] = encode
 
     @property
     def is_stream(self) -> bool:

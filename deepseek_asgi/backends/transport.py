@@ -22,7 +22,7 @@ from deepseek_asgi.errors import (
     timed_out,
 )
 from deepseek_asgi.formats import sse
-from deepseek_asgi.formats.codec import JSON, decode_answer, encode
+from deepseek_asgi.formats.codec import JSON, decode_answer
 from deepseek_asgi.formats.events import FINAL_EVENTS, has_progress
 from deepseek_asgi.per_loop import PerLoop
 
@@ -157,7 +157,7 @@ class _HTTPResponse(UpstreamResponse):
         endpoint = self._transport.endpoint
         method, payload = "GET", None
         if request.body is not None:
-            method, payload = "POST", _payload(request.body)
+            method, payload = "POST", _payload(request.encode_body(request.body))
             self.is_billed = True
         try:
             response = await pool.session.request(
@@ -238,8 +238,7 @@ class _HTTPResponse(UpstreamResponse):
             raise cut_short()
 
 
-def _payload(body: JSON) -> aiohttp.Payload:
-    encoded = encode(body)
+def _payload(encoded: bytes) -> aiohttp.Payload:
     # aiohttp warns of large `bytes`, which it would write in one go.
     if len(encoded) > 1 << 20:
         return aiohttp.BytesIOPayload(BytesIO(encoded))

@@ -22,8 +22,8 @@ class Format:
     token_cap_field: ClassVar[str]
     # What follows the last event of a stream that ended well.
     end_of_stream: ClassVar[bytes] = sse.DONE_EVENT
-    # True for a `Dialect`.
-    has_history: ClassVar[bool] = False
+    # The field of a request that holds the history. Only a `Dialect` has one.
+    history_field: ClassVar[str] = ""
 
     def with_defaults(self, request: JSON, defaults: JSON) -> JSON:
         """Fill in an alias's defaults, which are written as chat parameters."""
@@ -59,8 +59,6 @@ class Dialect(Format, ABC):
     difference, so that repairs and stored conversations are written once for both.
     """
 
-    has_history = True
-    history_field: ClassVar[str]
     result_id_field: ClassVar[str]
     result_field: ClassVar[str]
     part_fields: ClassVar[tuple[str, ...]]

@@ -5,7 +5,6 @@ JSON, so fields that we don't know pass through. Ranges are left to the upstream
 repair can fix is let in. This module has the checks, and the shapes that formats share.
 """
 
-import codecs
 import re
 from typing import Annotated, cast
 
@@ -76,7 +75,7 @@ class ChoicesRequest(GenerationRequest, kw_only=True):
 def read_request(body: bytes, shape: type[Shape]) -> JSON:
     """Decode a client's request, and check it."""
     try:
-        request = decode_object(body.removeprefix(codecs.BOM_UTF8))
+        request = decode_object(body)
     except RecursionError:
         raise nested_too_deeply() from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

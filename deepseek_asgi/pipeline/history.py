@@ -90,7 +90,7 @@ class History(ABC):
             if not self._stores_conversations or draft.body.get("store") is False:
                 return None
             stored_id, conversation = self._to_store(draft.history + outputs[0], reply, thread)
-            await self._conversations.save(owner.caller_id, stored_id, conversation)
+            await self._conversations.save(owner.caller_id, stored_id, conversation, draft.encoder)
         except StoreError as error:
             logger.warning("%s: the answer was not stored: %s", owner.run_id, error)
             return None

@@ -342,6 +342,7 @@ class Run:
             api_key=self.caller.deepseek_key,
             requested_model=self.request["model"],
             thread=thread,
+            encode_body=draft.encoder.encode_request,
         )
 
     def _begin_attempt(

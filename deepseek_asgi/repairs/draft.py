@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from deepseek_asgi.formats.base import AssistantTurn, Dialect, Format, RememberedReasoning
 from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.tool_view import ToolView
 from deepseek_asgi.repairs.profiles import DEEPSEEK, Profile
 from deepseek_asgi.repairs.schemas import SchemaChecker
@@ -38,6 +39,7 @@ class Draft(Struct, frozen=True, dict=True):
     body: JSON
     # The names of the changes made so far.
     changes: tuple[str, ...] = ()
+    encoder: HistoryEncoder = msgspec.field(default_factory=HistoryEncoder)
 
     # What the rules go by.
     policy: Policy = Policy()
@@ -114,7 +116,7 @@ class Draft(Struct, frozen=True, dict=True):
         `role:name`, and whether any item has `parts` or `no-content`.
         """
         traits = {field for field, value in self.body.items() if value is not None}
-        if not self.format.has_history:
+        if not self.format.history_field:
             return traits
         item_fields = set[str]().union(*self.history)
         traits.update([f".{field}" for field in item_fields])

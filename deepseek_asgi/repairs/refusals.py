@@ -10,7 +10,7 @@ _SHARED_ACCOUNT = "All callers share one account, so the gateway's owner must al
 
 def check_allowed(draft: Draft) -> None:
     """Raise if the owner's policy forbids the request, or the upstream can't serve it."""
-    if not draft.format.has_history:
+    if not draft.format.history_field:
         return
     if draft.profile.has_account_resources:
         if not draft.policy.allow_server_tools:

@@ -1,10 +1,12 @@
 """`Repairer`, which reads a request and applies the table of rules to it."""
 
+import codecs
 from collections.abc import Mapping, Sequence
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import replace_lone_surrogates
+from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.shapes import read_request
 from deepseek_asgi.formats.translators import Translator
 from deepseek_asgi.repairs.content import lone_surrogate
@@ -35,15 +37,24 @@ class Repairer:
 
     def read(self, format: Format, body: bytes) -> Draft:
         """Decode and check the client's request."""
+        body = body.removeprefix(codecs.BOM_UTF8)
         changes: tuple[str, ...] = ()
         try:
             request = read_request(body, format.request_shape)
         except GatewayError as error:
             if error.code != "invalid_json" or lone_surrogate.name in self.policy.disabled:
                 raise
-            request = read_request(replace_lone_surrogates(body), format.request_shape)
+            body = replace_lone_surrogates(body)
+            request = read_request(body, format.request_shape)
             changes = (lone_surrogate.name,)
-        return Draft(format, request, changes, self.policy, schema_checker=self._schema_checker)
+        return Draft(
+            format,
+            request,
+            changes,
+            encoder=HistoryEncoder.for_request(body, request, format.history_field),
+            policy=self.policy,
+            schema_checker=self._schema_checker,
+        )
 
     def resolve_model(self, draft: Draft, profile: Profile) -> Draft:
         """Replace an alias or a retired name. This is done once, for all the upstreams."""

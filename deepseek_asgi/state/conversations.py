@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
+from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.state.store import Store, StoreError
 
 # Large blocks keep a record short. Small ones let a history grow without rewriting its end.
@@ -61,9 +62,15 @@ class Conversations:
         self._store = store
         self._ttl = ttl
 
-    async def save(self, caller_id: str, conversation_id: str, conversation: Conversation) -> None:
+    async def save(
+        self,
+        caller_id: str,
+        conversation_id: str,
+        conversation: Conversation,
+        encoder: HistoryEncoder,
+    ) -> None:
         """Store a conversation, and each of a response's output items under its own id too."""
-        blocks = [(digest(block), block) for block in _cut(conversation.items)]
+        blocks = [(digest(block), block) for block in _cut(conversation.items, encoder)]
         entries = {f"b:{name}": block for name, block in blocks}
         if conversation.response is not None:
             entries |= {
@@ -122,11 +129,11 @@ class Conversations:
         await self._store.delete(caller_id, [_key("r", conversation_id), *items])
 
 
-def _cut(items: list[JSON]) -> Iterator[bytes]:
+def _cut(items: list[JSON], encoder: HistoryEncoder) -> Iterator[bytes]:
     start = 0
     for length in BLOCK_LENGTHS:
         while start + length <= len(items):
-            yield encode(items[start : start + length])
+            yield encoder.encode_items(items[start : start + length])
             start += length
 
 

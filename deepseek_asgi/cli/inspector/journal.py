@@ -140,7 +140,7 @@ def _history(run: Run) -> list[JSON]:
     draft = run.draft
     if draft is None:
         return []
-    if not draft.format.has_history:
+    if not draft.format.history_field:
         return [{"role": "user", "content": str(draft.body["prompt"])}]
     history = reasoning_restored.repair(draft).history
     instructions = draft.body.get("instructions")
