@@ -62,6 +62,7 @@ class Connection:
         self._shutdown_deadline = inf
         # The `http.response.start` message, until the first piece of the body goes with it.
         self._held_start: Message = {}
+        self._error_headers: Mapping[str, str] = {}
         self._start_lock = asyncio.Lock()
         self._has_started = False
         self._has_finished = False
@@ -122,7 +123,7 @@ class Connection:
 
     async def send_body(self, content_type: str, body: bytes) -> None:
         """Send a whole reply of any type."""
-        await self._send_whole(200, content_type, body, {})
+        await self._send_whole(200, content_type, body)
         self.is_delivered = True
 
     async def send_stream(self, format: Format) -> None:
@@ -139,8 +140,8 @@ class Connection:
             return
         with anyio.move_on_after(ERROR_SEND_SECONDS), suppress(OSError, GatewayError):
             if not self._has_started:
-                body = encode(error.envelope())
-                await self._send_whole(error.status, "application/json", body, error.headers)
+                self._error_headers = error.headers
+                await self._send_whole(error.status, "application/json", encode(error.envelope()))
                 return
             ending = b""
             if self._stream_format and not self.is_delivered:
@@ -155,12 +156,9 @@ class Connection:
                 yield Frame(format.frame(events))
         self.is_delivered = True
 
-    async def _send_whole(
-        self, status: int, content_type: str, body: bytes, headers: Mapping[str, str]
-    ) -> None:
-        headers = {"content-type": content_type, "content-length": str(len(body)), **headers}
-        start = {"type": "http.response.start", "status": status, "headers": _encoded(headers)}
-        await self._send_message(start)
+    async def _send_whole(self, status: int, content_type: str, body: bytes) -> None:
+        headers = [(b"content-type", content_type.encode()), (b"content-length", b"%d" % len(body))]
+        self._held_start = {"type": "http.response.start", "status": status, "headers": headers}
         await self._send_message({"type": "http.response.body", "body": body})
 
     async def _send_message(self, message: Message) -> None:
@@ -189,19 +187,19 @@ class Connection:
                 return
             self._has_started = True
             self._run.mark_response_started()
-            headers = dict(_encoded(self._run_headers())) | dict(self._held_start["headers"])
-            await self._send({**self._held_start, "headers": list(headers.items())})
+            headers = self._held_start["headers"] + self._own_headers()
+            await self._send({**self._held_start, "headers": headers})
             self._held_start = {}
 
-    def _run_headers(self) -> dict[str, str]:
+    def _own_headers(self) -> list[tuple[bytes, bytes]]:
         run = self._run
-        headers = {"x-request-id": run.id, **run.quota_headers}
+        headers = {"x-request-id": run.id, **run.quota_headers, **self._error_headers}
         changes = run.changes()
         if changes:
             headers["x-deepseek-asgi-changes"] = ", ".join(changes)
         if run.usage_is_estimated():
             headers["x-deepseek-asgi-usage"] = "estimated"
-        return headers
+        return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
 
     # Deadlines.
 
@@ -220,10 +218,6 @@ class Connection:
         elif now >= self._shutdown_deadline:
             message = "The gateway is shutting down, and the answer was not finished in time."
             self._run.cancel(GatewayError(503, message, code="shutting_down"))
-
-
-def _encoded(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
-    return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
 
 
 def _server_is_stopping() -> bool:

@@ -4,6 +4,7 @@ Backpressure is by pull: the next frame is asked for, and so the upstream is rea
 last has been written.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from math import inf
 from typing import Any
@@ -40,6 +41,10 @@ class EventStream(EventSourceResponse):
 
     It has no send timeout and ignores a shutdown. sse-starlette would end the stream quietly, which
     an SDK takes for a whole answer, so `Connection` sees to both and sends an error event.
+
+    The arguments alone give that behaviour. The two overrides of private methods only skip work
+    that is then of no use. docs/performance.md has their gain, and setup.cfg the upper bound on
+    sse-starlette that they need.
     """
 
     def __init__(self, frames: AsyncIterator[Frame], ping_interval: float) -> None:
@@ -48,11 +53,12 @@ class EventStream(EventSourceResponse):
         )
 
     def _send_with_timeout(self, send: Send, message: Message) -> Any:
-        # The original enters a cancel scope for each send, even with no timeout. The gain from
-        # skipping that is in docs/performance.md. Since the method is private, setup.cfg has an
-        # upper bound on sse-starlette. Its guard against sending after a cancellation is lost too,
-        # but only a synchronous iterator needs that.
+        # Skips a cancel scope for each send, and a guard that only a synchronous iterator needs.
         return send(message)
+
+    def _listen_for_exit_signal_with_grace(self) -> Any:
+        # Skips a task that would poll in the host's event loop for as long as that runs.
+        return asyncio.get_running_loop().create_future()
 
 
 def _ping() -> Frame:

@@ -123,7 +123,8 @@ class _HTTPResponse(UpstreamResponse):
                         deadline.clear()
                         yield events
                         timeout = timeouts.between_tokens
-                        deadline.set(timeout)
+                        if not self._has_ended:
+                            deadline.set(timeout)
                     elif events:
                         yield events
                     if content.total_bytes > MAX_STREAM_BYTES:

@@ -36,7 +36,6 @@ from deepseek_asgi.errors import (
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.reply import ReplyBuilder
-from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.pipeline.attempt import Attempt, Intake
 from deepseek_asgi.pipeline.failover import Upstream
 from deepseek_asgi.pipeline.fan_out import merge
@@ -49,6 +48,7 @@ from deepseek_asgi.repairs.answers import answer_repairs
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.store import StoreError
 from deepseek_asgi.usage.record import AttemptRecord, Outcome, Usage
+from deepseek_asgi.usage.totals import add_up
 
 if TYPE_CHECKING:
     from deepseek_asgi.pipeline import Pipeline
@@ -489,17 +489,16 @@ class Run:
 
     def usage(self) -> Usage:
         """Return the run's record as it stands."""
-        records = [attempt.record() for attempt in self.attempts]
-        tokens = Tokens.total([record.tokens for record in records])
-        trace_ids = [record.trace_id for record in records if record.trace_id]
+        now = datetime.now(UTC)
         model = self.draft.body["model"] if self.draft else None
+        records = [attempt.record() for attempt in self.attempts]
+        total = add_up(records, model, self._pipeline.prices, now)
         time_to_first_token = None
         if self._first_token_at is not None:
             time_to_first_token = self._first_token_at - self._started_at
-        now = datetime.now(UTC)
         return Usage(
             request_id=self.id,
-            trace_id=trace_ids[-1] if trace_ids else None,
+            trace_id=total.trace_id,
             ended_at=now,
             caller=self.caller.id,
             route=self.route,
@@ -511,24 +510,14 @@ class Run:
             changes=self.changes(),
             time_to_first_token=time_to_first_token,
             duration=time.monotonic() - self._started_at,
-            prompt_tokens=tokens.prompt,
-            cache_hit_tokens=tokens.cache_hit,
-            completion_tokens=tokens.completion,
-            reasoning_tokens=tokens.reasoning,
-            estimated=any(record.is_estimated for record in records),
-            cost=self._cost(records, model, now),
+            prompt_tokens=total.tokens.prompt,
+            cache_hit_tokens=total.tokens.cache_hit,
+            completion_tokens=total.tokens.completion,
+            reasoning_tokens=total.tokens.reasoning,
+            estimated=total.is_estimated,
+            cost=total.cost,
             currency=self._pipeline.prices.currency,
         )
-
-    def _cost(self, records: list[AttemptRecord], model: str | None, now: datetime) -> float | None:
-        """Price each attempt by its own model. If the last has no price, the cost is unknown."""
-        prices = self._pipeline.prices
-        if not records:
-            return prices.cost(model or "", Tokens(), now)
-        costs = [prices.cost(record.model or "", record.tokens, now) for record in records]
-        if costs[-1] is None:
-            return None
-        return sum(cost or 0.0 for cost in costs)
 
     def _outcome(self) -> Outcome:
         if self.error is None:
