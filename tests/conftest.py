@@ -17,6 +17,7 @@ from tests.support.servers import (
     Redis,
     free_port,
     is_listening,
+    need,
     uvicorn_thread,
 )
 from tests.support.shared import shared
@@ -137,3 +138,10 @@ def redis(tmp_path):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def real_model():
+    """An OpenAI-shaped server with a real model on loopback, such as llama.cpp's."""
+    need("REAL_MODEL_URL", "REAL_MODEL_URL" in os.environ)
+    return os.environ["REAL_MODEL_URL"]

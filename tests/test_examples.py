@@ -11,7 +11,7 @@ import pytest
 
 from deepseek_asgi.testing import Reply
 from tests.support.samples import user
-from tests.support.servers import free_port, is_listening, need
+from tests.support.servers import free_port, is_listening
 from tests.support.shared import ROOT, recorded
 
 
@@ -47,13 +47,6 @@ def ask_example(request, command, uvicorn_app):
         )
 
     return ask
-
-
-@pytest.fixture
-def real_model():
-    """An OpenAI-shaped server with a real model on loopback, such as llama.cpp's."""
-    need("REAL_MODEL_URL", "REAL_MODEL_URL" in os.environ)
-    return os.environ["REAL_MODEL_URL"]
 
 
 def test_from_a_recorded_reply(ask_example, upstream):

@@ -1,4 +1,4 @@
-"""Streams end truthfully and let go promptly, with a real uvicorn and the real SDK."""
+"""Streams end truthfully and close promptly, with a real uvicorn and the real SDK."""
 
 import logging
 import signal
@@ -14,6 +14,7 @@ from starlette.responses import StreamingResponse
 
 from deepseek_asgi.testing import Reply
 from tests.support.servers import (
+    ASK,
     Client,
     events_of,
     eventually,
@@ -114,6 +115,13 @@ def test_once_the_status_is_sent_a_failure_is_an_event_and_is_not_retried(serve,
     assert reply.status_code == 200
     assert [event["error"]["code"] for event in events_of(reply)] == ["upstream_overloaded"]
     assert len(upstream.requests) == 1
+
+
+@pytest.mark.parametrize("path", ["/chat/completions", "/completions"])
+def test_with_several_choices_an_error_after_a_ping_is_sent_once(path, serve, upstream):
+    upstream.answer = lambda request: Reply(status=503, delay=0.5)
+    reply = serve(ping_interval=0.1).post(path, messages=ASK, prompt="a", n=3, stream=True)
+    assert [set(event) for event in events_of(reply)] == [{"error"}]
 
 
 @pytest.mark.parametrize("reply", [Reply(fault="stall"), Reply(delay=600)])

@@ -6,6 +6,7 @@ from email.utils import formatdate
 import anyio
 import openai
 import pytest
+from httpx2 import ASGITransport, AsyncClient
 from starlette.responses import Response
 from starlette.testclient import TestClient
 
@@ -48,6 +49,54 @@ async def test_closing_ends_a_call_in_flight_and_does_not_send_it_again(reply, u
     assert (raised.value.code, len(upstream.requests)) == ("shutting_down", 1)
     async with client:
         assert (await client.chat(**request))["choices"][0]["message"]["content"] == "Again."
+
+
+@pytest.mark.parametrize("n", [1, 2])
+async def test_closing_ends_a_call_that_is_pausing_before_a_retry(n, upstream, stream):
+    upstream.answer = lambda request: Reply(status=429, headers={"retry-after": "7"})
+    client = DeepSeekClient()
+    request = {"model": "deepseek-flash", "messages": ASK, "n": n}
+    call = asyncio.ensure_future(
+        anext(client.stream(**request)) if stream else client.chat(**request)
+    )
+    await asyncio.to_thread(eventually, lambda: sum(r.finished for r in upstream.requests) == n)
+    await asyncio.sleep(0.1)
+    await client.aclose()
+    with pytest.raises(GatewayError) as raised:
+        await call
+    assert (raised.value.code, len(upstream.requests)) == ("shutting_down", n)
+
+
+@pytest.mark.parametrize("what", ["app", "backend"])
+async def test_closing_ends_a_gateways_pausing_call_too(what, upstream):
+    upstream.script(Reply(status=429, headers={"retry-after": "7"}))
+    backend = DeepSeekClient()
+    app = create_app(auth=allow_anyone, backend=backend)
+    async with AsyncClient(transport=ASGITransport(app), base_url="http://gateway") as http:
+        body = {"model": "deepseek-flash", "messages": ASK}
+        call = asyncio.create_task(http.post("/v1/chat/completions", json=body))
+        await asyncio.to_thread(eventually, lambda: any(r.finished for r in upstream.requests))
+        await asyncio.sleep(0.1)
+        await {"app": app, "backend": backend}[what].aclose()
+        assert (await call).json()["error"]["code"] == "shutting_down"
+    assert len(upstream.requests) == 1
+
+
+async def test_closing_a_gateway_ends_a_call_that_waits_for_a_slot(upstream):
+    upstream.script(Reply(delay=30))
+    app = create_app(auth=allow_anyone, max_in_flight=1, queue_timeout=30)
+    async with AsyncClient(transport=ASGITransport(app), base_url="http://gateway") as http:
+        body = {"model": "deepseek-flash", "messages": ASK}
+        calls = asyncio.gather(*(http.post("/v1/chat/completions", json=body) for _ in range(2)))
+        await asyncio.to_thread(eventually, lambda: upstream.requests)
+        await app.aclose()
+        assert [reply.json()["error"]["code"] for reply in await calls] == ["shutting_down"] * 2
+    assert len(upstream.requests) == 1
+
+
+def test_a_wrong_keyword_names_the_client(upstream):
+    with pytest.raises(TypeError, match=r"DeepSeekClient.*'timeout'"):
+        DeepSeekClient(timeout=5)
 
 
 async def test_is_usable_on_its_own_with_repairs(upstream):

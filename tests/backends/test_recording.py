@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -93,3 +94,19 @@ def test_an_unreadable_recording_is_named(content, said, tmp_path):
     (tmp_path / "a.json").write_text(content)
     with pytest.raises(ConfigurationError, match=said):
         Replay(tmp_path)
+
+
+def test_a_replay_renames_and_translates_as_the_recorded_upstream_did(serve, tmp_path, stream):
+    client = DeepSeekClient(models={"big": "deepseek-v4-pro"}, responses_via_chat=True)
+    serve(backend=Recorder(client, tmp_path)).respond(model="big", stream=stream)
+    reply = serve(backend=Replay(tmp_path)).respond(model="big", stream=stream)
+    assert (reply.status_code, "simulated" in reply.text) == (200, True)
+
+
+def test_version_1_still_replays_beside_recordings_of_a_renamed_model(serve, upstream, tmp_path):
+    shutil.copytree(VERSION_1, tmp_path, dirs_exist_ok=True)
+    client = DeepSeekClient(models={"*": "deepseek-v4-flash"})
+    upstream.judge = lambda request: None
+    serve(backend=Recorder(client, tmp_path)).chat()
+    replaying = serve(backend=Replay(tmp_path))
+    assert (run_tool_loop(replaying, False), replaying.chat().status_code) == ("七 bolts.", 200)

@@ -8,7 +8,7 @@ from deepseek_asgi.pipeline import validation
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.repairs.repairing import accepted
 from tests.support.samples import OBJECT, schema_format, tool, user
-from tests.support.servers import ASK, changes_of, events_of
+from tests.support.servers import ASK, changes_of, events_of, eventually
 
 FORMAT = schema_format(OBJECT)
 GOOD = '{"part": "bolt"}'
@@ -57,6 +57,27 @@ def test_in_a_stream_a_wrong_answer_is_an_error_event_in_place_of_the_finish(gat
         for chunk in gateway.sdk_chat(response_format=FORMAT, stream=True):
             assert chunk.choices[0].finish_reason is None
     assert gateway.streamed_text(response_format=FORMAT) == GOOD
+
+
+@pytest.mark.parametrize("blank", ["", " \n"])
+def test_a_stream_with_no_text_yet_is_asked_again_in_the_same_stream(blank, gateway, upstream):
+    upstream.script(Reply(blank, reasoning="Hm. "), Reply(GOOD, reasoning="Again."))
+    message, conversation_id = gateway.turn(True, response_format=FORMAT)
+    seen = ("assistant", "Hm. Again.", blank + GOOD)
+    assert (message.role, message.reasoning_content, message.content) == seen
+    [record] = eventually(lambda: gateway.records)
+    assert (record.attempts, record.changes) == (2, ("json-schema", "schema-retry"))
+
+    gateway.chat(conversation_id=conversation_id)
+    stored = upstream.requests[-1].body["messages"][1]
+    assert (stored["role"], stored["reasoning_content"], stored["content"]) == seen
+
+
+def test_a_stream_that_stays_blank_ends_in_one_error(gateway, upstream):
+    upstream.answer = lambda request: Reply("")
+    *chunks, last = events_of(gateway.chat(response_format=FORMAT, stream=True))
+    assert (last["error"]["code"], len(upstream.requests)) == ("schema_mismatch", 3)
+    assert not any(chunk["choices"][0]["finish_reason"] for chunk in chunks)
 
 
 @pytest.mark.parametrize(

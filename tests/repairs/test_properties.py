@@ -8,6 +8,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from deepseek_asgi import GatewayError
+from deepseek_asgi.formats import history_encoder
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.shapes import check_request
+from deepseek_asgi.formats.translators.responses_via_chat import ResponsesViaChat
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.repairs.rule import ALL_FORMATS
@@ -16,6 +21,7 @@ from deepseek_asgi.repairs.table import TABLE
 from tests.repairs import strategies
 from tests.repairs.repairing import REPAIRS, path_of, repair
 from tests.support.judge import refusal, rendered_prompt
+from tests.support.junk import JUNK, places_in
 from tests.support.samples import assistant, calling, result, tool, user
 
 requests = strategies.chat_requests | strategies.responses_requests
@@ -59,7 +65,25 @@ def test_passing_over_rules_by_traits_changes_nothing(request):
     traits = Draft.traits.func
     with patch.object(Draft, "traits", property(lambda d: traits(d) | every_trait | {"parts"})):
         in_full = repair(request)
-    assert repair(request) == in_full
+    assert repair(request).replace(encoder=in_full.encoder) == in_full
+
+
+@given(requests)
+def test_copying_texts_from_the_clients_body_changes_nothing(request):
+    with patch.multiple(history_encoder, MIN_BODY_BYTES=0, MIN_TEXT_BYTES=1):
+        draft = repair(request)
+    assert json.loads(draft.encoder.encode_request(draft.body)) == draft.body
+
+
+@given(strategies.responses_requests, st.sampled_from([DEEPSEEK, GENERIC]))
+def test_any_responses_request_translates_to_a_chat_request(request, profile):
+    draft = REPAIRS.resolve_model(REPAIRS.read(RESPONSES, json.dumps(request).encode()), profile)
+    assume(any(item.get("role") in ("user", "assistant") for item in draft.history))
+    chat = REPAIRS.repair(draft, profile, translator=ResponsesViaChat())
+    check_request(chat.body, CHAT.request_shape)
+    assert {tool["type"] for tool in chat.tools} <= {"function"}
+    if profile is DEEPSEEK:
+        assert refusal(path_of(chat), chat.body) is None
 
 
 @given(strategies.schemas)
@@ -107,6 +131,9 @@ def test_a_tool_loop_without_reasoning_keeps_its_rendered_prefix(settings, steps
 
 
 def only_our_errors(body):
+    for profile in (DEEPSEEK, GENERIC):
+        with suppress(GatewayError):
+            REPAIRS.repair(REPAIRS.read(RESPONSES, body), profile, translator=ResponsesViaChat())
     for wire_format in ALL_FORMATS:
         for profile in (DEEPSEEK, GENERIC, PROMPT):
             with suppress(GatewayError):
@@ -126,30 +153,6 @@ def only_our_errors(body):
 )
 def test_arbitrary_bytes_give_only_our_own_errors(body):
     only_our_errors(body)
-
-
-def places_in(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places_in(value[key])
-
-
-JUNK = [
-    None,
-    True,
-    0,
-    -1.5,
-    "",
-    "function",
-    "namespace",
-    "reasoning",
-    [],
-    [1],
-    [{}],
-    {},
-    {"type": []},
-]
 
 
 @given(requests, st.data())

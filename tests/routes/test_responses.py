@@ -8,28 +8,10 @@ import pytest
 
 from deepseek_asgi import api_keys
 from deepseek_asgi.testing import Reply, ToolCall
+from tests.support.responses import checked
 from tests.support.samples import call_item, flat_tool, output_item, thought_item, user
 from tests.support.servers import changes_of, events_of
 from tests.support.shared import assert_valid, recorded
-
-
-def checked(reply):
-    """The response in a reply, once it and all its events have passed the specification."""
-    assert reply.status_code == 200, reply.text
-    if "event-stream" not in reply.headers["content-type"]:
-        assert_valid("Response", reply.json())
-        return reply.json()
-    events = events_of(reply)
-    assert_valid("ResponseStreamEvent", *events)
-    assert [event["sequence_number"] for event in events] == list(range(len(events)))
-    assert re.findall("^event: (.*)$", reply.text, re.M) == [event["type"] for event in events]
-    response = events[-1]["response"]
-    done = [
-        (e["output_index"], e["item"]) for e in events if e["type"] == "response.output_item.done"
-    ]
-    assert done == list(enumerate(response["output"]))
-    assert {event["response"]["id"] for event in events if "response" in event} == {response["id"]}
-    return response
 
 
 def words_sent(upstream):
@@ -235,6 +217,21 @@ def test_a_schema_that_deepseek_cannot_enforce_is_validated_here(gateway, upstre
     )
     assert response.output_parsed == Visit(day=datetime.date(2026, 1, 2))
     assert len(upstream.requests) == 2
+
+
+@pytest.mark.parametrize("via_chat", [False, True])
+def test_a_second_attempt_goes_on_in_the_same_response(via_chat, serve, upstream):
+    upstream.script(Reply("", reasoning="Hm."), Reply('{"day": "a"}', reasoning="Again."))
+    schema = {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}
+    text = {"format": {"type": "json_schema", "name": "visit", "strict": True, "schema": schema}}
+    gateway = serve(responses_via_chat=via_chat)
+    reply = gateway.respond(text=text, stream=True)
+    response = checked(reply)
+    texts = [item["content"][0]["text"] for item in response["output"]]
+    assert texts == ["Hm.", "Again.", '{"day": "a"}']
+    assert reply.text.count("event: response.created") == 1
+    assert response["usage"]["output_tokens"] == 4
+    assert gateway.http.get(f"/v1/responses/{response['id']}").json() == response
 
 
 @pytest.mark.parametrize(

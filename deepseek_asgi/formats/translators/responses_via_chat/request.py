@@ -2,10 +2,12 @@
 
 from itertools import groupby
 
+from deepseek_asgi.errors import unsupported
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode, without, without_nulls
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.shapes import check_request
 from deepseek_asgi.formats.translators import TranslatedRequest
 
 # Every other field is forwarded as it is, known or not.
@@ -21,8 +23,15 @@ _TRANSLATED_FIELDS = (
 )
 # The gateway honours these itself.
 _OWN_FIELDS = ("store", "metadata", "background", "stream_options")
-# Chat has nothing like these. The `ignored-` repairs report them.
-_IGNORED_FIELDS = ("include", "truncation", "context_management", "max_tool_calls")
+# These can't be honoured, and are reported here or by the `ignored-` repairs.
+_IGNORED_FIELDS = (
+    "include",
+    "truncation",
+    "context_management",
+    "max_tool_calls",
+    "top_logprobs",
+    "n",
+)
 # These are refused if they are set, so here they are null or empty.
 _UNSET_FIELDS = ("conversation", "prompt")
 
@@ -38,15 +47,21 @@ def as_chat_request(request: JSON) -> TranslatedRequest:
         changes.append("items-left-out")
     if request.get("top_logprobs"):
         changes.append("ignored-top_logprobs")
+    if request.get("n") not in (None, 1):
+        changes.append("ignored-n")
 
     messages = _messages(items)
     if request.get("instructions"):
         messages.insert(0, {"role": "system", "content": request["instructions"]})
-    body = without(
-        request, *_TRANSLATED_FIELDS, *_OWN_FIELDS, *_IGNORED_FIELDS, *_UNSET_FIELDS, "top_logprobs"
-    )
-    body |= {"messages": messages, **_parameters(request), **_tool_fields(request)}
-    return TranslatedRequest(without_nulls(body), tuple(changes))
+    if not messages:
+        raise unsupported(
+            "The upstream has only chat, and none of the input is a message.", "input"
+        )
+    body = without(request, *_TRANSLATED_FIELDS, *_OWN_FIELDS, *_IGNORED_FIELDS, *_UNSET_FIELDS)
+    body = without_nulls(body | {"messages": messages} | _parameters(request) | _tools(request))
+    # A forwarded field may mean something in chat, and chat's repairs rely on its type.
+    check_request(body, CHAT.request_shape)
+    return TranslatedRequest(body, tuple(changes))
 
 
 def _parameters(request: JSON) -> JSON:
@@ -61,7 +76,7 @@ def _parameters(request: JSON) -> JSON:
     return without_nulls(parameters)
 
 
-def _tool_fields(request: JSON) -> JSON:
+def _tools(request: JSON) -> JSON:
     if not request.get("tools"):
         # Servers refuse the other two fields where there are no tools.
         return {}

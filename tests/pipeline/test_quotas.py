@@ -1,12 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from starlette.testclient import TestClient
 
-from deepseek_asgi import Caller, ConfigurationError, api_keys
+from deepseek_asgi import Caller, ConfigurationError, allow_anyone, api_keys, create_app
 from deepseek_asgi.formats.tokens import estimate_prompt
 from deepseek_asgi.testing import Reply
 from tests.support.samples import OBJECT, schema_format, user
-from tests.support.servers import eventually, read_until
+from tests.support.servers import ASK, eventually, read_until
 from tests.support.shared import assert_valid
 
 
@@ -123,3 +124,25 @@ def test_only_real_images_are_estimated_as_images():
     text = "data:image/png;base64," + "A" * 40_000
     assert estimate_prompt({"messages": [user(text)]}) > 10_000
     assert estimate_prompt({"messages": [user([{"type": "image_url", "image_url": text}])]}) == 1025
+
+
+@pytest.mark.parametrize("store", ["memory", "sqlite", "redis"])
+def test_limits_work_quietly_with_a_loop_for_each_request(store, request, upstream, stream, caplog):
+    if store == "redis":
+        store = request.getfixturevalue("redis").url
+    limits = {"*": {"requests_per_minute": 2, "token_budget": 1000}}
+    app = create_app(auth=allow_anyone, store=store, callers=limits, max_in_flight=1)
+    body = {"model": "deepseek-flash", "messages": ASK, "stream": stream}
+    replies = [TestClient(app).post("/v1/chat/completions", json=body) for _ in range(3)]
+    assert [reply.status_code for reply in replies] == [200, 200, 429]
+    assert caplog.messages == []
+    with TestClient(app):
+        pass
+
+
+def test_an_attempt_that_was_billed_and_then_retried_is_counted(serve, upstream):
+    gateway = serve(callers={"*": {"token_budget": 10_000}}, max_retries=1)
+    upstream.script(Reply(fault="cut"))
+    counted = gateway.chat([user("x" * 4000)]).json()["usage"]["prompt_tokens"]
+    [record] = eventually(lambda: gateway.records)
+    assert (record.attempts, record.prompt_tokens, record.estimated) == (2, 2 * counted, True)
