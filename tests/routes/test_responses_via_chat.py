@@ -5,6 +5,7 @@ import subprocess
 import sys
 from typing import Literal
 
+import httpx2
 import openai
 import pydantic
 import pytest
@@ -25,7 +26,7 @@ from tests.support.samples import (
     tool,
     user,
 )
-from tests.support.servers import changes_of, events_of, eventually, free_port
+from tests.support.servers import changes_of, events_of, eventually, free_port, need
 from tests.support.shared import recorded, shared
 
 
@@ -341,3 +342,47 @@ def test_a_real_model_that_runs_out_of_tokens_or_context(real, stream):
     assert (response["status"], response["usage"]["output_tokens"]) == ("incomplete", 3)
     with pytest.raises(openai.BadRequestError, match="context"):
         real.openai.responses.create(model="smollm2", input="word " * 5000, stream=stream)
+
+
+@pytest.fixture
+def real_with_tools(real, real_model):
+    """The same, if llama.cpp was started with tests/support/chat_template.jinja."""
+    template = httpx2.get(f"{real_model}/props").json()["chat_template"]
+    need("our chat template", "open_with_thinking" in template)
+    return real
+
+
+def test_a_real_model_calls_a_function_and_reads_its_result(real_with_tools, stream):
+    city = {"type": "object", "properties": {"city": {"enum": ["Paris", "Rome", "Oslo"]}}}
+    tools = [flat_tool("weather", parameters={**city, "required": ["city"]})]
+    # So small a model needs to be shown how.
+    history = []
+    for name, weather in (("Rome", "Rain"), ("Oslo", "Snow")):
+        history += [
+            user(f"Weather in {name}?"),
+            call_item(name, "weather", json.dumps({"city": name})),
+            output_item(name, weather),
+            assistant(f"{weather}."),
+        ]
+    fields = {"tools": tools, "temperature": 0, "max_output_tokens": 60, "stream": stream}
+    history.append(user("Weather in Paris?"))
+    asked = checked(real_with_tools.respond(history, tool_choice="required", **fields))
+    made = next(item for item in asked["output"] if item["type"] == "function_call")
+    assert (made["name"], json.loads(made["arguments"])) == ("weather", {"city": "Paris"})
+
+    reply = real_with_tools.respond(
+        [output_item(made["call_id"], "Fog")], previous_response_id=asked["id"], **fields
+    )
+    assert "fog" in summary(checked(reply))[0][1].lower()
+
+
+def test_a_real_models_reasoning_is_an_item(real_with_tools, stream):
+    reply = real_with_tools.respond(
+        "What is the capital of France?",
+        chat_template_kwargs={"open_with_thinking": True},
+        temperature=0,
+        max_output_tokens=20,
+        stream=stream,
+    )
+    kind, text = summary(checked(reply))[0]
+    assert (kind, "Paris" in text) == ("reasoning", True)
