@@ -111,14 +111,14 @@ def _not_met(calls: list[Call]) -> list[str]:
         *("responses", "responses streamed", "responses resumed"),
         *UPSTREAM_FAULTS,
         *DEPARTURES,
-        *("repaired by a retry", "invalid_api_key", "model_not_allowed", "another's id"),
+        *("saved by a retry", "invalid_api_key", "model_not_allowed", "another's id"),
         *_LIMIT_OF,
     }
     for call in calls:
         question, script = call.question, call.question.script
         wanted.discard(call.ending)
         if call.ending == WHOLE:
-            wanted -= {*_kinds(question), script.fault and "repaired by a retry"}
+            wanted -= {*_kinds(question), script.fault and "saved by a retry"}
         elif call.ending == LEFT:
             wanted.discard(question.leaves)
         elif call.ending in _NOT_FOUND.values():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import aiohttp
 
 from benchmarks.soak.calls import WHOLE, Call, hold
-from benchmarks.soak.processes import PATIENCE_SECONDS, Server
+from benchmarks.soak.processes import TIMEOUT_SECONDS, Server
 from benchmarks.soak.questions import Question, Script
 from benchmarks.soak.report import Report
 from benchmarks.soak.valve import Valve
@@ -38,7 +38,7 @@ async def read(worker: Server) -> Levels:
 
 async def at_rest(worker: Server, cold: Levels | None = None, hurry: Valve | None = None) -> Levels:
     """The levels once no request is open and, given `cold`, files and tasks are as few as then."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while True:
         now = await read(worker)
         is_back = not cold or (_has_files_back(cold, now) and _has_tasks_back(cold, now))

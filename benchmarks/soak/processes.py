@@ -15,13 +15,13 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
 # For what should take a second or two. Only a hang uses it up.
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 _CRASH = re.compile(r"Traceback|never retrieved|never awaited|Unclosed|was destroyed|ASGI callable")
 
 
 async def eventually(condition: Callable[[], object]) -> bool:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             return False

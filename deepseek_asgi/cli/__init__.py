@@ -74,7 +74,7 @@ def main() -> None:
 @_switch("--own-keys", "Have each caller send their own DeepSeek key.")
 @_switch("--allow-anyone", "Ask for no key, even on an address that others can reach.")
 @_switch("--offline", "Answer from a simulated DeepSeek. Needs no key.")
-@click.option("--record", metavar="DIR", help="Save each upstream exchange as a file here.")
+@click.option("--record", metavar="DIR", help="Save each upstream answer as a file here.")
 @click.option("--replay", metavar="DIR", help="Answer from such files, with no network and no key.")
 @_switch("--inspect", "Serve a page that shows each request. On loopback only.")
 @click.option("--log-format", metavar="text|json", help="The form of each request's line.")

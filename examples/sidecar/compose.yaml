@@ -7,7 +7,7 @@ x-gateway: &gateway
   environment:
     DEEPSEEK_API_KEY: ${DEEPSEEK_API_KEY:?set it to your DeepSeek key}
     DEEPSEEK_ASGI_KEYS: ${DEEPSEEK_ASGI_KEYS:?set it to the keys of your callers}
-  # Above the gateway's shutdown_grace of 25 s and the 4 s that it then takes to say farewell.
+  # Above the gateway's shutdown_grace of 25 s and the 4 s that it then takes to send the error events.
   # Docker's default of 10 s would kill answers in flight.
   stop_grace_period: 35s
   # Each stream holds two sockets.

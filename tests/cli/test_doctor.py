@@ -39,19 +39,19 @@ def test_a_healthy_set_up_costs_no_tokens(doctor, upstream):
 
 
 @pytest.mark.parametrize(
-    ("variables", "failed", "mend"),
+    ("variables", "failed", "advice"),
     [
         ({"DEEPSEEK_API_KEY": None}, "settings", "set DEEPSEEK_API_KEY"),
         ({"DEEPSEEK_ASGI_STORE": "redis://127.0.0.1:CLOSED"}, "store", "Start it"),
         ({"DEEPSEEK_BASE_URL": "http://127.0.0.1:CLOSED"}, "connection", "Check DEEPSEEK_BASE_URL"),
     ],
 )
-def test_a_failure_comes_with_its_mend(variables, failed, mend, doctor):
+def test_a_failure_comes_with_its_advice(variables, failed, advice, doctor):
     outcome = doctor(
         "--json", **{k: v and v.replace("CLOSED", str(free_port())) for k, v in variables.items()}
     )
     assert (outcome.exit_code, with_result(outcome, "checks", "failed")) == (1, {failed})
-    assert mend in outcome.stdout
+    assert advice in outcome.stdout
 
 
 @pytest.mark.parametrize(("status", "failed"), [(401, "key"), (200, "balance")])

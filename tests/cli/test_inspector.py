@@ -9,12 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 from deepseek_asgi.cli.inspector import journal
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.support.samples import tool, user
-from tests.support.servers import PATIENCE, eventually, need
+from tests.support.servers import TIMEOUT, eventually, need
 
 KEYS = "web:s3cret"
 NASTY = "<img src=x onerror=\"document.title='run'\"> ' $(touch ran) `touch ran`\nJSON\n\x1b七"
 
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture

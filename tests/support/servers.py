@@ -16,13 +16,13 @@ import openai
 import pytest
 import uvicorn
 
-PATIENCE = 30
+TIMEOUT = 30
 ASK = [{"role": "user", "content": "Hello"}]
 
 
 def eventually(condition):
     """Wait until `condition()` is truthy. The bound is for failing, and measures nothing."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
@@ -64,7 +64,7 @@ class Client:
         self.http = httpx2.Client(
             base_url=origin,
             headers={"authorization": f"Bearer {key}"},
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             verify=False,
         )
         self.openai = openai.OpenAI(
@@ -107,7 +107,7 @@ class Client:
     def open_socket(self, key="unused", length=None, **body):
         """Send a chat request by hand, and leave the reading to the test."""
         content = json.dumps({"model": "deepseek-flash", "messages": ASK, **body}).encode()
-        connection = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+        connection = socket.create_connection(("127.0.0.1", self.port), TIMEOUT)
         head = (
             f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {key}"
             f"\r\ncontent-length: {length or len(content)}\r\n\r\n"
@@ -137,7 +137,7 @@ def uvicorn_thread(app, **options):
         yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
     finally:
         server.should_exit = True
-        thread.join(PATIENCE)
+        thread.join(TIMEOUT)
         assert not thread.is_alive(), "a request never ended"
 
 
@@ -158,7 +158,7 @@ class Process:
     def __exit__(self, *exc_info):
         self.popen.terminate()
         try:
-            self.popen.wait(PATIENCE)
+            self.popen.wait(TIMEOUT)
         finally:
             self.popen.kill()
 
