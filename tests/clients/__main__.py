@@ -26,24 +26,35 @@ def main() -> int:
         install()
     print(isolation.enter(), flush=True)
 
-    with Simulator(judge=judge) as upstream, gateway(upstream.url) as base_url:
-        outcomes = [
-            play(client, scenario, upstream, base_url)
-            for client in CLIENTS
-            if client.name in chosen
-            for scenario in client.scenarios
-        ]
+    clients = [client for client in CLIENTS if client.name in chosen]
+    with Simulator(judge=judge) as upstream:
+        with gateway(upstream.url) as base_url:
+            outcomes = [
+                play(client, scenario, upstream, base_url, client.api)
+                for client in clients
+                for scenario in client.scenarios
+            ]
+        print("Responses, from an upstream that is sent only chat:", flush=True)
+        with gateway(upstream.url, "--responses-via-chat") as base_url:
+            outcomes += [
+                play(client, scenario, upstream, base_url, "chat")
+                for client in clients
+                if client.api == "responses"
+                for scenario in client.scenarios
+            ]
     print(f"{outcomes.count(True)} of {len(outcomes)} passed")
     return 0 if all(outcomes) else 1
 
 
-def play(client: Client, scenario: Scenario, upstream: Simulator, base_url: str) -> bool:
+def play(
+    client: Client, scenario: Scenario, upstream: Simulator, base_url: str, upstream_api: str
+) -> bool:
     upstream.reset()
     upstream.script(*scenario.replies)
     started, failure = time.monotonic(), None
     try:
         result = run_driver([*client.command, client.api, scenario.name], base_url)
-        check(scenario, client.api, list(upstream.requests), result)
+        check(scenario, upstream_api, list(upstream.requests), result)
     except Failure as error:
         failure = error
     label = f"{client.name:<14} {client.api:<10} {scenario.name:<11}"

@@ -31,7 +31,7 @@ class Failure(Exception):
 
 
 @contextmanager
-def gateway(upstream_url: str) -> Iterator[str]:
+def gateway(upstream_url: str, *flags: str) -> Iterator[str]:
     """Run `deepseek-asgi serve` and give its base URL."""
     command = [sys.executable, "-m", "deepseek_asgi", "serve", "--store", "memory", "--port", "0"]
     variables = {
@@ -39,7 +39,7 @@ def gateway(upstream_url: str) -> Iterator[str]:
         "DEEPSEEK_BASE_URL": upstream_url,
         "DEEPSEEK_ASGI_KEYS": f"clients:{CALLER_KEY}",
     }
-    with TemporaryFile("a+") as log, _process(command, variables, stderr=log) as server:
+    with TemporaryFile("a+") as log, _process([*command, *flags], variables, stderr=log) as server:
         watchdog = threading.Timer(TIMEOUT_SECONDS, server.kill)
         watchdog.daemon = True
         watchdog.start()
