@@ -1,6 +1,7 @@
 """`DeepSeekClient`, for calling DeepSeek from your own code."""
 
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 from functools import cached_property
 from typing import Any, Self, Unpack
 
@@ -50,20 +51,18 @@ class DeepSeekClient(RemoteBackend):
         """Return the chat completion for OpenAI's chat parameters, with the gateway's repairs."""
         body = _chat_body(request, stream=False)
         async with self._pipeline.start(CHAT.name) as run:
-            with run.cancellable():
-                await run.prepare(CHAT, body)
-                return await run.result()
+            await run.prepare(CHAT, body)
+            return await run.result()
 
     async def stream(self, **request: Any) -> AsyncGenerator[JSON, None]:
         """Yield the same as chunks. An answer that is cut short raises."""
         body = _chat_body(request, stream=True)
         async with self._pipeline.start(CHAT.name) as run:
             await run.prepare(CHAT, body)
-            while not run.is_complete:
-                with run.cancellable():
-                    chunks = await anext(run.events())
-                for chunk in chunks:
-                    yield chunk
+            async with aclosing(run.events()) as batches:
+                async for batch in batches:
+                    for chunk in batch:
+                        yield chunk
 
     async def models(self) -> list[JSON]:
         """Return the entries of the server's model list."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from deepseek_asgi.usage.prices import PriceTable
 
 
-class Strings(Protocol):
+class ListOfStr(Protocol):
     """A list, tuple or set of strings. A single string doesn't fit, as its `in` takes no object."""
 
     def __contains__(self, value: object, /) -> bool: ...
@@ -29,7 +29,7 @@ class Strings(Protocol):
 class QuotaDict(TypedDict, total=False):
     """One entry of `callers`."""
 
-    models: Strings | None
+    models: ListOfStr | None
     requests_per_minute: int | None
     token_budget: int | None
     budget_period: Literal["minute", "hour", "day", "month"] | None
@@ -80,7 +80,7 @@ class ClientKeywords(TypedDict, total=False):
 class MiddlewareKeywords(ClientKeywords, total=False):
     """The keywords of `DeepSeekMiddleware` and `create_app`."""
 
-    auth: "Auth | None"
+    auth: Required["Auth"]
     on_usage: "OnUsage | None"
     registry: "CollectorRegistry | None"
     store: "str | Store | None"
@@ -91,7 +91,7 @@ class MiddlewareKeywords(ClientKeywords, total=False):
     upstreams: Sequence[UpstreamDict] | None
     rest_seconds: float | None
     prefix: str | None
-    allowed_origins: Strings | None
+    allowed_origins: ListOfStr | None
     healthz: bool | None
     metrics: bool | None
     max_body_bytes: int | None
@@ -104,7 +104,7 @@ class MiddlewareKeywords(ClientKeywords, total=False):
     conversation_ttl: float | None
     reasoning_ttl: float | None
     aliases: Mapping[str, str | Mapping[str, Any]] | None
-    disabled_repairs: Strings | None
+    disabled_repairs: ListOfStr | None
     max_choices: int | None
     allow_file_ids: bool | None
     allow_server_tools: bool | None

@@ -69,6 +69,11 @@ def _build(host: ASGIApp, keywords: dict[str, Any]) -> GatewayApp:
     access = AccessControl(auth, settings.allowed_origins)
     if backend is None:
         backend = backend_for(settings, os.environ, has_own_keys=auth is own_keys)
+    elif settings.responses_via_chat and not getattr(backend, "responses_via_chat", False):
+        raise ConfigurationError(
+            "With a backend object, give responses_via_chat to each DeepSeekClient or "
+            "PromptBackend that needs it."
+        )
     gateway = Gateway(settings, backend, store=store, on_usage=on_usage, registry=registry)
     return GatewayApp(host, gateway, access)
 

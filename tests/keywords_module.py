@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from deepseek_asgi.usage.prices import PriceTable
 
 
-class Strings(Protocol):
+class ListOfStr(Protocol):
     """A list, tuple or set of strings. A single string doesn't fit, as its `in` takes no object."""
 
     def __contains__(self, value: object, /) -> bool: ...
@@ -69,7 +69,7 @@ def accepted(hint):
     if origin is Literal:
         return f"Literal[{', '.join(map(repr, arguments))}]"
     if origin is tuple:
-        return "Strings" if arguments[0] is str else f"Sequence[{accepted(arguments[0])}]"
+        return "ListOfStr" if arguments[0] is str else f"Sequence[{accepted(arguments[0])}]"
     if origin is dict:
         return f"Mapping[str, {accepted(arguments[1])}]"
     names = {NoneType: "None", Any: "Any", date: "date | str", **TABLES}
@@ -89,7 +89,10 @@ def keywords(name, base, about, hints):
     for field, hint in hints.items():
         options = [hint.removesuffix(" | None"), OBJECTS.get(field), "None"]
         union = " | ".join(filter(None, options))
-        lines.append(f"    {field}: {repr(union) if field in OBJECTS else union}")
+        if field == "auth":
+            lines.append('    auth: Required["Auth"]')
+        else:
+            lines.append(f"    {field}: {repr(union) if field in OBJECTS else union}")
     return "\n".join(lines)
 
 

@@ -17,12 +17,24 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.testclient import TestClient
 
-from deepseek_asgi import ConfigurationError, DeepSeekMiddleware, allow_anyone, api_keys, create_app
+from deepseek_asgi import (
+    ConfigurationError,
+    DeepSeekMiddleware,
+    PromptBackend,
+    allow_anyone,
+    api_keys,
+    create_app,
+)
 from deepseek_asgi.testing import Reply
 from tests.support.servers import ASK, events_of, eventually
 
 BODY = {"model": "deepseek-flash", "messages": ASK}
 OURS = Middleware(DeepSeekMiddleware, auth=allow_anyone)
+
+
+class Silent:
+    def stream(self, prompt, conversation_id=None):
+        return []
 
 
 async def host_page(request):
@@ -200,6 +212,7 @@ def test_a_wrong_setting_stops_uvicorn_with_the_fix(
         ({"store": "postgres://127.0.0.1"}, "store must be"),
         ({"store": object()}, "store must be"),
         ({"backend": object()}, "PromptBackend"),
+        ({"backend": PromptBackend(Silent()), "responses_via_chat": True}, "each DeepSeekClient"),
         ({"on_usage": 1}, "on_usage"),
         ({"auth": {"web": "s3cret"}}, "api_keys"),
         ({"allowed_origins": ["example.com"]}, "https://app.example.com"),

@@ -45,6 +45,8 @@ DONE = b"data: [DONE]\n\n"
             "insufficient_system_resource",
         ),
         (Reply("One two", finish_reason="aborted"), "aborted"),
+        (Reply("One two", finish_reason="abort"), "aborted"),
+        (Reply("One two", finish_reason="error"), "upstream_error"),
     ],
 )
 def test_a_broken_answer_raises_in_the_sdk_after_its_text(reply, code, serve, upstream):

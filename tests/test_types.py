@@ -41,6 +41,7 @@ app.add_middleware(DeepSeekMiddleware, auth=local_only, send_timeout="1")  # wro
 app.add_middleware(DeepSeekMiddleware, auth=local_only, prefx="/ai")  # wrong
 Middleware(DeepSeekMiddleware, auth=local_only, max_choices=1.5)  # wrong
 DeepSeekMiddleware(app, auth="s3cret")  # wrong
+app.add_middleware(DeepSeekMiddleware)  # wrong
 create_app(auth=local_only, allowed_origins="https://a.example")  # wrong
 create_app(auth=local_only, callers={"*": {"token_budget": "5"}})  # wrong
 create_app(auth=local_only, profile="openai")  # wrong

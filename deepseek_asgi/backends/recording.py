@@ -133,6 +133,10 @@ class Replay(Backend):
         self.profile = _PROFILES[profiles.pop()]
         recordings = self._by_file.values()
         self.responses_via_chat = any(each.responses_via_chat for each in recordings)
+        if self.responses_via_chat and any(each.path == "/responses" for each in recordings):
+            raise ConfigurationError(
+                f"{folder} mixes recordings with and without responses_via_chat. Keep them apart."
+            )
         self.model_names = dict(pair for each in recordings for pair in each.model_names.items())
         # By content, not by file name, so that files can be renamed and edited.
         self._by_request: dict[str, list[Recording]] = {}

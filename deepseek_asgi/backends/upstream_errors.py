@@ -39,6 +39,7 @@ _STATUS_BY_OPENING = (
     ("We were unable to start processing", 503),
     *((opening, 400) for opening, *_ in _KNOWN_REFUSALS),
 )
+_NO_SUCH_ROUTE = re.compile(r"((file )?not found|method not allowed)?\.?", re.IGNORECASE)
 _RETRY_AFTER = re.compile(r"[\w ,:.]{1,40}", re.ASCII)
 _SHAPE_ERROR_PATH = re.compile(r"Failed to deserialize[^:]*: ([\w.\[\]]+): ")
 
@@ -57,8 +58,9 @@ class ErrorReader:
         fields: JSON = {}
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             fields = _error_fields(decode(body))
-        # A 404 with a message of its own is about something in the request, such as the model.
-        if status < 400 or (status in (404, 405, 407) and not fields.get("message")):
+        # A 404 with any other message is about something in the request, such as the model.
+        names_no_cause = _NO_SUCH_ROUTE.fullmatch(str(fields.get("message") or ""))
+        if status < 400 or (status in (404, 405, 407) and names_no_cause):
             return _no_such_route(path, status)
         text = body.decode(errors="replace").strip()
         if not fields and not text.startswith("<"):

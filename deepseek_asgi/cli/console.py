@@ -92,6 +92,10 @@ def _upstream(settings: CommandSettings) -> str:
         return "offline: a simulator answers, and DeepSeek is not called"
     if settings.replay:
         return f"none: replaying {settings.replay}"
-    upstreams = [(each.base_url, each.profile) for each in settings.upstreams]
-    upstreams = upstreams or [(settings.base_url or DEEPSEEK_URL, settings.profile)]
-    return ", then ".join(f"{url} ({profile}, {settings.backend})" for url, profile in upstreams)
+    descriptions = []
+    for upstream in settings.upstreams or [settings]:
+        traits = f"{upstream.profile}, {settings.backend}"
+        if upstream.responses_via_chat:
+            traits += ", responses via chat"
+        descriptions.append(f"{upstream.base_url or DEEPSEEK_URL} ({traits})")
+    return ", then ".join(descriptions)

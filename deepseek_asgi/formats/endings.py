@@ -2,8 +2,14 @@
 
 from deepseek_asgi.errors import UpstreamUnavailable, cut_short
 
-# DeepSeek's own finish reasons, which an OpenAI client would take for a normal end.
-INTERRUPTIONS = {"insufficient_system_resource": 503, "aborted": 502}
+# Finish reasons that an OpenAI client would take for a normal end, with our status and code.
+INTERRUPTIONS = {
+    "insufficient_system_resource": (503, "insufficient_system_resource"),
+    "aborted": (502, "aborted"),
+    # From vLLM and SGLang, and from OpenRouter.
+    "abort": (502, "aborted"),
+    "error": (502, "upstream_error"),
+}
 
 
 def check_finish_reason(reason: str | None) -> None:
@@ -12,4 +18,5 @@ def check_finish_reason(reason: str | None) -> None:
         raise cut_short()
     if reason in INTERRUPTIONS:
         message = f"The upstream broke off its answer ({reason}), so it is incomplete."
-        raise UpstreamUnavailable(INTERRUPTIONS[reason], message, code=reason)
+        status, code = INTERRUPTIONS[reason]
+        raise UpstreamUnavailable(status, message, code=code)

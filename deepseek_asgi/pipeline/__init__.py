@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import anyio
+
 from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.errors import closed
 from deepseek_asgi.formats.base import Format
@@ -18,6 +20,9 @@ from deepseek_asgi.pipeline.validation import Validator
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
+
+# How long cancelled runs get to send their error and be reported.
+CLOSE_SECONDS = 3.0
 
 
 @dataclass(eq=False, repr=False)
@@ -51,14 +56,17 @@ class Pipeline:
                 reply: JSON = await run.fetch(request)
                 return reply
 
-    def cancel_runs(self) -> None:
-        """Make this event loop's runs fail with `shutting_down`, whatever they are waiting for."""
-        for run in list(self.runs.values()):
-            if run.is_in_this_loop():
-                run.cancel(closed())
+    def cancel_runs(self) -> list[Run]:
+        """Make this event loop's runs fail with `shutting_down`, and return them."""
+        runs = [run for run in list(self.runs.values()) if run.is_in_this_loop()]
+        for run in runs:
+            run.cancel(closed())
+        return runs
 
     async def aclose(self) -> None:
-        """Cancel the runs, and close the observers and the backends."""
-        self.cancel_runs()
+        """Cancel the runs and let them end, then close the observers and the backends."""
+        with anyio.move_on_after(CLOSE_SECONDS):
+            for run in self.cancel_runs():
+                await run.ended.wait()
         await self.observers.aclose()
         await self.failover.aclose()

@@ -72,11 +72,13 @@ class Attempt:
         self,
         upstream: Upstream,
         request: UpstreamRequest,
+        choice: int,
         intake: Intake | None,
         on_end: Callable[[AttemptRecord], Awaitable[None]],
     ) -> None:
         self.upstream = upstream
         self.request = request
+        self.choice = choice
         self.response = upstream.backend.send(request)
         # Whether any of the answer has come.
         self.has_received = False
@@ -87,7 +89,7 @@ class Attempt:
         self._final_record: AttemptRecord | None = None
 
     @property
-    def route(self) -> str:
+    def path(self) -> str:
         """The path at the upstream."""
         return f"/beta{self.request.path}" if self.request.beta else self.request.path
 
@@ -137,7 +139,7 @@ class Attempt:
         counted, is_estimated = self._tokens()
         return AttemptRecord(
             upstream=self.upstream.position,
-            path=self.route,
+            path=self.path,
             model=(self.request.body or {}).get("model"),
             error=_error_code(error),
             is_billed=self.response.is_billed,

@@ -94,7 +94,10 @@ class Failover:
             if upstream.format_for(format).name in upstream.backend.formats
         ]
         if not serving:
-            message = f"This gateway's single-prompt backend does not serve {format.path}."
+            message = (
+                f"No backend of this gateway serves {format.path}. A single-prompt backend serves "
+                "only chat, and Responses if it has responses_via_chat."
+            )
             raise unsupported(message, None)
         if len(serving) > 1:
             serving.sort(key=lambda each: each.is_cooling_down(each.format_for(format).path))
@@ -104,12 +107,17 @@ class Failover:
         """Return the same for a route that every backend has, such as the model list."""
         return sorted(self._allowed(has_own_key), key=lambda each: each.is_cooling_down(path))
 
-    def note_failure(self, upstream: Upstream, route: str, error: UpstreamUnavailable) -> None:
+    def note_failure(
+        self, upstream: Upstream, route: str, is_beta: bool, error: UpstreamUnavailable
+    ) -> None:
         """Start an upstream's cooldown, for this route alone if only the route is at fault."""
         if upstream.is_alone:
             return
         if not isinstance(error, RouteUnavailable):
             route = _EVERY_ROUTE
+        elif is_beta:
+            # Which requests need `/beta` is known only after the order has been chosen.
+            return
         number = upstream.position + 1
         logger.warning("Upstream %d cools down, on route %s: %s", number, route, error.code)
         upstream.cool_down(route, self._cooldown_seconds)

@@ -38,8 +38,10 @@ async def merge(sources: list[Batches]) -> Batches:
         for scope in scopes:
             scope.cancel()
         # Their attempts must have ended before the run does, or its usage would lack them.
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait(tasks, timeout=CLOSE_SECONDS)
+        running = [task for task in tasks if not task.done()]
+        if running:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait(running, timeout=CLOSE_SECONDS)
 
 
 async def _forward(source: Batches, sender: _Sender, scope: anyio.CancelScope) -> None:

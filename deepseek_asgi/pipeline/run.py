@@ -83,11 +83,13 @@ class Run:
         self.draft: Draft | None = None
         self.reply: ReplyBuilder | None = None
         self.attempts: list[Attempt] = []
-        # Once the client has been sent something, a failure is not retried or failed over.
+        # Set by the first events, or by the consumer. No failure is retried or failed over after.
         self.response_started = False
         # Whether the events that were yielded last are a stream's closing ones.
         self.is_complete = False
         self.error: GatewayError | None = None
+        # Set once the run has been reported.
+        self.ended = asyncio.Event()
 
         self._pipeline = pipeline
         self._observers = observers
@@ -104,7 +106,6 @@ class Run:
         self._upstream: Upstream | None = None
         self._changes: tuple[str, ...] = ()
         self._recalled_thread = StoredThread()
-        self._new_thread = StoredThread()
         self._has_announced_estimate = False
 
     # Before the attempts.
@@ -159,7 +160,17 @@ class Run:
         assert self.draft and self.reply, "a run is prepared before it is read"
         if self._events is None:
             self._events = self._generate(self.draft, self.reply)
-        return self._events
+        if self._cancel_scope:
+            return self._events
+        return self._cancellable_reads(self._events)
+
+    async def _cancellable_reads(self, events: Batches) -> Batches:
+        while True:
+            with self.cancellable():
+                batch = await anext(events, None)
+            if batch is None:
+                return
+            yield batch
 
     async def result(self) -> JSON:
         """Return the whole reply to a request that is not streamed."""
@@ -191,7 +202,7 @@ class Run:
             try:
                 return read(await self._fetch_from(upstream, request, has_fallback))
             except UpstreamUnavailable as error:
-                if not self._fails_over(upstream, error, has_fallback):
+                if not self._fails_over(upstream, request.path, error, has_fallback):
                     raise
         raise AssertionError("the last upstream's failure is raised")
 
@@ -210,13 +221,14 @@ class Run:
                         yield reply.outgoing(events)
                 break
             except UpstreamUnavailable as error:
-                if not self._fails_over(upstream, error, has_fallback):
+                path = upstream.format_for(draft.format).path
+                if not self._fails_over(upstream, path, error, has_fallback):
                     raise
 
         # Before the client sees the end, since its next request may follow at once.
         if draft.format in self._pipeline.histories:
             history = self._pipeline.histories[draft.format]
-            stored_id = await history.remember(self.as_owner(), draft, reply, self._new_thread)
+            stored_id = await history.remember(self.as_owner(), draft, reply, self._new_thread())
             reply.mark_stored(stored_id)
         if self.response_started and not self._has_announced_estimate and self.usage_is_estimated():
             reply.mark_usage_estimated()
@@ -232,15 +244,17 @@ class Run:
             self._changes += ("failover",)
 
     def _fails_over(
-        self, upstream: Upstream, error: UpstreamUnavailable, has_fallback: bool
+        self, upstream: Upstream, path: str, error: UpstreamUnavailable, has_fallback: bool
     ) -> bool:
         """Note an upstream's failure, and return whether the next one is to be asked."""
+        own_attempts = [attempt for attempt in self.attempts if attempt.upstream is upstream]
         # What goes wrong with a caller's own key says nothing of the upstream.
         if not self._has_own_key():
-            self._pipeline.failover.note_failure(upstream, self.attempts[-1].route, error)
+            is_beta = any(attempt.request.beta for attempt in own_attempts)
+            self._pipeline.failover.note_failure(upstream, path, is_beta, error)
         if has_fallback and not self.response_started:
             return True
-        if self.attempts[0].upstream is not upstream:
+        if len(own_attempts) < len(self.attempts):
             # Or the SDK would multiply our attempts with its own.
             error.forbid_retry()
         return False
@@ -290,7 +304,7 @@ class Run:
             while True:
                 intake = new_intake(choice)
                 request = self._upstream_request(upstream, draft, body)
-                attempt = self._begin_attempt(upstream, request, intake)
+                attempt = self._begin_attempt(upstream, request, choice, intake)
                 try:
                     async with attempt:
                         async for events in attempt:
@@ -309,9 +323,14 @@ class Run:
                 self._changes += ("schema-retry",)
                 body = corrected
                 backoff = Backoff(upstream.backend.max_retries, has_fallback)
+
+    def _new_thread(self) -> StoredThread:
+        """Return the thread of the answer that is stored, which is the first choice's last."""
+        attempt = [each for each in self.attempts if each.choice == 0][-1]
         thread_id = attempt.record().thread_id
-        if choice == 0 and thread_id is not None:
-            self._new_thread = StoredThread(thread_id, upstream.name)
+        if thread_id is None:
+            return StoredThread()
+        return StoredThread(thread_id, attempt.upstream.name)
 
     async def _fetch_from(
         self, upstream: Upstream, request: UpstreamRequest, has_fallback: bool
@@ -319,7 +338,7 @@ class Run:
         backoff = Backoff(upstream.backend.max_retries, has_fallback)
         with await self._take_slot():
             while True:
-                attempt = self._begin_attempt(upstream, request, intake=None)
+                attempt = self._begin_attempt(upstream, request, choice=0, intake=None)
                 try:
                     async with attempt:
                         [[reply]] = [batch async for batch in attempt]
@@ -346,9 +365,9 @@ class Run:
         )
 
     def _begin_attempt(
-        self, upstream: Upstream, request: UpstreamRequest, intake: Intake | None
+        self, upstream: Upstream, request: UpstreamRequest, choice: int, intake: Intake | None
     ) -> Attempt:
-        attempt = Attempt(upstream, request, intake, on_end=self._account_for)
+        attempt = Attempt(upstream, request, choice, intake, on_end=self._account_for)
         self.attempts.append(attempt)
         return attempt
 
@@ -382,16 +401,19 @@ class Run:
 
     @contextmanager
     def cancellable(self) -> Iterator[None]:
-        """Surround the consumer's work, so that `cancel` can interrupt it and raise its error.
+        """Let `cancel` interrupt a block of the consumer's own work too, such as its sends.
 
-        It is a cancel scope, so a generator must not yield inside it.
+        Reading the answer can be cancelled without this. It is a cancel scope, so it can't be
+        nested, and a generator must not yield inside it.
         """
         if self._cancellation is None:
-            with anyio.CancelScope() as self._cancel_scope:
-                yield
-            was_interrupted = self._cancel_scope.cancelled_caught
-            self._cancel_scope = None
-            if not was_interrupted:
+            scope = self._cancel_scope = anyio.CancelScope()
+            try:
+                with scope:
+                    yield
+            finally:
+                self._cancel_scope = None
+            if not scope.cancelled_caught:
                 return
         assert self._cancellation
         raise self._cancellation
@@ -422,7 +444,10 @@ class Run:
         return GatewayError(500, message, code="internal_error")
 
     async def end(self, error: GatewayError | None = None) -> None:
-        """Close any attempt, report the run and release what it holds. Only the first call acts."""
+        """Close any attempt, report the run and release what it holds.
+
+        It is for the consumer, once that has stopped reading. Only the first call acts.
+        """
         if self._has_ended:
             return
         self._has_ended = True
@@ -437,6 +462,7 @@ class Run:
                 self._observers.run_ended(self.usage())
             del self._pipeline.runs[self.id]
             self._release_text()
+            self.ended.set()
         await self._observers.settle(self.id)
 
     def _release_text(self) -> None:

@@ -4,7 +4,7 @@ from deepseek_asgi.usage.record import AttemptRecord, Usage
 
 
 class Observer:
-    """Is told of each run and of its attempts. It gets records only, which hold no text.
+    """Is told of each run and of its attempts, in records that hold no text.
 
     The pipeline calls its observers in their order, and logs what they raise.
     """

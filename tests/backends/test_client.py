@@ -94,6 +94,22 @@ async def test_closing_a_gateway_ends_a_call_that_waits_for_a_slot(upstream):
     assert len(upstream.requests) == 1
 
 
+@pytest.mark.parametrize("n", [1, 2])
+def test_a_stream_that_is_open_when_its_loop_ends_logs_nothing(n, upstream, caplog):
+    upstream.answer = lambda request: Reply(fault="stall", after=3)
+    streams = []
+
+    async def leave_open():
+        streams.append(DeepSeekClient().stream(model="deepseek-flash", messages=ASK, n=n))
+        await anext(streams[-1])
+
+    # The loop closes its generators in no fixed order.
+    for _ in range(10):
+        asyncio.run(leave_open())
+    assert caplog.messages == []
+    eventually(lambda: all(request.disconnected for request in upstream.requests))
+
+
 def test_a_wrong_keyword_names_the_client(upstream):
     with pytest.raises(TypeError, match=r"DeepSeekClient.*'timeout'"):
         DeepSeekClient(timeout=5)

@@ -110,3 +110,10 @@ def test_version_1_still_replays_beside_recordings_of_a_renamed_model(serve, ups
     serve(backend=Recorder(client, tmp_path)).chat()
     replaying = serve(backend=Replay(tmp_path))
     assert (run_tool_loop(replaying, False), replaying.chat().status_code) == ("七 bolts.", 200)
+
+
+def test_translated_and_native_responses_cannot_share_a_folder(serve, tmp_path):
+    for via_chat in (False, True):
+        serve(backend=Recorder(DeepSeekClient(responses_via_chat=via_chat), tmp_path)).respond()
+    with pytest.raises(ConfigurationError, match="responses_via_chat"):
+        Replay(tmp_path)

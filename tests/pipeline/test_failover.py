@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 
+import anyio
 import pytest
 
 from deepseek_asgi import DeepSeekClient, Failover, PromptBackend, SQLiteStore, own_keys
@@ -134,6 +135,25 @@ def test_a_thread_is_handed_only_to_the_upstream_that_keeps_it(serve, stream):
     ]
 
 
+def test_a_thread_of_an_upstream_that_then_failed_is_not_stored(serve):
+    class FailsOnce(Threaded):
+        async def stream(self, prompt, conversation_id=None):
+            answer = super().stream(prompt, conversation_id)
+            if len(self.calls) == 2:
+                await anyio.sleep(0.1)
+                raise OSError
+            return answer
+
+    client = FailsOnce("a")
+    gateway = serve(backend=Failover([PromptBackend(client), DeepSeekClient()], rest_seconds=0))
+    message, conversation_id = gateway.turn(False, [user("1")], n=2)
+    gateway.turn(False, [user("2")], conversation_id=conversation_id)
+    assert client.calls[-1] == (
+        f"User: 1\n\nAssistant: {message.content}\n\nUser: 2\n\nAssistant:",
+        None,
+    )
+
+
 def test_a_stored_thread_that_names_no_upstream_is_used_only_where_there_is_one(serve, tmp_path):
     client, store = Threaded("a"), SQLiteStore(tmp_path / "db")
     alone = serve(backend=PromptBackend(client), store=store)
@@ -156,6 +176,7 @@ def test_a_stored_thread_that_names_no_upstream_is_used_only_where_there_is_one(
     [
         Reply(status=404, body=b"404: Not Found"),
         Reply(status=404, body=b'{"detail":"Not Found"}'),
+        Reply("File Not Found", status=404),
         Reply(status=405, body=b""),
         Reply("Not implemented.", status=501),
         Reply(fault="garbage"),

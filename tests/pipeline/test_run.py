@@ -10,6 +10,7 @@ import pytest
 
 from deepseek_asgi import Caller, DeepSeekClient, Failover, GatewayError, MemoryStore
 from deepseek_asgi.backends.base import Backend, UpstreamResponse
+from deepseek_asgi.errors import UpstreamUnavailable
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.chat.reply import ChatChoice
 from deepseek_asgi.formats.completions import COMPLETIONS
@@ -63,7 +64,8 @@ async def test_a_run_begun_by_one_task_is_finished_by_another(pipeline, upstream
 
     async def begin():
         run = await prepared(pipeline, RESPONSES, input="a", stream=True)
-        return run, await anext(run.events())
+        async with aclosing(run.events()) as batches:
+            return run, await anext(batches)
 
     async def finish(run):
         async with run:
@@ -83,9 +85,8 @@ async def test_another_task_can_cancel_a_run(n, pipeline, upstream, notes, strea
 
     async def consume():
         async with run:
-            with run.cancellable():
-                async for _ in run.events():
-                    pass
+            async for _ in run.events():
+                pass
 
     consumer = asyncio.create_task(consume())
     await asyncio.to_thread(eventually, lambda: len(upstream.requests) == n)
@@ -95,6 +96,40 @@ async def test_another_task_can_cancel_a_run(n, pipeline, upstream, notes, strea
     assert [(each.error, each.is_billed) for each in notes.attempts] == [("cancelled", True)] * n
     assert [(usage.outcome, usage.attempts) for usage in notes.ended] == [("cancelled", n)]
     await asyncio.to_thread(eventually, lambda: all(r.disconnected for r in upstream.requests))
+
+
+async def test_a_run_that_is_cancelled_early_sends_nothing(pipeline, upstream):
+    with pytest.raises(GatewayError, match="Stopped"):
+        async with await prepared(pipeline, messages=ASK) as run:
+            run.cancel(GatewayError(499, "Stopped."))
+            await run.result()
+    assert not upstream.requests
+
+
+async def test_closing_returns_once_the_runs_have_been_reported(pipeline, upstream, notes):
+    upstream.script(Reply(delay=30))
+
+    async def consume():
+        async with await prepared(pipeline, messages=ASK) as run:
+            await run.result()
+
+    consumer = asyncio.create_task(consume())
+    await asyncio.to_thread(eventually, lambda: upstream.requests)
+    await pipeline.aclose()
+    assert [usage.error for usage in notes.ended] == ["shutting_down"]
+    with pytest.raises(GatewayError):
+        await consumer
+
+
+async def test_a_backend_that_fails_before_any_attempt_is_passed_over(upstream):
+    class Down(Canned):
+        def send(self, request):
+            raise UpstreamUnavailable(503, "Down.")
+
+    gateway = Gateway(Settings(), Failover([Down(), DeepSeekClient()]))
+    async with aclosing(gateway), await prepared(gateway.pipeline, messages=ASK) as run:
+        await run.result()
+        assert run.changes() == ("failover",)
 
 
 async def test_a_run_ends_once_and_then_holds_nothing(pipeline, notes):

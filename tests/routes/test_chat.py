@@ -208,6 +208,22 @@ def test_a_careless_upstreams_chunks_suit_the_sdk(gateway, upstream):
     assert_valid("CreateChatCompletionStreamResponse", *events_of(gateway.chat(stream=True))[:-1])
 
 
+@pytest.mark.parametrize("arguments", [{"part": "a"}, None])
+def test_a_careless_upstreams_tool_call_passes_and_gets_an_id(arguments, gateway, upstream):
+    call = {"function": {"name": "stock", "arguments": arguments}}
+    choice = {"message": {"tool_calls": [call]}, "finish_reason": "tool_calls", "logprobs": []}
+    piece = {"index": None, "function": {"name": "stock", "arguments": "{}"}}
+    chunk = {"choices": [{"delta": {"tool_calls": [piece]}, "finish_reason": "tool_calls"}]}
+    upstream.script(
+        Reply(body=json.dumps({"choices": [choice]}).encode()),
+        Reply(body=b"data: %b\n\n" % json.dumps(chunk).encode()),
+    )
+    [whole] = gateway.chat().json()["choices"][0]["message"]["tool_calls"]
+    assert (whole["function"], whole["id"][:5]) == (call["function"], "call_")
+    [streamed] = gateway.turn(True)[0].tool_calls
+    assert (streamed.function.name, streamed.id[:5]) == ("stock", "call_")
+
+
 def test_a_large_request_is_read_like_a_small_one(serve, upstream, tmp_path):
     text = 'A "long" result, 七.\n' * 5000
     history = [user(), calling("a"), result("a", text)]

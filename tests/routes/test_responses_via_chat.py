@@ -215,6 +215,7 @@ def test_an_answer_that_hit_a_limit_is_incomplete(finish_reason, reason, gateway
         ({"fault": "cut", "after": 3}, "upstream_cut_short"),
         ({"fault": "error", "after": 3}, "upstream_error"),
         ({"finish_reason": "insufficient_system_resource"}, "insufficient_system_resource"),
+        ({"finish_reason": "abort"}, "aborted"),
     ],
 )
 def test_a_broken_answer_is_an_error_and_its_call_is_never_done(
@@ -241,6 +242,18 @@ def test_pieces_of_calls_may_come_in_any_order(gateway, upstream):
     *calls, message = checked(gateway.respond(stream=True))["output"]
     assert [item["arguments"] for item in calls] == ['{"a":1}', '{"b":2}']
     assert message["content"] == [{"type": "refusal", "refusal": "No more."}]
+
+
+def test_other_servers_habits_in_an_answer(gateway, upstream, stream):
+    calls = [
+        {"index": 0, "id": name, "function": {"name": "f", "arguments": "{}"}} for name in "ab"
+    ]
+    fields = {"reasoning": "Both.", "tool_calls": calls}
+    choice = {"delta" if stream else "message": fields, "finish_reason": "tool_calls"}
+    body = json.dumps({"choices": [choice]}).encode()
+    upstream.script(Reply(body=b"data: %b\n\n" % body if stream else body))
+    response = checked(gateway.respond(stream=stream))
+    assert summary(response) == [("reasoning", "Both."), *[("function_call", "{}")] * 2]
 
 
 @pytest.mark.parametrize("name", ["plain", "reasoning-parallel-tools", "tool-truncated"])
@@ -374,6 +387,12 @@ def test_a_real_model_calls_a_function_and_reads_its_result(real_with_tools, str
         [output_item(made["call_id"], "Fog")], previous_response_id=asked["id"], **fields
     )
     assert "fog" in summary(checked(reply))[0][1].lower()
+
+
+def test_a_call_that_the_token_cap_cut_does_not_end_a_real_conversation(real_with_tools):
+    history = [user(), call_item("a", arguments='{"part": "bo'), output_item("a", "Not JSON.")]
+    reply = real_with_tools.respond(history, tools=[flat_tool()], max_output_tokens=2)
+    assert (reply.status_code, "arguments-wrapped" in changes_of(reply)) == (200, True)
 
 
 def test_a_real_models_reasoning_is_an_item(real_with_tools, stream):

@@ -104,7 +104,7 @@ class Journal(Observer):
             "outputs": run.reply.outputs() if run.reply else [],
             "sent": run.request or run.body[:MAX_UNDECODED_BYTES].decode(errors="replace"),
             "upstream": [
-                {"path": attempt.route, "body": attempt.request.body}
+                {"path": attempt.path, "body": attempt.request.body}
                 for attempt in run.attempts
                 if attempt.request.body
             ],

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from deepseek_asgi.errors import malformed_answer
+from deepseek_asgi.formats.chat.tool_calls import arguments_text, call_id, call_name
 from deepseek_asgi.formats.choices import Choice, ChoicesReply
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.tool_view import ToolView, custom_input
@@ -10,19 +10,12 @@ from deepseek_asgi.formats.tool_view import ToolView, custom_input
 _TEXT_FIELDS = frozenset({"content", "reasoning_content"})
 
 
-def call_id_and_name(first_piece: JSON) -> tuple[str, str]:
-    """Return the id and name of a streamed tool call, which only its first piece has."""
-    match first_piece:
-        case {"id": str(call_id), "function": {"name": str(name)}}:
-            return call_id, name
-    raise malformed_answer("a tool call begins without its id or name")
-
-
 class StreamedCall:
     """A tool call that arrives in pieces."""
 
     def __init__(self, first_piece: JSON) -> None:
-        self.id, self.name = call_id_and_name(first_piece)
+        self.id = call_id(first_piece)
+        self.name = call_name(first_piece)
         self.arguments = bytearray()
 
     def whole(self) -> JSON:
@@ -101,9 +94,10 @@ class ChatChoice(Choice):
         function = call["function"]
         tool = self.tools[function["name"]]
         if tool.custom:
-            custom = {"name": tool.name, "input": custom_input(function["arguments"])}
-            return {"id": call["id"], "type": "custom", "custom": custom}
-        return {**call, "function": {**function, "name": tool.name}}
+            text = custom_input(arguments_text(function.get("arguments")))
+            custom = {"name": tool.name, "input": text}
+            return {"id": call_id(call), "type": "custom", "custom": custom}
+        return {**call, "id": call_id(call), "function": {**function, "name": tool.name}}
 
     def _finish_with_calls(self, choice: JSON) -> None:
         if self.finish_reason == "stop":
@@ -135,7 +129,7 @@ class ChatChoice(Choice):
 
     def _take_call_piece(self, piece: JSON) -> bool:
         """Gather one piece, and return whether the client is to see it."""
-        index = piece.setdefault("index", 0)
+        index = piece["index"] = piece.get("index") or 0
         function = piece.setdefault("function", {})
         call = self._calls.get(index)
         if call is not None:
@@ -146,6 +140,7 @@ class ChatChoice(Choice):
             return False
         else:
             call = self._calls[index] = StreamedCall(piece)
+            piece["id"] = call.id
             function["name"] = self.tools[call.name].name
         call.arguments += (function.get("arguments") or "").encode()
         # A custom tool's input can be unwrapped only once all of it is here.
@@ -159,7 +154,8 @@ class ChatChoice(Choice):
 
 
 def _complete_logprobs(choice: JSON) -> None:
-    choice["logprobs"] = {"content": None, "refusal": None, **choice["logprobs"]}
+    if isinstance(choice["logprobs"], dict):
+        choice["logprobs"] = {"content": None, "refusal": None, **choice["logprobs"]}
 
 
 class ChatReply(ChoicesReply):

@@ -1,6 +1,6 @@
 """The shapes of chat requests, replies and chunks."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
@@ -94,17 +94,17 @@ class ChatRequest(ChoicesRequest, kw_only=True):
     function_call: Literal["none", "auto"] | ToolDefinition | None = None
 
 
-# Answers.
+# Answers. Only what our code reads is checked, since servers vary in the rest.
 
 
 class AnswerFunction(Shape):
     name: str
-    arguments: str
+    arguments: Any = None
 
 
 class AnswerToolCall(Shape):
-    id: str
     function: AnswerFunction
+    id: str | None = None
 
 
 class AnswerFields(Shape):
@@ -125,7 +125,6 @@ class ReplyChoice(Shape, kw_only=True):
     index: int = 0
     message: AnswerMessage
     finish_reason: str | None
-    logprobs: JSON | None = None
 
 
 class ChatCompletion(Shape):
@@ -139,7 +138,7 @@ class FunctionDelta(Shape):
 
 
 class ToolCallDelta(Shape):
-    index: int = 0
+    index: int | None = None
     id: str | None = None
     function: FunctionDelta | UnsetType = UNSET
 
@@ -152,7 +151,6 @@ class ChunkChoice(Shape, kw_only=True):
     index: int = 0
     delta: Delta
     finish_reason: str | None = None
-    logprobs: JSON | None = None
 
 
 class ChatChunk(Shape):

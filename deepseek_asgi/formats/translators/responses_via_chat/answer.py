@@ -3,7 +3,7 @@
 import secrets
 import time
 
-from deepseek_asgi.formats.chat.reply import call_id_and_name
+from deepseek_asgi.formats.chat.tool_calls import arguments_text, call_id, call_name
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import INTERRUPTIONS
 from deepseek_asgi.formats.filters import AnswerFilter
@@ -47,7 +47,7 @@ class ChatToResponse(AnswerFilter):
         choices = []
         for choice in reply["choices"]:
             calls = choice["message"].get("tool_calls") or []
-            pieces = [{**call, "index": index} for index, call in enumerate(calls)]
+            pieces = [_as_piece(index, call) for index, call in enumerate(calls)]
             choices.append({**choice, "delta": {**choice["message"], "tool_calls": pieces}})
         self.events([{**reply, "choices": choices}])
         closing = self.flush()
@@ -115,6 +115,9 @@ class ChatToResponse(AnswerFilter):
 
     def _take_delta(self, delta: JSON) -> list[JSON]:
         events = []
+        if isinstance(delta.get("reasoning"), str) and not delta.get("reasoning_content"):
+            # This is vLLM's and OpenRouter's name for it.
+            delta = {**delta, "reasoning_content": delta["reasoning"]}
         for kind in (REASONING, TEXT, REFUSAL):
             text = delta.get(kind.chat_field)
             if text:
@@ -132,10 +135,9 @@ class ChatToResponse(AnswerFilter):
 
     def _take_call_piece(self, piece: JSON) -> list[JSON]:
         events = []
-        index = piece.get("index", 0)
-        if index not in self._calls:
-            call_id, name = call_id_and_name(piece)
-            call = CallItem(call_id, name, _new_id("fc"), len(self._items))
+        index = piece.get("index") or 0
+        if index not in self._calls or _begins_another_call(piece, self._calls[index]):
+            call = CallItem(call_id(piece), call_name(piece), _new_id("fc"), len(self._items))
             events += self._add(call)
             self._calls[index] = call
         arguments = piece.get("function", {}).get("arguments")
@@ -158,6 +160,17 @@ class ChatToResponse(AnswerFilter):
             events += item.finish(status if item is self._items[-1] else "completed")
         self._done_count = len(self._items)
         return events
+
+
+def _as_piece(index: int, call: JSON) -> JSON:
+    arguments = arguments_text(call["function"].get("arguments"))
+    return {**call, "index": index, "function": {**call["function"], "arguments": arguments}}
+
+
+def _begins_another_call(piece: JSON, earlier: CallItem) -> bool:
+    # Some servers give every call the index 0.
+    has_name = bool(piece.get("function", {}).get("name"))
+    return has_name and piece.get("id") not in (None, "", earlier.call_id)
 
 
 def _new_id(prefix: str) -> str:

@@ -106,7 +106,7 @@ class CallItem(OutputItem):
 
     def __init__(self, call_id: str, name: str, item_id: str, output_index: int) -> None:
         super().__init__(item_id, output_index)
-        self._call_id = call_id
+        self.call_id = call_id
         self._name = name
 
     def as_json(self) -> JSON:
@@ -114,7 +114,7 @@ class CallItem(OutputItem):
             "type": "function_call",
             "id": self._id,
             "status": self._status,
-            "call_id": self._call_id,
+            "call_id": self.call_id,
             "name": self._name,
             "arguments": self._text.decode(),
         }

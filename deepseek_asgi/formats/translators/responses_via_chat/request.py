@@ -2,9 +2,12 @@
 
 from itertools import groupby
 
+import msgspec
+
 from deepseek_asgi.errors import unsupported
 from deepseek_asgi.formats.chat import CHAT
-from deepseek_asgi.formats.codec import JSON, encode, without, without_nulls
+from deepseek_asgi.formats.chat.tool_calls import arguments_text
+from deepseek_asgi.formats.codec import JSON, decode_object, encode, without, without_nulls
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.shapes import check_request
@@ -45,6 +48,8 @@ def as_chat_request(request: JSON) -> TranslatedRequest:
     items = [item for item in history if _has_chat_form(item)]
     if len(items) < len(history):
         changes.append("items-left-out")
+    if any(_is_unparsable(item.get("arguments")) for item in items):
+        changes.append("arguments-wrapped")
     if request.get("top_logprobs"):
         changes.append("ignored-top_logprobs")
     if request.get("n") not in (None, 1):
@@ -127,12 +132,26 @@ def _tool_call(item: JSON) -> JSON:
         call = {"type": "custom", "name": item["name"], "input": item.get("input")}
     else:
         # A tool search has no name, and its arguments are an object.
-        arguments = item.get("arguments")
-        if not isinstance(arguments, str):
-            arguments = encode(arguments or {}).decode()
+        arguments = arguments_text(item.get("arguments") or None)
+        if _is_unparsable(arguments):
+            arguments = encode({"arguments": arguments}).decode()
         name = item.get("name") or "tool_search"
         call = {"type": "function", "name": name, "arguments": arguments}
     return {"id": item["call_id"], **CHAT.wire_tool(call)}
+
+
+def _is_unparsable(arguments: object) -> bool:
+    """Return whether arguments are a string that is no JSON object, as a token cap leaves them.
+
+    llama.cpp parses those of earlier calls, and would fail on every later turn.
+    """
+    if not arguments or not isinstance(arguments, str):
+        return False
+    try:
+        decode_object(arguments)
+    except (msgspec.DecodeError, RecursionError):
+        return True
+    return False
 
 
 def _client_message(item: JSON) -> JSON:
