@@ -20,8 +20,8 @@ def page():
         lines.append(f"| `{rule.name}` | {routes} | {rule.description} | {error} |")
     lines += [
         "",
-        "These names can appear too. They are not repairs, and can't be switched off. Nor can a further",
-        "`ignored-NAME` from a translation or a single-prompt backend.",
+        "These names can appear too. They are not repairs, and can't be switched off.",
+        "Nor can a further `ignored-NAME` from a translation or a single-prompt backend.",
         "",
     ]
     lines += ["| Name | What it means |", "|---|---|"]
