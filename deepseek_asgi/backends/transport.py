@@ -22,7 +22,7 @@ from deepseek_asgi.errors import (
     timed_out,
 )
 from deepseek_asgi.formats import sse
-from deepseek_asgi.formats.codec import JSON, decode_answer
+from deepseek_asgi.formats.codec import DECODE_ERRORS, JSON, decode_answer, decode_object
 from deepseek_asgi.formats.events import FINAL_EVENTS, has_progress
 from deepseek_asgi.per_loop import PerLoop
 
@@ -210,15 +210,18 @@ class _HTTPResponse(UpstreamResponse):
                 if payload == sse.DONE:
                     self._has_ended = True
                     break
-                event = decode_answer(payload)
+                event = decode_object(payload)
                 is_final = ("type" in event or "error" in event) and self._is_final(event)
                 events.append(event)
                 if is_final:
                     self._has_ended = True
                     break
+        except DECODE_ERRORS:
+            self._stream_error = malformed_answer("an event is not a JSON object")
         except GatewayError as error:
-            # It is raised once the events before it have been passed on.
             self._stream_error = error
+        if self._stream_error:
+            # It is raised once the events before it have been passed on.
             self._has_ended = True
         if events:
             self._has_events = True

@@ -14,6 +14,7 @@ encode = msgspec.json.encode
 encode_lines = msgspec.json.Encoder().encode_lines
 decode = msgspec.json.Decoder().decode
 decode_object = msgspec.json.Decoder(JSON).decode
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 # Escaped backslashes and whole pairs match first, so that the group catches only lone halves.
 _SURROGATE = re.compile(
@@ -36,7 +37,7 @@ def decode_answer(body: bytes) -> JSON:
     """Decode an upstream's reply or event."""
     try:
         return decode_object(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except DECODE_ERRORS:
         raise malformed_answer("it is not a JSON object") from None
 
 
