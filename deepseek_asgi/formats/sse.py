@@ -41,7 +41,9 @@ class EventParser:
         has_other_lines = events.count(b"\n") != 2 * (len(payloads) - 1)
         if has_other_lines or not events.startswith(b"data: "):
             payloads = [_join_data_lines(block) for block in events.split(b"\n\n")]
-        return list(filter(None, payloads))
+        if not all(payloads):
+            payloads = [payload for payload in payloads if payload]
+        return payloads
 
     def _with_plain_line_ends(self, piece: bytes) -> bytes:
         if not piece:

@@ -25,6 +25,8 @@ def check_allowed(draft: Draft) -> None:
 def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:
     """Return why DeepSeek can't read a content part, or None if it can."""
     kind = part["type"]
+    if kind.endswith("text") and "image_url" not in part:
+        return None
     if kind == "input_audio":
         return "DeepSeek's models take no audio."
     if kind in ("file", "input_file") and not _file_id(part):
@@ -77,7 +79,7 @@ def _find_server_tool(holder: JSON) -> str | None:
 def _refuse_file_ids(draft: Draft) -> None:
     for position, field in draft.part_lists:
         for index, part in enumerate(draft.history[position][field]):
-            if _file_id(part):
+            if ("file_id" in part or "file" in part) and _file_id(part):
                 message = f"A file_id can name any of the account's files. {_SHARED_ACCOUNT}"
                 param = f"{_item_param(draft, position)}.{field}[{index}]"
                 raise unsupported(f"{message} allow_file_ids.", param)
@@ -90,23 +92,20 @@ def _refuse_audio_output(draft: Draft) -> None:
 
 def _refuse_new_unreadable_parts(draft: Draft) -> None:
     """Refuse only in the newest turn. An earlier part would end the conversation for good."""
-    if not draft.part_lists:
-        return
-    last_turn = max((turn.start for turn in draft.turns), default=-1)
     for position, field in draft.part_lists:
         item = draft.history[position]
-        if position <= last_turn:
-            continue
         for index, part in enumerate(item[field]):
             reason = why_unreadable(draft, part, item)
-            if reason and not _is_earlier_result(draft, position):
+            if reason and _is_new(draft, position):
                 raise unsupported(reason, f"{_item_param(draft, position)}.{field}[{index}]")
 
 
-def _is_earlier_result(draft: Draft, position: int) -> bool:
-    """Return whether the item is a tool result that a user's message has since followed."""
+def _is_new(draft: Draft, position: int) -> bool:
+    """Return whether the item follows the model's last turn, and is no result of an earlier one."""
+    if draft.turns and position <= draft.turns[-1].start:
+        return False
     is_result = draft.dialect.result_id(draft.history[position]) is not None
-    return is_result and position < draft.last_user_position
+    return not (is_result and position < draft.last_user_position)
 
 
 def _item_param(draft: Draft, position: int) -> str:
