@@ -30,11 +30,13 @@ class Intake:
     ) -> None:
         self.filters = filters
         self.reader = reader
+        self.has_received = False
         self._format = format
         self._is_stream = is_stream
 
     def take(self, batch: list[JSON]) -> list[JSON]:
         """Take the backend's next batch, and return the events that the client can have now."""
+        self.has_received = True
         if not self._is_stream:
             self._take_whole(batch[0])
             return []
@@ -62,10 +64,10 @@ class Intake:
 
 
 class Attempt:
-    """One request to one upstream. Iterate it inside `async with`.
+    """One request to one upstream. Its response is read inside `async with`.
 
-    It yields the client's events, or with no `intake` the backend's own batches. However it ends,
-    it closes the backend's response and hands its record to `on_end`.
+    However that block ends, it closes the response and hands its record to `on_end`. A request
+    that generates nothing, such as for the model list, has no `intake`.
     """
 
     def __init__(
@@ -80,12 +82,9 @@ class Attempt:
         self.request = request
         self.choice = choice
         self.response = upstream.backend.send(request)
-        # Whether any of the answer has come.
-        self.has_received = False
         self._intake = intake
         self._on_end = on_end
         self._started = time.monotonic()
-        self._is_read = False
         self._final_record: AttemptRecord | None = None
 
     @property
@@ -104,21 +103,13 @@ class Attempt:
         """Return the attempt's record, which is final once the attempt has ended."""
         return self._final_record or self._make_record(error=None)
 
-    def __aiter__(self) -> Self:
-        return self
+    def has_received(self) -> bool:
+        """Return whether any of the answer has come."""
+        return self._intake is not None and self._intake.has_received
 
-    async def __anext__(self) -> list[JSON]:
-        while not self._is_read:
-            batch = await anext(self.response.batches, None)
-            if batch is None:
-                self._is_read = True
-                events = self._intake.finish() if self._intake else []
-            else:
-                self.has_received = True
-                events = self._intake.take(batch) if self._intake else batch
-            if events:
-                return events
-        raise StopAsyncIteration
+    def output_size(self) -> int:
+        """Return about how many characters the model has written."""
+        return self._intake.reader.output_size() if self._intake else 0
 
     async def __aenter__(self) -> Self:
         return self
@@ -161,7 +152,7 @@ class Attempt:
             return Tokens(), False
         # The upstream has worked, and has not said how much.
         prompt = tokens.estimate_prompt(self.request.body or {})
-        output_size = reader.output_size()
+        output_size = self.output_size()
         completion = tokens.estimate(output_size) if output_size else 0
         return Tokens(prompt=prompt, completion=completion), True
 

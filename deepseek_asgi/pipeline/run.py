@@ -216,8 +216,8 @@ class Run:
             try:
                 async with aclosing(self._ask(upstream, draft, reply, has_fallback)) as batches:
                     async for events in batches:
-                        if not self.response_started:
-                            self.mark_response_started()
+                        if self._first_token_at is None:
+                            self._note_opening_events()
                         yield reply.outgoing(events)
                 break
             except UpstreamUnavailable as error:
@@ -235,6 +235,12 @@ class Run:
         self.is_complete = True
         if reply.is_stream:
             yield reply.closing_events()
+
+    def _note_opening_events(self) -> None:
+        """Note that events are on their way to the client, and whether they hold output yet."""
+        self.mark_response_started()
+        if any(attempt.output_size() for attempt in self.attempts):
+            self._first_token_at = time.monotonic()
 
     def _turn_to(self, upstream: Upstream) -> None:
         """Make this the upstream that is asked. What was changed for another no longer counts."""
@@ -307,9 +313,12 @@ class Run:
                 attempt = self._begin_attempt(upstream, request, choice, intake)
                 try:
                     async with attempt:
-                        async for events in attempt:
-                            if self._first_token_at is None and intake.reader.output_size():
-                                self._first_token_at = time.monotonic()
+                        async for batch in attempt.response.batches:
+                            events = intake.take(batch)
+                            if events:
+                                yield events
+                        events = intake.finish()
+                        if events:
                             yield events
                 except GatewayError as error:
                     if await self._pause_for_retry(attempt, error, backoff):
@@ -341,7 +350,7 @@ class Run:
                 attempt = self._begin_attempt(upstream, request, choice=0, intake=None)
                 try:
                     async with attempt:
-                        [[reply]] = [batch async for batch in attempt]
+                        [[reply]] = [batch async for batch in attempt.response.batches]
                     return reply
                 except GatewayError as error:
                     if not await self._pause_for_retry(attempt, error, backoff):
@@ -389,7 +398,7 @@ class Run:
     ) -> bool:
         """Pause if a failed attempt is to be made again, and return whether it is."""
         delay = backoff.next_delay(error)
-        if delay is None or attempt.has_received or self.response_started:
+        if delay is None or attempt.has_received() or self.response_started:
             return False
         await attempt.upstream.backend.pause(delay)
         return not self.response_started

@@ -98,6 +98,19 @@ async def test_another_task_can_cancel_a_run(n, pipeline, upstream, notes, strea
     await asyncio.to_thread(eventually, lambda: all(r.disconnected for r in upstream.requests))
 
 
+async def test_an_opening_event_is_not_the_first_token(pipeline, upstream):
+    upstream.script(Reply("One two", reasoning="", pace=0.05))
+    seen = []
+    async with await prepared(pipeline, messages=ASK, stream=True) as run:
+        async for batch in run.events():
+            has_text = any(chunk["choices"][0]["delta"].get("content") for chunk in batch)
+            seen.append((has_text, run.usage().time_to_first_token))
+    first_text = [has_text for has_text, _ in seen].index(True)
+    assert {seconds for _, seconds in seen[:first_text]} <= {None}
+    [seconds] = {seconds for _, seconds in seen[first_text:]}
+    assert seconds > 0
+
+
 async def test_a_run_that_is_cancelled_early_sends_nothing(pipeline, upstream):
     with pytest.raises(GatewayError, match="Stopped"):
         async with await prepared(pipeline, messages=ASK) as run:
