@@ -1,6 +1,7 @@
 """Server-sent events, framed on bytes."""
 
 import codecs
+import re
 
 from deepseek_asgi.errors import malformed_answer
 from deepseek_asgi.formats.codec import JSON, encode, encode_lines
@@ -9,6 +10,8 @@ DONE = b"[DONE]"
 DONE_EVENT = b"data: [DONE]\n\n"
 PING = b": ping\n\n"
 MAX_EVENT_BYTES = 64 << 20
+
+_DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)
 
 
 class EventParser:
@@ -60,8 +63,7 @@ class EventParser:
 
 
 def _join_data_lines(block: bytes) -> bytes:
-    lines = block.removeprefix(codecs.BOM_UTF8).split(b"\n")
-    return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))
+    return b"\n".join(_DATA_LINE.findall(block.removeprefix(codecs.BOM_UTF8)))
 
 
 def frame(events: list[JSON]) -> bytes:
