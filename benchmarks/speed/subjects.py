@@ -55,18 +55,17 @@ def _uvicorn(site: Site, module: str) -> Command:
 _released = partial(_serve, PYTHONPATH=str(released.HOME))
 _via_chat = partial(_serve, DEEPSEEK_ASGI_RESPONSES_VIA_CHAT="true")
 
+# Turns are taken in this order. The release is next to its counterpart, to meet the same drift.
 _ALL = (
     Subject("floor", "Floor (F2)", partial(_uvicorn, module="floor"), stores_conversations=False),
     Subject("gateway", "deepseek-asgi", _serve),
+    Subject("released", f"Commit {released.COMMIT}", _released, counterpart="gateway"),
     Subject("portkey", "Portkey", peers.portkey, stores_conversations=False, has_jit=True),
     Subject("litellm", "LiteLLM", peers.litellm, stores_conversations=False),
     Subject("mounted", "deepseek-asgi, mounted", partial(_uvicorn, module="mounted")),
     Subject("sqlite", "deepseek-asgi, SQLite", partial(_serve, store="sqlite:///store.db")),
     Subject("redis", "deepseek-asgi, Redis", lambda site: _serve(site, site.redis_url)),
     Subject("responses", "deepseek-asgi, Responses", _serve, ResponsesReader),
-    Subject("via-chat", "deepseek-asgi, Responses via chat", _via_chat, ResponsesReader),
-    Subject("workers", "deepseek-asgi, two workers", partial(_serve, workers=2)),
-    Subject("released", f"Commit {released.COMMIT}", _released, counterpart="gateway"),
     Subject(
         "released-responses",
         f"Commit {released.COMMIT}, Responses",
@@ -74,5 +73,7 @@ _ALL = (
         ResponsesReader,
         counterpart="responses",
     ),
+    Subject("via-chat", "deepseek-asgi, Responses via chat", _via_chat, ResponsesReader),
+    Subject("workers", "deepseek-asgi, two workers", partial(_serve, workers=2)),
 )
 SUBJECTS = {subject.name: subject for subject in _ALL}
