@@ -20,6 +20,8 @@ class Format:
     batch_shape: ClassVar[type[Shape]]
     reply_builder: ClassVar[type[ReplyBuilder]]
     token_cap_field: ClassVar[str]
+    # Encodes events as server-sent events.
+    frame = staticmethod(sse.frame)
     # What follows the last event of a stream that ended well.
     end_of_stream: ClassVar[bytes] = sse.DONE_EVENT
     # The field of a request that holds the history. Only a `Dialect` has one.
@@ -29,10 +31,6 @@ class Format:
         """Fill in an alias's defaults, which are written as chat parameters."""
         unset = {field: value for field, value in defaults.items() if request.get(field) is None}
         return request | unset
-
-    def frame(self, events: list[JSON]) -> bytes:
-        """Encode events as server-sent events."""
-        return sse.frame(events)
 
 
 class AssistantTurn(NamedTuple):

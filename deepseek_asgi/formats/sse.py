@@ -41,7 +41,7 @@ class EventParser:
             self._keep(rest)
         # Usually each event is one line of data, and then one split finds them all.
         payloads = events.removeprefix(b"data: ").split(b"\n\ndata: ")
-        has_other_lines = events.count(b"\n") != 2 * (len(payloads) - 1)
+        has_other_lines = b"\n" in b"".join(payloads)
         if has_other_lines or not events.startswith(b"data: "):
             payloads = [_join_data_lines(block) for block in events.split(b"\n\n")]
         if not all(payloads):

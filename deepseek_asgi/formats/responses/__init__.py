@@ -27,6 +27,7 @@ class Responses(Dialect):
     batch_shape = batch_of(shapes.Event)
     reply_builder = ResponsesReply
     token_cap_field = "max_output_tokens"
+    frame = staticmethod(sse.frame_named)
     end_of_stream = b""
     history_field = "input"
     result_id_field = "call_id"
@@ -47,9 +48,6 @@ class Responses(Dialect):
             request = _with_effort(request, effort)
         chat_only = ("max_completion_tokens", "max_tokens", "thinking", "reasoning_effort")
         return super().with_defaults(request, without(defaults, *chat_only))
-
-    def frame(self, events: list[JSON]) -> bytes:
-        return sse.frame_named(events)
 
     def call_ids(self, item: JSON) -> Sequence[str]:
         kind = item.get("type")
