@@ -23,3 +23,11 @@ def checked(reply):
     assert done == list(enumerate(response["output"]))
     assert {event["response"]["id"] for event in events if "response" in event} == {response["id"]}
     return response
+
+
+def summary(response):
+    """Each output item's type, with its arguments or text."""
+    return [
+        (item["type"], item.get("arguments") or item.get("input") or item["content"][0]["text"])
+        for item in response["output"]
+    ]
