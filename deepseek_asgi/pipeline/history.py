@@ -3,7 +3,6 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from deepseek_asgi.errors import GatewayError, bad_request, unsupported
@@ -11,10 +10,11 @@ from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.responses import stored_items
+from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.conversations import Conversation, Conversations, new_conversation_id
 from deepseek_asgi.state.reasoning import ReasoningMemory
-from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.state.store import Reserve, StoreError
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -31,8 +31,10 @@ class Owner(NamedTuple):
 
     run_id: str
     caller_id: str
-    # Counts bytes that are read from the store against the run's bound, and may raise.
-    reserve: Callable[[int], None]
+    # Counts stored JSON that becomes part of the request against the run's bound.
+    reserve: Reserve
+    # For what is only read, which the bound on a request doesn't apply to.
+    buffers: Buffers
 
 
 class StoredThread(NamedTuple):
@@ -198,7 +200,7 @@ class ResponsesHistory(History):
         for item_id, times in times_named.items():
             if times > 1:
                 # An item that is named many times is sent many times.
-                owner.reserve(len(encode(found[item_id])) * (times - 1))
+                owner.reserve([encode(found[item_id])] * (times - 1))
         return draft.edit_items(lambda item: found[item["id"]] if _is_reference(item) else item)
 
     async def _load_items(self, owner: Owner, ids: list[str]) -> dict[str, JSON]:

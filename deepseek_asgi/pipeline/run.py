@@ -13,7 +13,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, aclosing, contextmanager
 from datetime import UTC, datetime
 from types import TracebackType
@@ -131,7 +131,11 @@ class Run:
 
     def as_owner(self) -> Owner:
         """Return what the steps that use the store need of this run."""
-        return Owner(self.id, self.caller.id, self.reserve)
+
+        def reserve(encoded: Sequence[bytes]) -> None:
+            self.reserve(sum(map(len, encoded)))
+
+        return Owner(self.id, self.caller.id, reserve, self._pipeline.buffers)
 
     async def prepare(self, format: Format, body: bytes) -> None:
         """Read the client's request, resolve its model, and add what the store holds for it."""

@@ -6,7 +6,7 @@ one record harms no other.
 """
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
-from deepseek_asgi.state.store import Store, StoreError
+from deepseek_asgi.state.store import Reserve, Store, StoreError
 
 # Large blocks keep a record short. Small ones let a history grow without rewriting its end.
 BLOCK_LENGTHS = (1024, 32, 1)
@@ -87,7 +87,7 @@ class Conversations:
         await self._store.put(caller_id, entries, self._ttl)
 
     async def load(
-        self, caller_id: str, conversation_id: str, reserve: Callable[[int], None]
+        self, caller_id: str, conversation_id: str, reserve: Reserve
     ) -> Conversation | None:
         """Return a conversation, or None if any of it is gone. `reserve` may refuse its size."""
         [stored] = await self._store.get(caller_id, [_key("r", conversation_id)])
@@ -98,7 +98,7 @@ class Conversations:
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise _damaged() from None
         blocks = await self._store.get(caller_id, [f"b:{name}" for name in record.blocks])
-        reserve(sum(len(block) for block in blocks if block))
+        reserve([block for block in blocks if block])
         items = []
         for name, block in zip(record.blocks, blocks, strict=True):
             if block is None:
@@ -111,11 +111,11 @@ class Conversations:
         )
 
     async def load_items(
-        self, caller_id: str, item_ids: Sequence[str], reserve: Callable[[int], None]
+        self, caller_id: str, item_ids: Sequence[str], reserve: Reserve
     ) -> dict[str, JSON]:
         """Return those of the output items that are still there, by id."""
         found = await self._store.get(caller_id, [_key("i", item_id) for item_id in item_ids])
-        reserve(sum(len(item) for item in found if item))
+        reserve([item for item in found if item])
         try:
             return {name: decode(item) for name, item in zip(item_ids, found, strict=True) if item}
         except (msgspec.DecodeError, UnicodeDecodeError):

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from deepseek_asgi.errors import ConfigurationError
 
@@ -12,6 +12,9 @@ FORMAT_VERSION = 1
 ENTRY_OVERHEAD = 256
 # A full store is cut down to this share of its bound, so that it seldom has to rank its callers.
 LOW_WATER = 0.95
+
+# Counts stored JSON against a memory bound before it is decoded. It raises if there is no room.
+Reserve: TypeAlias = Callable[[Sequence[bytes]], None]
 
 
 class StoreError(Exception):
