@@ -8,6 +8,7 @@ from io import BytesIO
 import aiohttp
 import anyio
 
+from deepseek_asgi.backends import descriptors
 from deepseek_asgi.backends.base import Batches, UpstreamRequest, UpstreamResponse
 from deepseek_asgi.backends.deadline import Deadline
 from deepseek_asgi.backends.endpoint import Endpoint
@@ -65,6 +66,7 @@ class Transport:
         self.endpoint = endpoint
         self.timeouts = timeouts
         self.pools = PerLoop(lambda: _Pool(timeouts.connect))
+        self.shortage_warning = descriptors.ShortageWarning("the upstream can't be called")
 
     def send(self, request: UpstreamRequest) -> UpstreamResponse:
         """Begin one attempt."""
@@ -173,6 +175,10 @@ class _HTTPResponse(UpstreamResponse):
             if pool.closed.is_set():
                 raise closed() from None
             self.is_billed = False
+            # A name's lookup that fails for lack of a descriptor may not say so.
+            if descriptors.is_shortage(error) or descriptors.are_exhausted():
+                self._transport.shortage_warning.log()
+                raise descriptors.shortage_error() from None
             # Neither chained nor quoted: the repr of some of aiohttp's errors holds the key.
             message = f"The gateway can't reach its upstream ({type(error).__name__})."
             raise RetryableError(502, message, code="upstream_unreachable") from None
