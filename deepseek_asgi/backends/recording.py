@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import aclosing
@@ -62,7 +63,7 @@ class Recorder(Backend):
         self._times_asked: Counter[str] = Counter()
         self._saved: set[str] = set()
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            _make_private_folder(self._folder)
         except OSError as error:
             raise ConfigurationError(f"Can't record in {folder}: {error.strerror}.") from None
 
@@ -226,9 +227,29 @@ def _write(file: Path, recording: Recording) -> None:
         text = msgspec.json.format(encode(without_events), indent=2)
         events = b",\n    ".join(map(bytes, recording.answer))
         text = text.replace(b'\n  "answer": []', b'\n  "answer": [\n    %b\n  ]' % events)
-    unfinished = file.with_suffix(".part")
-    unfinished.write_bytes(text + b"\n")
-    unfinished.replace(file)
+    _write_private_file(file, text + b"\n")
+
+
+def _make_private_folder(folder: Path) -> None:
+    """Make a folder and its missing parents, for the owner alone. One that exists is left as is."""
+    for each in [*reversed(folder.parents), folder]:
+        if not each.is_dir():
+            each.mkdir(mode=0o700, exist_ok=True)
+            # The umask may have taken some of the owner's own rights.
+            each.chmod(0o700)
+
+
+def _write_private_file(file: Path, content: bytes) -> None:
+    """Write a file whole or not at all. Only its owner can read it, even while it is written."""
+    descriptor, name = tempfile.mkstemp(".part", f"{file.stem}-", file.parent)
+    unfinished = Path(name)
+    try:
+        with open(descriptor, "wb") as stream:
+            stream.write(content)
+        unfinished.chmod(0o600)
+        unfinished.replace(file)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def _read(file: Path) -> Recording:

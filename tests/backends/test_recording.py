@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import stat
 from pathlib import Path
 
 import pytest
@@ -117,3 +119,37 @@ def test_translated_and_native_responses_cannot_share_a_folder(serve, tmp_path):
         serve(backend=Recorder(DeepSeekClient(responses_via_chat=via_chat), tmp_path)).respond()
     with pytest.raises(ConfigurationError, match="responses_via_chat"):
         Replay(tmp_path)
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.stat(path).st_mode)
+
+
+@pytest.mark.parametrize("umask", [0o000, 0o277], ids=oct)
+def test_only_the_owner_can_ever_read_a_recording(umask, serve, stack, tmp_path, monkeypatch):
+    tmp_path.chmod(0o755)
+    stack.callback(os.umask, os.umask(umask))
+    modes_before_chmod = []
+    chmod = Path.chmod
+
+    def noting_chmod(path, mode):
+        modes_before_chmod.append(mode_of(path))
+        chmod(path, mode)
+
+    monkeypatch.setattr(Path, "chmod", noting_chmod)
+    folder = tmp_path / "new" / "tapes"
+    assert serve(backend=Recorder(DeepSeekClient(), folder)).chat().status_code == 200
+    [file] = folder.iterdir()
+    modes = [mode_of(path) for path in (tmp_path, folder.parent, folder, file)]
+    assert modes == [0o755, 0o700, 0o700, 0o600]
+    assert [mode for mode in modes_before_chmod if mode & 0o077] == []
+
+
+def test_a_recording_that_fails_leaves_no_text_behind(serve, tmp_path, monkeypatch):
+    def refuse(*paths):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(Path, "replace", refuse)
+    reply = serve(backend=Recorder(DeepSeekClient(), tmp_path)).chat()
+    assert reply.json()["error"]["code"] == "recording_failed"
+    assert list(tmp_path.iterdir()) == []
