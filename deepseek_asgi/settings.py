@@ -111,6 +111,7 @@ class CommandSettings(Settings, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
     workers: Count = 1
+    header_timeout: Seconds = 20
     keys: str | dict[str, str] | None = None
     own_keys: bool = False
     allow_anyone: bool = False
