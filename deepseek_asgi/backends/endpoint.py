@@ -3,8 +3,8 @@
 import os
 import re
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
+from deepseek_asgi.backends.proxies import proxy_for
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.repairs.profiles import Profile
 
@@ -35,7 +35,7 @@ class Endpoint:
             self._url = self._beta_url = self.base_url
         else:
             self._url = self._beta_url = f"{root}/v1"
-        self.proxy = _proxy_for(root)
+        self.proxy = proxy_for(root)
 
     def url(self, path: str, beta: bool) -> str:
         """Return a route's URL. DeepSeek has text completions only under `/beta`."""
@@ -68,20 +68,3 @@ def _check_key(api_key: str, is_needed: bool) -> None:
         raise ConfigurationError(
             "api_key (DEEPSEEK_API_KEY) has a space or a character that no key has. Copy it again."
         )
-
-
-def _proxy_for(base_url: str) -> str | None:
-    # aiohttp's own `trust_env` would also read `.netrc`, and look all this up for each request.
-    url = urlsplit(base_url)
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc):
-        return None
-    if "://" not in proxy:
-        proxy = f"http://{proxy}"
-    if not proxy.startswith(("http://", "https://")):
-        raise ConfigurationError(
-            f"Only HTTP proxies are supported. Set {url.scheme.upper()}_PROXY to one, "
-            f"or add {url.hostname} to NO_PROXY."
-        )
-    return proxy
