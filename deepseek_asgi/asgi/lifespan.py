@@ -16,7 +16,8 @@ async def share_lifespan(
 ) -> None:
     """Pass the lifespan to the host, and answer it ourselves if the host has none, as in Django."""
     try:
-        await gateway.store.check()
+        for warning in await gateway.store.check() or ():
+            logger.warning("%s", warning)
     except StoreError as error:
         logger.warning("Starting without the store, which may come up later: %s", error)
     except ConfigurationError as error:

@@ -25,7 +25,7 @@ from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.state.memory import MemoryStore
-from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.state.store import StoreError, StoreRefusesWrites
 
 _UNREACHABLE = "Check DEEPSEEK_BASE_URL, the network and HTTPS_PROXY."
 # By error code: the check that fails, and what to do about it.
@@ -43,7 +43,7 @@ class Check(Struct):
     """One line of the report."""
 
     name: str
-    result: Literal["ok", "failed", "skipped"]
+    result: Literal["ok", "warning", "failed", "skipped"]
     detail: str
 
 
@@ -99,18 +99,22 @@ async def _check_store(settings: Settings) -> Check:
     caller_id = f"doctor-{secrets.token_hex(8)}"
     try:
         async with aclosing(open_store(settings.store)) as store:
-            await store.check()
+            warnings = await store.check()
             await store.put(caller_id, {"probe": b"1"}, ttl=60)
             found = await store.get(caller_id, ["probe"])
-            await store.erase(caller_id)
+            await store.delete(caller_id, ["probe"])
     except ConfigurationError as error:
         return Check("store", "failed", str(error))
+    except StoreRefusesWrites as error:
+        return Check("store", "failed", f"{error}.")
     except StoreError as error:
         return Check("store", "failed", f"{error} Start it, or name another with --store.")
     if found != [b"1"]:
         return Check(
             "store", "failed", f"{store!r} loses what it is given. Check its memory limit."
         )
+    if warnings:
+        return Check("store", "warning", " ".join(warnings))
     return Check("store", "ok", repr(store))
 
 

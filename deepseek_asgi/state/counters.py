@@ -41,7 +41,7 @@ class LimitsCounters:
         return await self._run(count)
 
     async def tokens_left(self, caller_id: str, budget: int, period: str) -> Window:
-        key = _token_key(caller_id, period)
+        key = token_key(caller_id, period)
         stats = await self._run(
             lambda storage: FixedWindowRateLimiter(storage).get_window_stats(*key)
         )
@@ -50,7 +50,7 @@ class LimitsCounters:
         return Window(left > 0, budget, left, _seconds_left(stats))
 
     async def count_tokens(self, caller_id: str, period: str, tokens: int) -> None:
-        key = _token_key(caller_id, period)
+        key = token_key(caller_id, period)
         await self._run(lambda storage: FixedWindowRateLimiter(storage).hit(*key, cost=tokens))
 
     async def _run(self, work: Callable[[Storage], Awaitable[Result]]) -> Result:
@@ -82,7 +82,8 @@ def redis_storage(connection_pool: Any, key_prefix: str) -> Storage:
     )
 
 
-def _token_key(caller_id: str, period: str) -> tuple[limits.RateLimitItem, str, str]:
+def token_key(caller_id: str, period: str) -> tuple[limits.RateLimitItem, str, str]:
+    """Return the limit and the names that identify a caller's counter of tokens."""
     return limits.parse(f"{_METER_SIZE}/{period}"), "tokens", digest(caller_id.encode())
 
 

@@ -80,8 +80,8 @@ class MemoryStore:
         self._entries.pop(caller_id, None)
         self._size -= self._sizes.pop(caller_id, 0)
 
-    async def check(self) -> None:
-        pass
+    async def check(self) -> list[str]:
+        return []
 
     async def aclose(self) -> None:
         pass

@@ -29,6 +29,10 @@ from deepseek_asgi.state.store import (
 APPLICATION_ID = int.from_bytes(b"dsag")
 LOCK_SECONDS = 5.0
 WAIT_SECONDS = 10.0
+# A checkpoint keeps all writers out while it waits for readers, so each try at one is short.
+CHECKPOINT_SECONDS = 0.1
+# `erase` rewrites a file that holds at most this. With more, writers would wait too long.
+MAX_VACUUM_BYTES = 128 << 20
 
 Result = TypeVar("Result")
 
@@ -48,6 +52,45 @@ _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_READER_SETTINGS = ("query_only = ON",)
+_WRITER_SETTINGS = ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON")
+
+
+class _Worker:
+    """A connection, and the one thread that touches it. `name` is for error messages."""
+
+    def __init__(
+        self, name: str, connect: Callable[[], sqlite3.Connection], settings: Sequence[str]
+    ) -> None:
+        self._name = name
+        self._connect = connect
+        self._settings = settings
+        self._thread = ThreadPoolExecutor(1, "deepseek-asgi-sqlite")
+        self._connection: sqlite3.Connection | None = None
+
+    async def run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        with anyio.move_on_after(WAIT_SECONDS):
+            return await asyncio.wrap_future(self._thread.submit(self._work, work))
+        raise StoreError(f"{self._name} did not answer within {WAIT_SECONDS:g} seconds")
+
+    async def aclose(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._disconnect))
+
+    def _work(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        try:
+            if self._connection is None:
+                self._connection = self._connect()
+                for setting in self._settings:
+                    self._connection.execute(f"PRAGMA {setting}")
+            return work(self._connection)
+        except sqlite3.Error as error:
+            self._disconnect()
+            raise StoreError(f"{self._name}: {error}") from None
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
 
 
 class SQLiteStore:
@@ -61,9 +104,9 @@ class SQLiteStore:
     ) -> None:
         self.path = Path(path or _default_path()).expanduser().absolute()
         self._max_bytes = checked_bound("max_bytes", max_bytes)
-        # All work runs on this one thread, which alone touches the connection.
-        self._worker = ThreadPoolExecutor(1, "deepseek-asgi-sqlite")
-        self._connection: sqlite3.Connection | None = None
+        # Reads have their own, so that they go on while a write waits for another process.
+        self._reader = _Worker(repr(self), self._connect, _READER_SETTINGS)
+        self._writer = _Worker(repr(self), self._connect, _WRITER_SETTINGS)
         try:
             self._create()
         except (sqlite3.Error, OSError) as error:
@@ -92,32 +135,50 @@ class SQLiteStore:
             rows = (db.execute(query, (caller_id, key, time.time())).fetchone() for key in keys)
             return [row and row[0] for row in rows]
 
-        return await self._run(read)
+        return await self._reader.run(read)
 
     async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
         if size_of(entries.values()) > self._max_bytes * LOW_WATER:
             raise too_large()
-        await self._run(lambda db: self._put(db, caller_id, entries, ttl))
+        await self._writer.run(lambda db: self._put(db, caller_id, entries, ttl))
 
     async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
-        statement = "DELETE FROM entries WHERE caller = ? AND key = ?"
-        await self._run(lambda db: db.executemany(statement, [(caller_id, key) for key in keys]))
+        def delete(db: sqlite3.Connection) -> None:
+            rows = [(caller_id, key) for key in keys]
+            with _transaction(db):
+                db.executemany("DELETE FROM entries WHERE caller = ? AND key = ?", rows)
+
+        await self._writer.run(delete)
 
     async def erase(self, caller_id: str) -> None:
-        """Remove all that one caller stored."""
+        """Remove all that one caller stored, and overwrite it, or raise."""
 
         def erase(db: sqlite3.Connection) -> None:
             db.execute("DELETE FROM entries WHERE caller = ?", (caller_id,))
-            # The log would still hold the text.
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            # `secure_delete` misses the copies that rows leave behind as they move between pages.
+            if _total_size(db) <= MAX_VACUUM_BYTES:
+                db.execute("VACUUM")
 
-        await self._run(erase)
+        await self._writer.run(erase)
+        # Until the log is emptied, both it and the file may still hold the text.
+        with anyio.move_on_after(WAIT_SECONDS):
+            while True:
+                if await self._writer.run(_empty_log):
+                    return
+                await anyio.sleep(CHECKPOINT_SECONDS)
+        raise StoreError(
+            f"{self!r} no longer serves the entries, but can't overwrite their text while another "
+            "connection is using the file: erase again when it has finished"
+        )
 
-    async def check(self) -> None:
-        await self._run(_remove_expired)
+    async def check(self) -> list[str]:
+        await self._writer.run(_remove_expired)
+        return []
 
     async def aclose(self) -> None:
-        await asyncio.wrap_future(self._worker.submit(self._disconnect))
+        # The last connection to close empties the log.
+        await self._reader.aclose()
+        await self._writer.aclose()
 
     def _create(self) -> None:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -139,27 +200,6 @@ class SQLiteStore:
         uri = f"{self.path.as_uri()}?mode=rw"
         return sqlite3.connect(uri, timeout=LOCK_SECONDS, isolation_level=None, uri=True)
 
-    def _disconnect(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
-
-    async def _run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        with anyio.move_on_after(WAIT_SECONDS):
-            return await asyncio.wrap_future(self._worker.submit(self._work, work))
-        raise StoreError(f"{self!r} did not answer within {WAIT_SECONDS:g} seconds")
-
-    def _work(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        try:
-            if self._connection is None:
-                self._connection = self._connect()
-                for setting in ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON"):
-                    self._connection.execute(f"PRAGMA {setting}")
-            return work(self._connection)
-        except sqlite3.Error as error:
-            self._disconnect()
-            raise StoreError(f"{self!r}: {error}") from None
-
     def _put(
         self, db: sqlite3.Connection, caller_id: str, entries: Mapping[str, bytes], ttl: float
     ) -> None:
@@ -174,7 +214,7 @@ class SQLiteStore:
                     row = (caller_id, key, len(value) + ENTRY_OVERHEAD, now, now + ttl)
                     added = db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)", row)
                     db.execute("INSERT INTO contents VALUES (?, ?)", (added.lastrowid, value))
-            total = db.execute("SELECT size FROM total").fetchone()[0]
+            total = _total_size(db)
             if total > self._max_bytes:
                 _evict(db, total - int(self._max_bytes * LOW_WATER))
                 kept = "SELECT count(*) FROM entries WHERE caller = ? AND written = ?"
@@ -212,8 +252,20 @@ def _transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
+def _total_size(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT size FROM total").fetchone()[0])
+
+
 def _remove_expired(db: sqlite3.Connection) -> None:
     db.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
+
+
+def _empty_log(db: sqlite3.Connection) -> bool:
+    """Move the write-ahead log into the file. Return False if another connection is in the way."""
+    db.execute(f"PRAGMA busy_timeout = {CHECKPOINT_SECONDS * 1000:.0f}")
+    is_busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    db.execute(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000:.0f}")
+    return not is_busy
 
 
 def _evict(db: sqlite3.Connection, excess: int) -> None:

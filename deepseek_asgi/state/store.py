@@ -1,7 +1,7 @@
 """The interface that every store has, and the helpers that stores share."""
 
 import heapq
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from deepseek_asgi.errors import ConfigurationError
@@ -12,6 +12,8 @@ FORMAT_VERSION = 1
 ENTRY_OVERHEAD = 256
 # A full store is cut down to this share of its bound, so that it seldom has to rank its callers.
 LOW_WATER = 0.95
+# How many values `get_in_batches` reads at a time.
+BATCH_LENGTH = 32
 
 # Counts stored JSON against a memory bound before it is decoded. It raises if there is no room.
 Reserve: TypeAlias = Callable[[Sequence[bytes]], None]
@@ -19,6 +21,10 @@ Reserve: TypeAlias = Callable[[Sequence[bytes]], None]
 
 class StoreError(Exception):
     """The store is down, damaged or too small. The message holds nothing that a caller wrote."""
+
+
+class StoreRefusesWrites(StoreError):
+    """The store is up, but full or read-only. The message says what to do."""
 
 
 class Window(NamedTuple):
@@ -60,13 +66,30 @@ class Store(Protocol):
         """Remove these entries."""
 
     async def erase(self, caller_id: str) -> None:
-        """Remove all that one caller stored."""
+        """Remove all that one caller stored, or raise."""
 
-    async def check(self) -> None:
-        """Raise `StoreError` if it is down, and `ConfigurationError` if it can never work."""
+    async def check(self) -> list[str]:
+        """Return warnings about how it is set up.
+
+        Raise `StoreError` if it is down, and `ConfigurationError` if it can never work.
+        """
 
     async def aclose(self) -> None:
         """Close any connections. A later use opens new ones."""
+
+
+async def get_in_batches(
+    store: Store, caller_id: str, keys: Sequence[str]
+) -> AsyncIterator[tuple[str, bytes]]:
+    """Yield each key that has a value, with that value.
+
+    It is for keys that a request chooses, so that it can be refused before all are in memory.
+    """
+    for start in range(0, len(keys), BATCH_LENGTH):
+        batch = keys[start : start + BATCH_LENGTH]
+        for key, value in zip(batch, await store.get(caller_id, batch), strict=True):
+            if value is not None:
+                yield key, value
 
 
 def size_of(values: Collection[bytes]) -> int:

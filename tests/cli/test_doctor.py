@@ -103,3 +103,22 @@ def test_offline_in_dotenv_does_not_get_a_key_sent_to_its_url(doctor, upstream, 
         {"connection"},
         0,
     )
+
+
+def test_a_redis_that_can_evict_counters_is_a_warning(doctor, redis):
+    assert "store" in with_result(doctor("--json", "--store", redis.url), "checks", "ok")
+    redis.call("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+    outcome = doctor("--json", "--store", redis.url)
+    assert (outcome.exit_code, with_result(outcome, "checks", "warning")) == (0, {"store"})
+    assert "volatile-lru, not noeviction" in outcome.stdout
+    assert redis.keys(":data:") == []
+
+
+def test_a_redis_that_refuses_writes_fails_with_its_own_advice(doctor, redis):
+    with redis.read_only():
+        replica = doctor("--store", redis.url)
+    redis.fill()
+    full = doctor("--store", redis.url)
+    assert (replica.exit_code, full.exit_code) == (1, 1)
+    assert "name the primary" in replica.stdout
+    assert "raise its maxmemory" in full.stdout

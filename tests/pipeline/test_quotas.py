@@ -1,9 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 
 import pytest
 from starlette.testclient import TestClient
 
-from deepseek_asgi import Caller, ConfigurationError, allow_anyone, api_keys, create_app
+from deepseek_asgi import Caller, ConfigurationError, RedisStore, allow_anyone, api_keys, create_app
 from deepseek_asgi.formats.tokens import estimate_prompt
 from deepseek_asgi.testing import Reply
 from tests.support.samples import OBJECT, schema_format, user
@@ -146,3 +147,109 @@ def test_an_attempt_that_was_billed_and_then_retried_is_counted(serve, upstream)
     counted = gateway.chat([user("x" * 4000)]).json()["usage"]["prompt_tokens"]
     [record] = eventually(lambda: gateway.records)
     assert (record.attempts, record.prompt_tokens, record.estimated) == (2, 2 * counted, True)
+
+
+BUDGET = {"*": {"token_budget": 1000}}
+
+
+def tokens_left(reply):
+    return int(reply.headers["x-ratelimit-remaining-tokens"])
+
+
+def tokens_of(reply):
+    return reply.json()["usage"]["total_tokens"]
+
+
+@pytest.mark.parametrize("limit", ["token_budget", "requests_per_minute"])
+def test_a_redis_that_cannot_count_refuses_limited_callers(limit, serve, redis, upstream):
+    keys = api_keys({Caller("ann", **{limit: 1000}): "unused", "bob": "bob"})
+    gateway = serve(store=redis.url, auth=keys)
+    assert gateway.chat().status_code == 200
+    with redis.read_only():
+        refused = [gateway.chat()]
+    redis.fill()
+    refused.append(gateway.chat())
+    assert [reply.status_code for reply in refused] == [503, 503]
+    assert {reply.json()["error"]["code"] for reply in refused} == {"store_unavailable"}
+    assert len(upstream.requests) == 1
+    assert gateway.chat(key="bob").status_code == 200
+    redis.make_room()
+    assert gateway.chat().status_code == 200
+
+
+def chat_while(gateway, upstream, mishap):
+    """Make one call, during which something happens between the check and the charge."""
+    answer = upstream.answer
+    upstream.answer = lambda request: mishap() or answer(request)
+    reply = gateway.chat()
+    upstream.answer = answer
+    return reply
+
+
+def test_a_call_is_charged_even_if_redis_fills_up_meanwhile(serve, redis, upstream):
+    one, other = (serve(store=redis.url, callers=BUDGET) for _ in range(2))
+    spent = tokens_of(chat_while(one, upstream, redis.fill))
+    redis.make_room()
+    assert tokens_left(other.chat()) == 1000 - spent
+
+
+def test_tokens_that_are_spent_while_redis_is_down_are_charged_later_once(serve, redis, upstream):
+    gateway = serve(store=redis.url, callers=BUDGET)
+    spent = tokens_of(chat_while(gateway, upstream, redis.stop))
+    assert gateway.chat().status_code == 503
+    redis.start()
+    assert [tokens_left(gateway.chat()) for _ in range(2)] == [1000 - spent, 1000 - 2 * spent]
+
+
+@pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-lru"])
+def test_an_evicted_counter_is_put_back_for_all_replicas(policy, serve, redis, caplog):
+    one, other = (serve(store=redis.url, callers={"*": {"token_budget": 1}}) for _ in range(2))
+    assert one.chat().status_code == 200
+    redis.call("EXPIRE", *redis.keys("tokens"), 600)
+    assert one.chat().status_code == 429
+    redis.fill(policy)
+    eventually(lambda: not redis.keys("tokens"))
+    redis.make_room()
+    refused = [one.chat(), other.chat()]
+    assert [reply.status_code for reply in refused] == [429, 429]
+    assert all(int(reply.headers["retry-after"]) <= 601 for reply in refused)
+    assert sum("Redis had lost" in message for message in caplog.messages) == 1
+
+
+def test_a_counter_that_is_evicted_during_a_call_is_put_back(serve, redis, upstream):
+    gateway = serve(store=redis.url, callers=BUDGET)
+    spent = tokens_of(gateway.chat())
+
+    def evict():
+        redis.call("FLUSHALL")
+
+    spent += tokens_of(chat_while(gateway, upstream, evict))
+    assert tokens_left(gateway.chat()) == 1000 - spent
+
+
+def test_a_counter_whose_period_has_ended_is_not_put_back(serve, redis):
+    gateway = serve(store=redis.url, callers={"*": {"token_budget": 1}})
+    gateway.chat()
+    redis.call("EXPIRE", *redis.keys("tokens"), 1)
+    gateway.chat()
+    eventually(lambda: not redis.keys("tokens"))
+    assert gateway.chat().status_code == 200
+
+
+async def test_a_process_keeps_copies_of_the_most_recently_used_counters(redis, monkeypatch):
+    monkeypatch.setattr("deepseek_asgi.state.redis_counters.MAX_COPIES", 2)
+    async with aclosing(RedisStore(redis.url)) as store:
+        for caller in "abac":
+            await store.counters.count_tokens(caller, "day", 1)
+        redis.call("FLUSHALL")
+        windows = [await store.counters.tokens_left(caller, 10, "day") for caller in "acb"]
+    assert [window.remaining for window in windows] == [8, 9, 10]
+
+
+def test_counters_of_format_1_are_honoured(serve, redis):
+    key = "deepseek-asgi:limits:LIMITER/tokens/4ada7c00eb75434984220b39671bf0e6/1000000000000000"
+    redis.call("SET", f"{key}/1/day", 400, "EX", 600)
+    reply = serve(store=redis.url, callers=BUDGET).chat()
+    assert tokens_left(reply) == 600
+    assert int(redis.call("GET", f"{key}/1/day")) == 400 + tokens_of(reply)
+    assert 0 < redis.call("TTL", f"{key}/1/day") <= 600

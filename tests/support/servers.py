@@ -190,3 +190,28 @@ class Redis:
 
     def stop(self):
         self._process.__exit__()
+
+    def call(self, *command):
+        from redis import Redis
+
+        with Redis.from_url(self.url) as client:
+            return client.execute_command(*command)
+
+    def keys(self, part=""):
+        return sorted(key.decode() for key in self.call("KEYS", "*") if part in key.decode())
+
+    def fill(self, policy="noeviction"):
+        """Leave it no memory. With any other policy, it evicts all that it may."""
+        self.call("CONFIG", "SET", "maxmemory-policy", policy)
+        self.call("CONFIG", "SET", "maxmemory", 1)
+
+    def make_room(self):
+        self.call("CONFIG", "SET", "maxmemory", 0)
+
+    @contextmanager
+    def read_only(self):
+        """Make it the replica of a primary that never answers."""
+        with socket.create_server(("127.0.0.1", 0)) as primary:
+            self.call("REPLICAOF", *primary.getsockname())
+            yield
+            self.call("REPLICAOF", "NO", "ONE")
