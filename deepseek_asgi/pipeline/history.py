@@ -74,9 +74,11 @@ class History(ABC):
             draft = draft.replace(recalled_count=len(earlier.items))
         if self._reasoning and draft.thinks:
             try:
-                remembered = await self._reasoning.recall(owner.caller_id, draft.turns)
+                remembered = await self._reasoning.recall(
+                    owner.caller_id, draft.turns, owner.reserve
+                )
                 if remembered:
-                    draft = draft.replace(remembered=remembered)
+                    draft = draft.replace(remembered=remembered, reserve=owner.reserve)
             except StoreError as error:
                 logger.warning("%s: no reasoning was restored: %s", owner.run_id, error)
         return draft, thread

@@ -1,8 +1,10 @@
 """Repairs that put back the reasoning that a client dropped. DeepSeek wants it while thinking."""
 
 import re
+from collections import Counter
 
 from deepseek_asgi.formats.base import AssistantTurn
+from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
@@ -41,6 +43,10 @@ def reasoning_restored(draft: Draft) -> Draft:
             if call_id in draft.remembered:
                 texts[turn.start] = draft.remembered[call_id].text
                 break
+    for text, times in Counter(texts.values()).items():
+        if times > 1:
+            # Many turns may name one call. The first copy was counted when it was recalled.
+            draft.reserve([encode(text)] * (times - 1))
     return _with_reasoning(draft, texts)
 
 

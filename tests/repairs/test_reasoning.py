@@ -22,7 +22,7 @@ def reasoning_sent(upstream):
 BARE = [user(), calling("a", reasoning=None), result("a")]
 
 
-def test_real_reasoning_comes_back_in_one_read_even_without_store(serve, upstream, stream):
+def test_real_reasoning_comes_back_in_two_reads_even_without_store(serve, upstream, stream):
     class Counting(MemoryStore):
         reads = 0
 
@@ -41,7 +41,7 @@ def test_real_reasoning_comes_back_in_one_read_even_without_store(serve, upstrea
         [*BARE, calling("c", reasoning=None), result("c")], tools=[tool()], store=False
     )
     assert reasoning_sent(upstream) == ["First 七.", "Second."]
-    assert (changes_of(reply), store.reads) == (["reasoning-restored"], 1)
+    assert (changes_of(reply), store.reads) == (["reasoning-restored"], 2)
 
 
 @pytest.mark.parametrize("own", ["The client's own.", ""])
