@@ -39,8 +39,8 @@ async def retrieve_response(gateway: Gateway, run: Run, connection: Connection) 
     """Send a stored response."""
     if connection.request.query_params.get("stream") == "true":
         raise unsupported("A stored response can't be streamed again.", "stream")
-    stored = await gateway.responses.load(run.as_owner(), connection.path_param)
-    await connection.send_json({**(stored.response or {}), "output": stored.output})
+    async with gateway.responses.read(run.as_owner(), connection.path_param) as stored:
+        await connection.send_json({**(stored.response or {}), "output": stored.output})
 
 
 async def delete_response(gateway: Gateway, run: Run, connection: Connection) -> None:
@@ -53,9 +53,9 @@ async def delete_response(gateway: Gateway, run: Run, connection: Connection) ->
 async def list_input_items(gateway: Gateway, run: Run, connection: Connection) -> None:
     """Send a page of a stored response's input."""
     response_id = connection.path_param
-    stored = await gateway.responses.load(run.as_owner(), response_id)
     query = connection.request.query_params
-    await connection.send_json(stored_items.page(response_id, stored.input, query))
+    async with gateway.responses.read(run.as_owner(), response_id) as stored:
+        await connection.send_json(stored_items.page(response_id, stored.input, query))
 
 
 async def health(gateway: Gateway, run: Run, connection: Connection) -> None:

@@ -14,7 +14,7 @@ class Buffers:
             raise ConfigurationError("Raise max_buffered_bytes to at least max_body_bytes.")
         self.total = 0
         self._max_per_run = max_per_run
-        self._max_per_caller = max(max_total // 2, max_per_run)
+        self.max_per_caller = max(max_total // 2, max_per_run)
         self._max_total = max_total
         self._by_caller: Counter[str] = Counter()
 
@@ -30,7 +30,7 @@ class Buffers:
     def reserve(self, caller_id: str, size: int) -> None:
         """Count more bytes, or raise if there is no room for them just now."""
         is_full = self.total + size > self._max_total
-        if is_full or self._by_caller[caller_id] + size > self._max_per_caller:
+        if is_full or self._by_caller[caller_id] + size > self.max_per_caller:
             raise overloaded("The gateway holds too many large requests just now.")
         self.total += size
         self._by_caller[caller_id] += size

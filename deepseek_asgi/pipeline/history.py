@@ -3,6 +3,9 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from deepseek_asgi.errors import GatewayError, bad_request, unsupported
@@ -11,6 +14,7 @@ from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.responses import stored_items
 from deepseek_asgi.pipeline.buffers import Buffers
+from deepseek_asgi.pipeline.reading import ReadBuffer, can_be_read
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.conversations import Conversation, Conversations, new_conversation_id
 from deepseek_asgi.state.reasoning import ReasoningMemory
@@ -94,7 +98,10 @@ class History(ABC):
             if not self._stores_conversations or draft.body.get("store") is False:
                 return None
             stored_id, conversation = self._to_store(draft.history + outputs[0], reply, thread)
-            await self._conversations.save(owner.caller_id, stored_id, conversation, draft.encoder)
+            fits = partial(can_be_read, owner.buffers)
+            await self._conversations.save(
+                owner.caller_id, stored_id, conversation, draft.encoder, fits
+            )
         except StoreError as error:
             logger.warning("%s: the answer was not stored: %s", owner.run_id, error)
             return None
@@ -158,27 +165,30 @@ class ResponsesHistory(History):
         draft = await self._resolve_references(owner, draft)
         return await super().recall(owner, draft)
 
-    async def load(self, owner: Owner, response_id: str) -> Conversation:
-        """Return a stored response, with its input."""
-        conversation = await self._find(owner, response_id)
-        if conversation is None:
-            raise self._not_found("response", None, "response_not_found")
-        return conversation
+    @asynccontextmanager
+    async def read(self, owner: Owner, response_id: str) -> AsyncIterator[Conversation]:
+        """Give a stored response with its input, and count it as held until the block ends."""
+        with ReadBuffer(owner.buffers, owner.caller_id) as buffer:
+            conversation = await self._find(owner, response_id, buffer)
+            if conversation is None:
+                raise self._not_found("response", None, "response_not_found")
+            yield conversation
 
     async def delete(self, owner: Owner, response_id: str) -> None:
         """Remove a stored response. Later ones that build on it stay whole."""
-        conversation = await self.load(owner, response_id)
-        await self._conversations.delete(owner.caller_id, response_id, conversation)
+        if not await self._conversations.delete_response(owner.caller_id, response_id):
+            raise self._not_found("response", None, "response_not_found")
 
-    async def _find(self, owner: Owner, response_id: str) -> Conversation | None:
-        conversation = await self._conversations.load(owner.caller_id, response_id, owner.reserve)
-        if conversation is None or conversation.response is None:
-            return None
-        return conversation
+    async def _find(
+        self, owner: Owner, response_id: str, buffer: ReadBuffer
+    ) -> Conversation | None:
+        return await self._conversations.load_response(
+            owner.caller_id, response_id, buffer.reserve, buffer.expect
+        )
 
     async def _load_to_resume(self, owner: Owner, stored_id: str) -> Conversation:
-        conversation = await self._find(owner, stored_id)
-        if conversation is None:
+        conversation = await self._conversations.load(owner.caller_id, stored_id, owner.reserve)
+        if conversation is None or conversation.response is None:
             raise self._not_found("response", self.resume_field, "previous_response_not_found")
         return conversation
 
@@ -207,18 +217,25 @@ class ResponsesHistory(History):
 
     async def _load_items(self, owner: Owner, ids: list[str]) -> dict[str, JSON]:
         found = await self._conversations.load_items(owner.caller_id, ids, owner.reserve)
-        # Any other id must be one that `input_items` listed, which says where the item is.
+        listed = await self._load_listed(owner, [each for each in ids if each not in found])
+        # Of the responses that were read, only these items become part of the request.
+        for item in listed.values():
+            owner.reserve([encode(item)])
+        return found | listed
+
+    async def _load_listed(self, owner: Owner, ids: list[str]) -> dict[str, JSON]:
+        """Return items by the ids that `input_items` gave them, which say where they are."""
+        found = {}
         inputs: dict[str, list[JSON]] = {}
-        for item_id in ids:
-            if item_id in found:
-                continue
-            response_id, position = stored_items.place_of(item_id) or ("", 0)
-            if response_id not in inputs:
-                conversation = await self._find(owner, response_id)
-                inputs[response_id] = conversation.input if conversation else []
-            if position >= len(inputs[response_id]):
-                raise self._not_found(f"item ({item_id[:100]!r})", "input", "item_not_found")
-            found[item_id] = inputs[response_id][position]
+        with ReadBuffer(owner.buffers, owner.caller_id) as buffer:
+            for item_id in ids:
+                response_id, position = stored_items.place_of(item_id) or ("", 0)
+                if response_id not in inputs:
+                    conversation = await self._find(owner, response_id, buffer)
+                    inputs[response_id] = conversation.input if conversation else []
+                if position >= len(inputs[response_id]):
+                    raise self._not_found(f"item ({item_id[:100]!r})", "input", "item_not_found")
+                found[item_id] = inputs[response_id][position]
         return found
 
 

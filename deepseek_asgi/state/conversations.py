@@ -6,7 +6,7 @@ one record harms no other.
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
-from deepseek_asgi.state.store import Reserve, Store, StoreError
+from deepseek_asgi.state.store import Reserve, Store, StoreError, get_in_batches
 
 # Large blocks keep a record short. Small ones let a history grow without rewriting its end.
 BLOCK_LENGTHS = (1024, 32, 1)
@@ -28,6 +28,15 @@ class Record(Struct, omit_defaults=True):
     response: JSON | None = None
     output_length: int = 0
     thread_upstream: str | None = None
+    # For Responses: the bytes in its blocks, and its output items' ids. Older records lack both.
+    size: int = 0
+    output_ids: list[str] | None = None
+
+
+class _Named(Struct, gc=False):
+    """An item, of which only the id is decoded."""
+
+    id: Any = None
 
 
 class Conversation(NamedTuple):
@@ -68,35 +77,93 @@ class Conversations:
         conversation_id: str,
         conversation: Conversation,
         encoder: HistoryEncoder,
+        can_be_read: Callable[[Sequence[bytes]], bool],
     ) -> None:
-        """Store a conversation, and each of a response's output items under its own id too."""
-        blocks = [(digest(block), block) for block in _cut(conversation.items, encoder)]
-        entries = {f"b:{name}": block for name, block in blocks}
-        if conversation.response is not None:
-            entries |= {
-                _key("i", item["id"]): encode(item) for item in _with_ids(conversation.output)
-            }
+        """Store a conversation, and each of a response's output items under its own id too.
+
+        A response is stored only if `can_be_read` accepts what `load_response` would reserve.
+        """
+        blocks = list(_cut(conversation.items, encoder))
         record = Record(
-            blocks=[name for name, _ in blocks],
+            blocks=[digest(block) for block in blocks],
             thread_id=conversation.thread_id,
             thread_upstream=conversation.thread_upstream,
             response=conversation.response,
             output_length=conversation.output_length,
         )
-        entries[_key("r", conversation_id)] = encode(record)
+        entries = {f"b:{name}": block for name, block in zip(record.blocks, blocks, strict=True)}
+        if conversation.response is not None:
+            named = {item["id"]: item for item in conversation.output if item.get("id")}
+            entries |= {_key("i", item_id): encode(item) for item_id, item in named.items()}
+            record.size = sum(map(len, blocks))
+            record.output_ids = list(named)
+        stored = encode(record)
+        if conversation.response is not None and not can_be_read([stored, *blocks]):
+            raise StoreError("it would be too large to read back (max_buffered_bytes)")
+        entries[_key("r", conversation_id)] = stored
         await self._store.put(caller_id, entries, self._ttl)
 
     async def load(
         self, caller_id: str, conversation_id: str, reserve: Reserve
     ) -> Conversation | None:
-        """Return a conversation, or None if any of it is gone. `reserve` may refuse its size."""
+        """Return a conversation, or None if any of it is gone. `reserve` may refuse its items."""
         [stored] = await self._store.get(caller_id, [_key("r", conversation_id)])
         if stored is None:
             return None
-        try:
-            record = msgspec.json.decode(stored, type=Record)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise _damaged() from None
+        return await self._load_blocks(caller_id, _decode_record(stored), reserve)
+
+    async def load_response(
+        self, caller_id: str, response_id: str, reserve: Reserve, expect: Callable[[int], None]
+    ) -> Conversation | None:
+        """Return a response, or None if any of it is gone.
+
+        `reserve` may refuse any of it, and `expect` the size of its items before they are fetched.
+        """
+        [stored] = await self._store.get(caller_id, [_key("r", response_id)])
+        if stored is None:
+            return None
+        reserve([stored])
+        record = _decode_record(stored)
+        if record.response is None:
+            return None
+        expect(record.size)
+        return await self._load_blocks(caller_id, record, reserve)
+
+    async def load_items(
+        self, caller_id: str, item_ids: Sequence[str], reserve: Reserve
+    ) -> dict[str, JSON]:
+        """Return those of the output items that are still there, by id."""
+        ids_by_key = {_key("i", item_id): item_id for item_id in item_ids}
+        found = {}
+        async for key, item in get_in_batches(self._store, caller_id, list(ids_by_key)):
+            reserve([item])
+            try:
+                found[ids_by_key[key]] = decode(item)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                raise _damaged() from None
+        return found
+
+    async def delete_response(self, caller_id: str, response_id: str) -> bool:
+        """Remove a response's ids, and return whether there was one. It need not be whole.
+
+        Its blocks stay, since others may share them.
+        """
+        [stored] = await self._store.get(caller_id, [_key("r", response_id)])
+        if stored is None:
+            return False
+        record = _decode_record(stored)
+        if record.response is None:
+            return False
+        item_ids = record.output_ids
+        if item_ids is None:
+            item_ids = await self._find_output_ids(caller_id, record)
+        items = [_key("i", item_id) for item_id in item_ids]
+        await self._store.delete(caller_id, [_key("r", response_id), *items])
+        return True
+
+    async def _load_blocks(
+        self, caller_id: str, record: Record, reserve: Reserve
+    ) -> Conversation | None:
         blocks = await self._store.get(caller_id, [f"b:{name}" for name in record.blocks])
         reserve([block for block in blocks if block])
         items = []
@@ -110,23 +177,27 @@ class Conversations:
             items, record.thread_id, record.thread_upstream, record.response, record.output_length
         )
 
-    async def load_items(
-        self, caller_id: str, item_ids: Sequence[str], reserve: Reserve
-    ) -> dict[str, JSON]:
-        """Return those of the output items that are still there, by id."""
-        found = await self._store.get(caller_id, [_key("i", item_id) for item_id in item_ids])
-        reserve([item for item in found if item])
-        try:
-            return {name: decode(item) for name, item in zip(item_ids, found, strict=True) if item}
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise _damaged() from None
-
-    async def delete(
-        self, caller_id: str, conversation_id: str, conversation: Conversation
-    ) -> None:
-        """Remove a conversation's ids. Its blocks stay, since others may share them."""
-        items = [_key("i", item["id"]) for item in _with_ids(conversation.output)]
-        await self._store.delete(caller_id, [_key("r", conversation_id), *items])
+    async def _find_output_ids(self, caller_id: str, record: Record) -> list[str]:
+        """Return the ids of an older record's output items, from the blocks that are left."""
+        ids = []
+        items_left = record.output_length
+        blocks_gone = 0
+        for name in reversed(record.blocks):
+            if items_left <= blocks_gone:
+                break
+            [block] = await self._store.get(caller_id, [f"b:{name}"])
+            if block is None or digest(block) != name:
+                blocks_gone += 1
+                continue
+            items = msgspec.json.decode(block, type=list[_Named])
+            # Later blocks were no longer than this one. Taking them to be as long keeps clear of
+            # the input, whose ids may be those of other responses' output.
+            items_left -= blocks_gone * len(items)
+            blocks_gone = 0
+            if items_left > 0:
+                ids += [item.id for item in items[-items_left:] if item.id]
+            items_left -= len(items)
+        return ids
 
 
 def _cut(items: list[JSON], encoder: HistoryEncoder) -> Iterator[bytes]:
@@ -137,8 +208,11 @@ def _cut(items: list[JSON], encoder: HistoryEncoder) -> Iterator[bytes]:
             start += length
 
 
-def _with_ids(items: list[JSON]) -> list[JSON]:
-    return [item for item in items if item.get("id")]
+def _decode_record(stored: bytes) -> Record:
+    try:
+        return msgspec.json.decode(stored, type=Record)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise _damaged() from None
 
 
 def _key(kind: str, name: str) -> str:

@@ -38,3 +38,11 @@ def test_version_1_opens(old_store, serve, upstream):
     assert gateway.http.get(f"/v1/responses/{response['id']}").json() == response
     gateway.respond([{"id": response["output"][-1]["id"]}, user()])
     assert upstream.requests[-1].body["input"][0] == response["output"][-1]
+
+
+def test_a_response_of_version_1_is_deleted_with_its_items(old_store, serve):
+    gateway = serve(store=old_store)
+    response = json.loads((FIXTURES / "contents.json").read_text())["response"]
+    assert gateway.http.delete(f"/v1/responses/{response['id']}").status_code == 200
+    for item in response["output"]:
+        assert gateway.respond([{"id": item["id"]}, user()]).status_code == 404
