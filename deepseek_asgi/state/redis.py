@@ -158,22 +158,29 @@ class RedisStore:
         return await self._execute("EVAL", script, len(keys), *keys, f"{space}data:", *arguments)
 
     async def _execute(self, *command: str | bytes | int) -> Any:
-        from redis.exceptions import OutOfMemoryError, ReadOnlyError, RedisError
+        from redis import RedisError
 
         pool = await self._pools.get()
         try:
             async with asyncio.timeout(WAIT_SECONDS):
                 return await pool.client.execute_command(*command)
-        except OutOfMemoryError:
-            raise StoreRefusesWrites(f"{self!r} is out of memory: raise its maxmemory") from None
-        except ReadOnlyError:
-            raise StoreRefusesWrites(f"{self!r} is a read-only replica: name the primary") from None
         except (RedisError, OSError) as error:
-            if str(error).startswith("FORMAT "):
-                found = str(error).removeprefix("FORMAT ")[:20]
-                known = f"this release knows version {FORMAT_VERSION}"
-                raise UnknownFormat(f"{self!r} has format version {found}, and {known}") from None
-            raise StoreError(f"{self!r}: {str(error)[:200] or 'no answer in time'}") from None
+            raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> StoreError:
+        from redis.exceptions import OutOfMemoryError, ReadOnlyError
+
+        message = str(error)
+        if message.startswith("FORMAT "):
+            found = message.removeprefix("FORMAT ")[:20]
+            known = f"this release knows version {FORMAT_VERSION}"
+            return UnknownFormat(f"{self!r} has format version {found}, and {known}")
+        # Before Redis 7, a script's error has its code only inside the message.
+        if isinstance(error, OutOfMemoryError) or "-OOM " in message:
+            return StoreRefusesWrites(f"{self!r} is out of memory: raise its maxmemory")
+        if isinstance(error, ReadOnlyError) or "-READONLY " in message:
+            return StoreRefusesWrites(f"{self!r} is a read-only replica: name the primary")
+        return StoreError(f"{self!r}: {message[:200] or 'no answer in time'}")
 
 
 class UnknownFormat(StoreError):
