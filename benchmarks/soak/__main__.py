@@ -12,11 +12,16 @@ import traceback
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from benchmarks.soak import faults, restart, streams
+from benchmarks.soak import eviction, faults, restart, streams
 from benchmarks.soak.report import Report
 from benchmarks.soak.stage import Stage
 
-PROOFS = {"streams": streams.prove, "faults": faults.prove, "restart": restart.prove}
+PROOFS = {
+    "streams": streams.prove,
+    "faults": faults.prove,
+    "restart": restart.prove,
+    "eviction": eviction.prove,
+}
 # Only against a hang: a proof takes a small part of this.
 DEADLINE_SECONDS = 900
 OPEN_FILES = 10_000
