@@ -47,13 +47,7 @@ class GatewayError(Exception):
         self.code = code
         self.param = param
         self.headers = dict(headers or {})
-
-    @property
-    def type(self) -> str:
-        """OpenAI's error type, which follows from the status."""
-        if self.status >= 500:
-            return "server_error"
-        return _TYPES.get(self.status, "invalid_request_error")
+        self.type = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
 
     def envelope(self) -> dict[str, Any]:
         """Return the error as the JSON body of a reply."""
@@ -64,6 +58,17 @@ class GatewayError(Exception):
         """Tell the OpenAI SDKs that trying again is of no use, whatever the status."""
         self.headers["x-should-retry"] = "false"
         return self
+
+    def invites_retry(self) -> bool:
+        """Return whether the OpenAI SDKs would try again on this error."""
+        is_passing = self.status in (408, 409, 429) or self.status >= 500
+        return is_passing and self.headers.get("x-should-retry") != "false"
+
+    def as_final(self) -> "GatewayError":
+        """Return the same error as one that neither the pipeline nor an SDK will try again."""
+        final = GatewayError(self.status, self.message, code=self.code, param=self.param)
+        final.type = self.type
+        return final.forbid_retry()
 
 
 class QuotaError(GatewayError):

@@ -98,6 +98,7 @@ class MiddlewareKeywords(ClientKeywords, total=False):
     max_buffered_bytes: int | None
     upload_timeout: float | None
     ping_interval: float | None
+    keepalive_after: float | None
     send_timeout: float | None
     shutdown_grace: float | None
     conversations: bool | None

@@ -78,6 +78,7 @@ class Settings(ClientSettings, frozen=True, kw_only=True):
     max_buffered_bytes: Count = 512 << 20
     upload_timeout: Seconds = 300
     ping_interval: Seconds = 10
+    keepalive_after: SecondsOrZero = 45
     send_timeout: Seconds = 60
     shutdown_grace: SecondsOrZero = 25
 

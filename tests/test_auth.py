@@ -212,9 +212,10 @@ def test_own_keys_are_forwarded_and_never_stored(serve, upstream, monkeypatch, t
 
 
 @pytest.mark.parametrize(
-    ("status", "code"), [(401, "invalid_api_key"), (402, "insufficient_quota")]
+    ("status", "ours", "code"), [(401, 401, "invalid_api_key"), (402, 429, "insufficient_quota")]
 )
-def test_with_own_keys_an_account_fault_is_the_callers(status, code, serve, upstream):
+def test_with_own_keys_an_account_fault_is_the_callers(status, ours, code, serve, upstream):
     upstream.script(Reply(status=status))
     reply = serve(SECRET, auth=own_keys).chat()
-    assert (reply.status_code, reply.json()["error"]["code"]) == (status, code)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (ours, code)
+    assert " your " in reply.json()["error"]["message"]

@@ -1,11 +1,13 @@
 """Streams end truthfully and close promptly, with a real uvicorn and the real SDK."""
 
+import json
 import logging
 import signal
 import sys
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, repeat
 
 import anyio
 import openai
@@ -13,6 +15,7 @@ import pytest
 from starlette.responses import StreamingResponse
 
 from deepseek_asgi.testing import Reply
+from tests.support.samples import chunk
 from tests.support.servers import (
     ASK,
     Client,
@@ -53,9 +56,9 @@ def test_a_broken_answer_raises_in_the_sdk_after_its_text(reply, code, serve, up
     upstream.script(reply)
     texts = []
     with pytest.raises(openai.APIError) as raised:
-        for chunk in serve(between_tokens_timeout=1).sdk_chat(stream=True):
-            assert chunk.choices[0].finish_reason is None
-            texts.append(chunk.choices[0].delta.content or "")
+        for each in serve(between_tokens_timeout=1).sdk_chat(stream=True):
+            assert each.choices[0].finish_reason is None
+            texts.append(each.choices[0].delta.content or "")
     assert raised.value.code == code
     assert "".join(texts) == "One two"
 
@@ -139,6 +142,51 @@ def test_an_opening_or_empty_chunk_is_not_a_token(serve, upstream):
     late = serve(first_token_timeout=0.2, between_tokens_timeout=30)
     for _ in range(2):
         assert events_of(late.chat(stream=True))[-1]["error"]["code"] == "upstream_timeout"
+
+
+def paced(events):
+    """An upstream that sends these a tenth of a second apart."""
+
+    async def frames():
+        for event in events:
+            yield f"data: {json.dumps(event)}\n\n"
+            await anyio.sleep(0.1)
+
+    return StreamingResponse(frames(), media_type="text/event-stream")
+
+
+NO_ARGUMENTS = {"index": 0, "id": "a", "type": "function", "function": {"name": "stock"}}
+
+
+@pytest.mark.parametrize(
+    "empty",
+    [
+        chunk(tool_calls=[{"index": 0, "function": {"arguments": ""}}]),
+        chunk(tool_calls=[NO_ARGUMENTS]),
+        chunk(reasoning_details=[{"type": "reasoning.text", "text": "", "index": 1}]),
+        chunk("stop"),
+    ],
+)
+def test_empty_pieces_do_not_put_off_the_deadline_between_tokens(empty, serve, host):
+    events = chain([chunk(content="Hi", tool_calls=[NO_ARGUMENTS])], repeat(empty))
+    gateway = serve(base_url=host(paced(events), lifespan="off").origin, between_tokens_timeout=0.3)
+    assert events_of(gateway.chat(stream=True))[-1]["error"]["code"] == "upstream_timeout"
+
+
+def test_nor_do_empty_deltas_of_a_response(serve, host):
+    events = (
+        {"type": "response.output_text.delta", "delta": text} for text in chain("a", repeat(""))
+    )
+    gateway = serve(base_url=host(paced(events), lifespan="off").origin, between_tokens_timeout=0.3)
+    assert events_of(gateway.respond(stream=True))[-2]["code"] == "upstream_timeout"
+
+
+def test_a_server_tools_work_is_progress(serve, host):
+    searching = chunk()
+    searching["choices"][0]["server_tool_event"] = {"type": "call_started"}
+    events = [chunk(content="Hi"), *[searching] * 15, chunk("stop")]
+    gateway = serve(base_url=host(paced(events), lifespan="off").origin, between_tokens_timeout=1)
+    assert events_of(gateway.chat(stream=True))[-1] == "[DONE]"
 
 
 def test_a_stream_has_no_total_deadline_and_a_whole_reply_no_other(serve, upstream):

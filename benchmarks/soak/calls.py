@@ -101,6 +101,8 @@ class Call:
             for block in blocks:
                 if block == b": ping":
                     continue
+                if ending != WHOLE and block.startswith(b"event: response.failed\n"):
+                    continue
                 if self.has_last_event or ending != WHOLE:
                     raise ValueError("an event after the end")
                 if self.question.leaves == "reading" and self.events == self.question.script.after:

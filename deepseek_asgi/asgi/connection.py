@@ -13,6 +13,7 @@ from sse_starlette.sse import AppStatus
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
+from deepseek_asgi.asgi.client_errors import for_client
 from deepseek_asgi.asgi.sse import EventStream, Frame
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError, client_left
 from deepseek_asgi.formats import sse
@@ -60,6 +61,9 @@ class Connection:
         self._upload_deadline = inf
         self._send_deadline = inf
         self._shutdown_deadline = inf
+        self._keepalive_due = inf
+        # The task that sends, or has sent, the latest blank line ahead of a slow whole reply.
+        self._keepalive: asyncio.Task[None] | None = None
         # The `http.response.start` message, until the first piece of the body goes with it.
         self._held_start: Message = {}
         self._error_headers: Mapping[str, str] = {}
@@ -71,6 +75,8 @@ class Connection:
     def close(self) -> None:
         """Stop watching the deadlines."""
         self._timer.cancel()
+        if self._keepalive:
+            self._keepalive.cancel()
 
     # Receiving.
 
@@ -117,6 +123,15 @@ class Connection:
 
     # Sending.
 
+    async def send_result(self) -> None:
+        """Send the run's whole reply. While a slow one is made, blank lines keep the client."""
+        self._keepalive_due = monotonic() + (self._settings.keepalive_after or inf)
+        try:
+            reply = await self.while_connected(self._run.result())
+        finally:
+            self._keepalive_due = inf
+        await self.send_json(reply)
+
     async def send_json(self, reply: JSON) -> None:
         """Send a whole reply."""
         await self.send_body("application/json", encode(reply))
@@ -138,7 +153,11 @@ class Connection:
         """Send an error: as the reply if none has begun, else as the stream's last event."""
         if self._has_finished or error.status == CLIENT_GONE:
             return
+        error = for_client(error, self.request.headers)
         with anyio.move_on_after(ERROR_SEND_SECONDS), suppress(OSError, GatewayError):
+            if self._keepalive:
+                await self._send_late_error(error)
+                return
             if not self._has_started:
                 self._error_headers = error.headers
                 await self._send_whole(error.status, "application/json", encode(error.envelope()))
@@ -147,6 +166,12 @@ class Connection:
             if self._stream_format and not self.is_delivered:
                 ending = self._stream_format.frame(self._run.error_events(error))
             await self._send({"type": "http.response.body", "body": ending})
+
+    async def _send_late_error(self, error: GatewayError) -> None:
+        """Fail a whole reply whose 200 has gone. An SDK would take any JSON for an answer."""
+        not_json = f"Error {error.status} ({error.code}) after the status line:\n".encode()
+        # SDKs repeat a call whose body breaks off, and don't repeat one whose body they can't read.
+        await self._send_rest(not_json + encode(error.envelope()), is_cut=error.invites_retry())
 
     async def _frames(self, format: Format) -> AsyncGenerator[Frame, None]:
         async for events in self._run.events():
@@ -157,9 +182,30 @@ class Connection:
         self.is_delivered = True
 
     async def _send_whole(self, status: int, content_type: str, body: bytes) -> None:
+        if self._keepalive:
+            await self._send_rest(body)
+            return
         headers = [(b"content-type", content_type.encode()), (b"content-length", b"%d" % len(body))]
         self._held_start = {"type": "http.response.start", "status": status, "headers": headers}
         await self._send_message({"type": "http.response.body", "body": body})
+
+    async def _send_blank_line(self) -> None:
+        if not self._has_started:
+            # The second header stops nginx from holding the blank lines back.
+            headers = [(b"content-type", b"application/json"), (b"x-accel-buffering", b"no")]
+            self._held_start = {"type": "http.response.start", "status": 200, "headers": headers}
+        try:
+            await self._send_message(
+                {"type": "http.response.body", "body": b"\n", "more_body": True}
+            )
+        except GatewayError as error:
+            self._run.cancel(error)
+
+    async def _send_rest(self, body: bytes, is_cut: bool = False) -> None:
+        """Send what follows the blank lines. The server closes a connection whose body is cut."""
+        assert self._keepalive
+        await asyncio.wait([self._keepalive])
+        await self._send_message({"type": "http.response.body", "body": body, "more_body": is_cut})
 
     async def _send_message(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -186,7 +232,7 @@ class Connection:
             if not self._held_start:
                 return
             self._has_started = True
-            self._run.mark_response_started()
+            self._run.mark_headers_sent()
             headers = self._held_start["headers"] + self._own_headers()
             await self._send({**self._held_start, "headers": headers})
             self._held_start = {}
@@ -208,6 +254,10 @@ class Connection:
         now = monotonic()
         if self._shutdown_deadline == inf and _server_is_stopping():
             self._shutdown_deadline = now + self._settings.shutdown_grace
+        if now >= self._keepalive_due and (not self._keepalive or self._keepalive.done()):
+            settings = self._settings
+            self._keepalive_due = now + min(settings.ping_interval, settings.keepalive_after)
+            self._keepalive = self._loop.create_task(self._send_blank_line())
         if now >= self._send_deadline:
             message = "The client stopped reading."
             self._run.cancel(GatewayError(CLIENT_GONE, message, code="client_stalled"))

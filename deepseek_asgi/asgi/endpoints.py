@@ -15,7 +15,7 @@ async def generate(format: Format, gateway: Gateway, run: Run, connection: Conne
     if run.request.get("stream"):
         await connection.send_stream(format)
     else:
-        await connection.send_json(await connection.while_connected(run.result()))
+        await connection.send_result()
 
 
 async def list_models(gateway: Gateway, run: Run, connection: Connection) -> None:

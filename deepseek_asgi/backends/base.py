@@ -57,6 +57,8 @@ class UpstreamResponse:
     batches: Batches
     # Whether the upstream may have begun work that it will charge for.
     is_billed = False
+    # A `usage` object that came with an error, or with a reply that may turn out to be unusable.
+    usage: object = None
     usage_is_estimated = False
     trace_id: str | None = None
     # The id of the backend's own thread after this answer, if it keeps threads.

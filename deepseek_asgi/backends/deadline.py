@@ -29,6 +29,10 @@ class Deadline:
         """Don't expire until `set` is called again."""
         self._due = inf
 
+    def seconds_left(self) -> float:
+        """Return how long it is until the expiry."""
+        return self._due - self._loop.time()
+
     def close(self) -> None:
         """Never expire."""
         self._cancel_timer()

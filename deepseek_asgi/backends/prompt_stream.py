@@ -27,6 +27,7 @@ class PromptStream:
 
     changes: tuple[str, ...] = ()
     trace_id = None
+    is_billed = False
 
     def __init__(
         self, stream: Callable[..., Any], prompt: str, thread_id: object, timeouts: Timeouts

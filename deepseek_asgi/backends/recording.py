@@ -16,8 +16,10 @@ from msgspec import Struct
 from deepseek_asgi.backends.base import Backend, Batches, UpstreamRequest, UpstreamResponse
 from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamUnavailable
 from deepseek_asgi.formats.codec import JSON, decode_answer, encode
+from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.models import upstream_name
-from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
+from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, Profile
+from deepseek_asgi.repairs.table import RULES_FOR_RECORDINGS
 
 FORMAT_VERSION = 1
 MAX_DIFFERENCES = 5
@@ -141,12 +143,17 @@ class Replay(Backend):
         self.model_names = dict(pair for each in recordings for pair in each.model_names.items())
         # By content, not by file name, so that files can be renamed and edited.
         self._by_request: dict[str, list[Recording]] = {}
+        by_newer_request: dict[str, list[Recording]] = {}
         for recording in recordings:
             body = recording.request
             if body and self.model_names and not recording.model_names:
                 # It has the name that the client asked for, and we will be sent the upstream's.
                 body = {**body, "model": upstream_name(body.get("model", ""), self.model_names)}
             self._by_request.setdefault(_name(recording.path, body), []).append(recording)
+            if body:
+                name = _name(recording.path, _as_sent_now(recording.path, body, self.profile))
+                by_newer_request.setdefault(name, []).append(recording)
+        self._by_request = by_newer_request | self._by_request
 
     def send(self, request: UpstreamRequest) -> UpstreamResponse:
         response = UpstreamResponse()
@@ -198,6 +205,15 @@ def _name(path: str, body: JSON | None) -> str:
     """Return the start of the names of a request's files: its route, and a hash of it."""
     fingerprint = hashlib.sha256(encode([path, body], order="sorted")).hexdigest()[:16]
     return f"{path.split('/')[1]}-{fingerprint}"
+
+
+def _as_sent_now(path: str, body: JSON, profile: Profile) -> JSON:
+    """Return a recorded request with the repairs that it may have been made without."""
+    for rule in RULES_FOR_RECORDINGS:
+        for format in rule.formats:
+            if format.path == path and profile.uses(rule.name):
+                body = rule.repair(Draft(format, body)).body
+    return body
 
 
 def _leaves(value: Any, place: str = "") -> Iterator[tuple[str, str]]:

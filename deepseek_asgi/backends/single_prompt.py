@@ -7,7 +7,7 @@ from time import time
 from typing import ClassVar, Protocol
 
 from deepseek_asgi.backends.base import Backend, Batches, UpstreamRequest, UpstreamResponse
-from deepseek_asgi.errors import unsupported
+from deepseek_asgi.errors import GatewayError, unsupported
 from deepseek_asgi.formats import tokens
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
@@ -45,6 +45,10 @@ class TextStream(Protocol):
     @property
     def will_count(self) -> bool:
         """Whether `usage` is to be expected. This one is read after the first text."""
+
+    @property
+    def is_billed(self) -> bool:
+        """Whether the model may have begun work before its first text."""
 
     @property
     def usage(self) -> JSON | None: ...
@@ -112,7 +116,11 @@ class _ChatResponse(UpstreamResponse):
                         self.usage_is_estimated = not stream.will_count
                         yield [*opening, self._chunk({"content": text})]
                         opening = []
+        except GatewayError:
+            self.usage = stream.usage
+            raise
         finally:
+            self.is_billed |= stream.is_billed
             self.trace_id = stream.trace_id
 
         answer = "".join(pieces)

@@ -75,9 +75,18 @@ class _Completion:
     ) -> None:
         self.changes = changes
         self.finish_reason = ""
-        self.usage: JSON | None = None
+        self._usage: object = None
         self._response = response
         self._follows_cue = follows_cue
+
+    @property
+    def is_billed(self) -> bool:
+        return self._response.is_billed
+
+    @property
+    def usage(self) -> JSON | None:
+        usage = self._response.usage or self._usage
+        return usage if isinstance(usage, dict) else None
 
     @property
     def trace_id(self) -> str | None:
@@ -95,7 +104,7 @@ class _Completion:
             raise cut_short()
 
     def _take(self, chunk: JSON) -> str:
-        self.usage = chunk.get("usage") or self.usage
+        self._usage = chunk.get("usage") or self._usage
         if not chunk["choices"]:
             return ""
         choice = chunk["choices"][0]

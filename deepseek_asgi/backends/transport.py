@@ -25,6 +25,7 @@ from deepseek_asgi.errors import (
 from deepseek_asgi.formats import sse
 from deepseek_asgi.formats.codec import DECODE_ERRORS, JSON, decode_answer, decode_object
 from deepseek_asgi.formats.events import FINAL_EVENTS, has_progress
+from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.per_loop import PerLoop
 
 # Larger reads cost less CPU, but a client that has stopped reading must cost under 1 MiB.
@@ -118,17 +119,21 @@ class _HTTPResponse(UpstreamResponse):
             content = response.content
             with closing(Deadline(lambda: content.set_exception(TimeoutError()))) as deadline:
                 deadline.set(timeout - (time.monotonic() - started))
-                while not self._has_ended:
+                while True:
                     events = self._decode(await content.read(READ_BYTES))
                     if has_progress(events):
-                        # Waiting for our own client is not the upstream's delay.
-                        deadline.clear()
+                        seconds_left = timeout = timeouts.between_tokens
+                    else:
+                        seconds_left = deadline.seconds_left()
+                    # Waiting for our own client is not the upstream's delay.
+                    deadline.clear()
+                    if events:
                         yield events
-                        timeout = timeouts.between_tokens
-                        if not self._has_ended:
-                            deadline.set(timeout)
-                    elif events:
-                        yield events
+                    if self._has_ended:
+                        break
+                    if seconds_left <= 0:
+                        raise TimeoutError
+                    deadline.set(seconds_left)
                     if content.total_bytes > MAX_STREAM_BYTES:
                         raise malformed_answer("the stream does not end")
             self._check_ending()
@@ -174,7 +179,7 @@ class _HTTPResponse(UpstreamResponse):
         except (aiohttp.ClientError, OSError) as error:
             if pool.closed.is_set():
                 raise closed() from None
-            self.is_billed = False
+            self.is_billed = self.is_billed and _was_connected(error)
             # A name's lookup that fails for lack of a descriptor may not say so.
             if descriptors.is_shortage(error) or descriptors.are_exhausted():
                 self._transport.shortage_warning.log()
@@ -189,9 +194,11 @@ class _HTTPResponse(UpstreamResponse):
         """Return the whole reply, or None if a stream follows. An error reply raises."""
         if response.status != 200:
             self.is_billed = False
-            body = await _read_body(response, MAX_ERROR_BYTES)
-            path = self._request.path
-            raise self._errors.from_reply(path, response.status, response.headers, body)
+            said = _object_or_text(await _read_body(response, MAX_ERROR_BYTES))
+            error = self._errors.from_reply(
+                self._request.path, response.status, response.headers, said
+            )
+            raise self._with_cost(error, said)
         if self._request.is_stream and "json" not in response.headers.get("content-type", ""):
             return None
         body = await _read_body(response, MAX_REPLY_BYTES)
@@ -200,9 +207,11 @@ class _HTTPResponse(UpstreamResponse):
         if not body or body.isspace():
             raise cut_short()
         reply = decode_answer(body)
-        if reply.get("error"):
-            self.is_billed = "usage" in reply
-            raise self._errors.from_event(reply)
+        self.usage = reply.get("usage")
+        failed_part = _failed_part(reply)
+        if failed_part:
+            self.is_billed = bool(reply.get("choices") or reply.get("output"))
+            raise self._with_cost(self._errors.from_event(failed_part), reply)
         if self._request.is_stream:
             raise malformed_answer("a stream was asked for, and this is none")
         return reply
@@ -237,15 +246,48 @@ class _HTTPResponse(UpstreamResponse):
         """Return whether an event ends the stream well. One that reports an error raises it."""
         kind = str(event.get("type"))
         if event.get("error") or kind in ("error", "response.failed"):
-            raise self._errors.from_event(event)
+            failed = event.get("response") or event
+            raise self._with_cost(self._errors.from_event(failed), failed)
         return kind in FINAL_EVENTS
+
+    def _with_cost(self, error: GatewayError, said: object) -> GatewayError:
+        """Note any usage that came with an error. Such a call is not to be paid for again."""
+        usage = said.get("usage") if isinstance(said, dict) else None
+        if not any(Tokens.read(usage)):
+            return error
+        self.usage = usage
+        self.is_billed = True
+        return error.as_final()
 
     def _check_ending(self) -> None:
         if self._stream_error:
-            self.is_billed = self._has_events
+            self.is_billed = self._has_events or self.usage is not None
             raise self._stream_error
         if not self._has_events:
             raise cut_short()
+
+
+def _was_connected(error: Exception) -> bool:
+    """Return whether the upstream had a connection to drop, and so may have read the prompt."""
+    is_drop = isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
+    return is_drop and not isinstance(error, aiohttp.ClientConnectorError)
+
+
+def _object_or_text(body: bytes) -> JSON | str:
+    try:
+        return decode_object(body)
+    except DECODE_ERRORS:
+        return body.decode(errors="replace")
+
+
+def _failed_part(reply: JSON) -> JSON | None:
+    """Return what holds an error under HTTP 200: the reply, or at OpenRouter its choice."""
+    match reply:
+        case {"error": error} if error:
+            return reply
+        case {"choices": [{"error": error} as choice, *_]} if error:
+            return dict(choice)
+    return None
 
 
 def _payload(encoded: bytes) -> aiohttp.Payload:

@@ -5,40 +5,90 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
-
-import msgspec
+from typing import Any, NamedTuple
 
 from deepseek_asgi.errors import GatewayError, RetryableError, RouteUnavailable, UpstreamUnavailable
-from deepseek_asgi.formats.codec import JSON, decode
+from deepseek_asgi.formats.codec import JSON, encode
 
 logger = logging.getLogger("deepseek_asgi")
 
 MAX_MESSAGE_LENGTH = 2000
 
-# DeepSeek's `code` doesn't tell its errors apart, so they are known by how they begin.
-_KNOWN_REFUSALS = (
-    ("The supported API model names", 404, "model_not_found", "model"),
-    ("Model Not Exist", 404, "model_not_found", "model"),
-    ("This model's maximum context length", 400, "context_length_exceeded", "messages"),
-    ("Content Exists Risk", 400, "content_filter", None),
+
+class Refusal(NamedTuple):
+    """An error that is about one request, whatever status it came with."""
+
+    # Codes don't tell servers' errors apart, so this is sought in the error's message too.
+    signs: re.Pattern[str]
+    status: int
+    code: str
+    param: str | None = None
+    # What is added to the upstream's message.
+    note: str = ""
+
+
+def _any_of(*signs: str) -> re.Pattern[str]:
+    return re.compile("|".join(signs))
+
+
+_REFUSALS = (
+    Refusal(
+        _any_of("^The supported API model names", "^Model Not Exist"),
+        404,
+        "model_not_found",
+        "model",
+    ),
+    Refusal(
+        _any_of(
+            "context_length_exceeded",
+            # DeepSeek, OpenRouter and vLLM.
+            "maximum context length",
+            # vLLM and SGLang.
+            "model's context length",
+            "longer than the maximum model length",
+            # llama.cpp.
+            "exceed_context_size_error",
+        ),
+        400,
+        "context_length_exceeded",
+        "messages",
+        # LangChain goes by these words: by the code in a reply, and by the phrase in a stream.
+        "The request exceeds the context window (context_length_exceeded).",
+    ),
+    Refusal(
+        _any_of(
+            "^Content Exists Risk",
+            "^content_filter$",
+            # OpenRouter's moderation and guardrails, which answer 403.
+            "input was flagged",
+            "flagged_input",
+            "content_policy_violation",
+            "^Request blocked",
+        ),
+        400,
+        "content_filter",
+    ),
+    # llama.cpp answers 500 to an earlier call that was cut off.
+    Refusal(_any_of("^Failed to parse tool call arguments"), 400, "invalid_value", "messages"),
 )
 _ACCOUNT_ERRORS = {
     401: ("upstream_key_rejected", "The upstream rejected {whose} API key."),
     402: ("upstream_out_of_credit", "The upstream says that {whose} account is out of credit."),
     403: ("upstream_forbidden", "The upstream refused {whose} account access."),
 }
-_STATUS_BY_TYPE = {
+# For an error under HTTP 200 that has no number: the status by its code or type, or by its opening.
+_STATUS_BY_NAME = {
     "invalid_request_error": 400,
+    "BadRequestError": 400,
+    "invalid_prompt": 400,
     "authentication_error": 401,
+    "insufficient_quota": 402,
     "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
     "service_unavailable_error": 503,
+    "server_is_overloaded": 503,
 }
-_STATUS_BY_OPENING = (
-    ("Insufficient Balance", 402),
-    ("We were unable to start processing", 503),
-    *((opening, 400) for opening, *_ in _KNOWN_REFUSALS),
-)
+_STATUS_BY_OPENING = {"Insufficient Balance": 402, "We were unable to start processing": 503}
 _NO_SUCH_ROUTE = re.compile(r"((file )?not found|method not allowed)?\.?", re.IGNORECASE)
 _RETRY_AFTER = re.compile(r"[\w ,:.]{1,40}", re.ASCII)
 _SHAPE_ERROR_PATH = re.compile(r"Failed to deserialize[^:]*: ([\w.\[\]]+): ")
@@ -52,17 +102,15 @@ class ErrorReader:
     is_callers_key: bool
 
     def from_reply(
-        self, path: str, status: int, headers: Mapping[str, str], body: bytes
+        self, path: str, status: int, headers: Mapping[str, str], body: JSON | str
     ) -> GatewayError:
-        """Read a reply whose status is not 200."""
-        fields: JSON = {}
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            fields = _error_fields(decode(body))
+        """Read a reply whose status is not 200. Its body is an object, or else plain text."""
+        fields = _error_fields(body)
         # A 404 with any other message is about something in the request, such as the model.
         names_no_cause = _NO_SUCH_ROUTE.fullmatch(str(fields.get("message") or ""))
         if status < 400 or (status in (404, 405, 407) and names_no_cause):
             return _no_such_route(path, status)
-        text = body.decode(errors="replace").strip()
+        text = body.strip() if isinstance(body, str) else encode(body).decode()
         if not fields and not text.startswith("<"):
             fields = {"message": text}
         error = self._translate(status, fields)
@@ -73,20 +121,17 @@ class ErrorReader:
 
     def from_event(self, event: JSON) -> GatewayError:
         """Read an error that came under HTTP 200, in the place of a reply or in a stream."""
-        fields = _error_fields(event.get("response") or event)
-        status = _STATUS_BY_TYPE.get(str(fields.get("type")), 502)
-        for opening, known_status in _STATUS_BY_OPENING:
-            if str(fields.get("message")).startswith(opening):
-                status = known_status
-        return self._translate(status, fields)
+        fields = _error_fields(event)
+        return self._translate(_implied_status(fields), fields)
 
     def _translate(self, status: int, fields: JSON) -> GatewayError:
+        reason = self._redact(fields.get("message")) or ""
+        refusal = None if status in (401, 402, 429) else _refusal_in(fields)
+        if refusal:
+            message = f"{reason} {refusal.note}".strip()
+            return GatewayError(refusal.status, message, code=refusal.code, param=refusal.param)
         if status in _ACCOUNT_ERRORS:
             return self._account_error(status)
-        reason = self._redact(fields.get("message")) or ""
-        for opening, known_status, code, param in _KNOWN_REFUSALS:
-            if reason.startswith(opening):
-                return GatewayError(known_status, reason, code=code, param=param)
         message = reason or f"The upstream answered HTTP {status} and gave no reason."
         if status == 429:
             return RetryableError(429, message, code="rate_limit_exceeded")
@@ -108,12 +153,18 @@ class ErrorReader:
         code, message = _ACCOUNT_ERRORS[status]
         if self.is_callers_key:
             code = {401: "invalid_api_key", 402: "insufficient_quota"}.get(status, code)
-            return GatewayError(status, message.format(whose="your"), code=code)
-        # Passing a 401 on would log the host's users out.
-        problem = message.format(whose="the gateway's")
-        message = f"{problem} Only the gateway's owner can fix that."
-        logger.error("%s Run `deepseek-asgi doctor` to check its key and balance.", problem)
-        return UpstreamUnavailable(502, message, code=code).forbid_retry()
+            error = GatewayError(status, message.format(whose="your"), code=code)
+        else:
+            problem = message.format(whose="the gateway's")
+            logger.error("%s Run `deepseek-asgi doctor` to check its key and balance.", problem)
+            # Passing a 401 on would log the host's users out.
+            message = f"{problem} Only the gateway's owner can fix that."
+            error = UpstreamUnavailable(502, message, code=code)
+        if status == 402:
+            # This is how OpenAI says it. Agents take a 402 or a 502 for a passing fault.
+            error.status = 429
+            error.type = "insufficient_quota"
+        return error.forbid_retry()
 
     def _redact(self, text: object) -> str | None:
         if not isinstance(text, str):
@@ -122,6 +173,29 @@ class ErrorReader:
         if len(self.api_key) >= 8:
             text = text.replace(self.api_key, "****").replace(self.api_key[-4:], "****")
         return text[:MAX_MESSAGE_LENGTH]
+
+
+def _refusal_in(fields: JSON) -> Refusal | None:
+    # OpenRouter puts its own name for the error, and the provider's words, in `metadata`.
+    places = ("message", "code", "type", "metadata")
+    texts = [str(fields.get(place))[:MAX_MESSAGE_LENGTH] for place in places]
+    for refusal in _REFUSALS:
+        if any(map(refusal.signs.search, texts)):
+            return refusal
+    return None
+
+
+def _implied_status(fields: JSON) -> int:
+    """Return the status that an error would have had, had it come before the headers."""
+    for opening, status in _STATUS_BY_OPENING.items():
+        if str(fields.get("message")).startswith(opening):
+            return status
+    code = str(fields.get("code"))
+    # vLLM, SGLang, llama.cpp and OpenRouter give the status as the code.
+    with suppress(ValueError):
+        if 400 <= int(code) < 600:
+            return int(code)
+    return _STATUS_BY_NAME.get(str(fields.get("type"))) or _STATUS_BY_NAME.get(code, 502)
 
 
 def _no_such_route(path: str, status: int) -> GatewayError:

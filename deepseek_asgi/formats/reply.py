@@ -14,8 +14,8 @@ class Reader(ABC):
     It takes over the events or the reply that it is given, and may edit them.
     """
 
-    # The upstream's own token counts, once they have come.
-    usage: JSON | None = None
+    # The upstream's own token counts, once they have come. A wrong type there spoils no answer.
+    usage: object = None
 
     @abstractmethod
     def read_whole(self, reply: JSON) -> None:

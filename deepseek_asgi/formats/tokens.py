@@ -7,6 +7,8 @@ from deepseek_asgi.formats.codec import JSON
 
 CHARACTERS_PER_TOKEN = 4
 IMAGE_TOKENS = 1024
+# No call has more. A larger count is a fault, and would overflow prices and counters.
+MAX_COUNT = 10**12
 
 _IMAGE_PARTS = ("image_url", "input_image", "file")
 
@@ -20,8 +22,10 @@ class Tokens(NamedTuple):
     reasoning: int = 0
 
     @classmethod
-    def read(cls, usage: JSON) -> "Tokens":
-        """Read a `usage` object of any format. A count that is not a number is taken as 0."""
+    def read(cls, usage: object) -> "Tokens":
+        """Read a `usage` object of any format. What is not a count is taken as 0."""
+        if not isinstance(usage, dict):
+            return cls()
         if "input_tokens" in usage:
             prompt, completion = "input_tokens", "output_tokens"
         else:
@@ -46,16 +50,18 @@ def _count(holder: object, field: str) -> int:
     if not isinstance(holder, dict):
         return 0
     try:
-        return max(0, int(holder.get(field) or 0))
-    except (TypeError, ValueError):
+        count = int(holder.get(field) or 0)
+    except (TypeError, ValueError, OverflowError):
         return 0
+    return count if 0 <= count <= MAX_COUNT else 0
 
 
-def sum_usage(usages: Iterable[JSON | None]) -> JSON | None:
+def sum_usage(usages: Iterable[object]) -> JSON | None:
     """Add up `usage` objects field by field, those that we don't know included."""
     total: JSON | None = None
-    for usage in filter(None, usages):
-        total = _add(total, usage)
+    for usage in usages:
+        if usage and isinstance(usage, dict):
+            total = _add(total, usage)
     return total
 
 

@@ -145,16 +145,16 @@ class Attempt:
         """Return the tokens used, and whether they are an estimate."""
         if self._intake is None:
             return Tokens(), False
-        reader = self._intake.reader
-        if reader.usage:
-            return Tokens.read(reader.usage), self.response.usage_is_estimated
-        if not self.response.is_billed:
-            return Tokens(), False
+        counted = Tokens.read(self.response.usage or self._intake.reader.usage)
+        output_size = 0 if counted.completion else self.output_size()
+        if not self.response.is_billed or (counted.prompt and not output_size):
+            return counted, self.response.usage_is_estimated
         # The upstream has worked, and has not said how much.
-        prompt = tokens.estimate_prompt(self.request.body or {})
-        output_size = self.output_size()
-        completion = tokens.estimate(output_size) if output_size else 0
-        return Tokens(prompt=prompt, completion=completion), True
+        if not counted.prompt:
+            counted = counted._replace(prompt=tokens.estimate_prompt(self.request.body or {}))
+        if output_size:
+            counted = counted._replace(completion=tokens.estimate(output_size))
+        return counted, True
 
 
 def _error_code(error: BaseException | None) -> str | None:

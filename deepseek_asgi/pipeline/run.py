@@ -83,7 +83,7 @@ class Run:
         self.draft: Draft | None = None
         self.reply: ReplyBuilder | None = None
         self.attempts: list[Attempt] = []
-        # Set by the first events, or by the consumer. No failure is retried or failed over after.
+        # Set once a stream has begun. No failure is retried or failed over after.
         self.response_started = False
         # Whether the events that were yielded last are a stream's closing ones.
         self.is_complete = False
@@ -106,7 +106,8 @@ class Run:
         self._upstream: Upstream | None = None
         self._changes: tuple[str, ...] = ()
         self._recalled_thread = StoredThread()
-        self._has_announced_estimate = False
+        # Whether the client was sent headers that don't say that the usage is an estimate.
+        self._has_plain_headers = False
 
     # Before the attempts.
 
@@ -188,11 +189,15 @@ class Run:
         assert self.reply, "only a prepared run has a stream"
         return self.reply.error_events(error)
 
-    def mark_response_started(self) -> None:
-        """Note that the client has been sent something, such as a status line and a ping."""
-        if not self.response_started:
-            self.response_started = True
-            self._has_announced_estimate = self.usage_is_estimated()
+    def mark_headers_sent(self) -> None:
+        """Note that the client has been sent a status line. A stream has then begun.
+
+        A whole reply has not: whichever attempt succeeds, its answer can follow blank lines.
+        """
+        if self.response_started:
+            return
+        self._has_plain_headers = not self.usage_is_estimated()
+        self.response_started = bool(self.reply and self.reply.is_stream)
 
     async def fetch(
         self, request: UpstreamRequest, read: Callable[[JSON], Any] = lambda reply: reply
@@ -234,7 +239,7 @@ class Run:
             history = self._pipeline.histories[draft.format]
             stored_id = await history.remember(self.as_owner(), draft, reply, self._new_thread())
             reply.mark_stored(stored_id)
-        if self.response_started and not self._has_announced_estimate and self.usage_is_estimated():
+        if self._has_plain_headers and self.usage_is_estimated():
             reply.mark_usage_estimated()
         self.is_complete = True
         if reply.is_stream:
@@ -242,7 +247,7 @@ class Run:
 
     def _note_opening_events(self) -> None:
         """Note that events are on their way to the client, and whether they hold output yet."""
-        self.mark_response_started()
+        self.mark_headers_sent()
         if any(attempt.output_size() for attempt in self.attempts):
             self._first_token_at = time.monotonic()
 

@@ -5,16 +5,21 @@ import re
 from deepseek_asgi.formats.base import Dialect
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.filters import AnswerFilter
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.sparse_responses import SparseResponses
 
 _CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def answer_repairs(draft: Draft) -> list[AnswerFilter]:
     """Return the filters for one attempt at a repaired request."""
-    if draft.answer_schema is None:
-        return []
-    return [CodeFence(draft.dialect)]
+    filters: list[AnswerFilter] = []
+    if draft.profile.has_sparse_responses and draft.format is RESPONSES:
+        filters.append(SparseResponses(draft.body.get("max_output_tokens")))
+    if draft.answer_schema is not None:
+        filters.append(CodeFence(draft.dialect))
+    return filters
 
 
 class CodeFence(AnswerFilter):

@@ -95,6 +95,21 @@ def empty_input(draft: Draft) -> Draft:
 
 
 @rule(
+    "message-type",
+    "With the generic profile only: gives an assistant's message the `type` that llama.cpp needs.",
+    formats=(RESPONSES,),
+    when="role:assistant",
+)
+def message_type(draft: Draft) -> Draft:
+    def with_type(item: JSON) -> JSON:
+        if item.get("role") == "assistant" and not item.get("type"):
+            return {**item, "type": "message"}
+        return item
+
+    return draft.edit_items(with_type)
+
+
+@rule(
     "interleaved-calls",
     "Puts a turn's reasoning and text ahead of its calls, where they came between or after them.",
     formats=(RESPONSES,),

@@ -9,6 +9,7 @@ NOTES = MappingProxyType(
     {
         "schema-retry": "The first answer didn't fit the schema, so the model was asked again.",
         "code-fence": "A code fence was taken off an answer that had to be JSON.",
+        "cap-reached": "The upstream called an answer complete that had used up the token cap.",
         "failover": "An upstream other than the first one answered.",
         "upstream-model": "The upstream was sent its own name for the model.",
         "responses-via-chat": "The request went to the upstream as a chat completion.",

@@ -34,6 +34,24 @@ def thinking_boolean(draft: Draft) -> Draft:
 
 
 @rule(
+    "thinking-off",
+    "With the generic profile only: says that thinking is off in the words that such servers know.",
+    when="thinking reasoning_effort reasoning",
+)
+def thinking_off(draft: Draft) -> Draft:
+    # vLLM, SGLang and llama.cpp pass these to the chat template. DeepSeek's reads the first.
+    switches = {"thinking": False, "enable_thinking": False}
+    given = draft.body.get("chat_template_kwargs") or {}
+    if draft.thinks or not isinstance(given, dict) or given.keys() & switches:
+        return draft
+    draft = draft.edit(chat_template_kwargs=given | switches)
+    if draft.format is CHAT and draft.body.get("reasoning") is None:
+        # OpenRouter's switch.
+        return draft.edit(reasoning={"enabled": False})
+    return draft
+
+
+@rule(
     "max-completion-tokens",
     "Sends `max_completion_tokens`, which DeepSeek ignores, as `max_tokens`.",
     formats=(CHAT,),
@@ -153,18 +171,20 @@ def ask_for_usage(draft: Draft) -> Draft:
 
 @rule(
     "user-id",
-    "Sends `user` or `safety_identifier` as `user_id`, hashed unless it is a plain word.",
-    formats=(CHAT,),
+    "Hashes `user` and `safety_identifier`, unless they are plain words. On chat, sends `user_id`.",
+    formats=ALL_FORMATS,
     when="user safety_identifier",
     example={"user": "someone@example.com"},
 )
 def user_id(draft: Draft) -> Draft:
+    for field in ("user", "safety_identifier"):
+        name = draft.body.get(field)
+        if name and not _PLAIN_USER_ID.fullmatch(name):
+            draft = draft.edit(**{field: hashlib.sha256(name.encode()).hexdigest()})
     user = draft.body.get("safety_identifier") or draft.body.get("user")
-    if not user or draft.body.get("user_id"):
-        return draft
-    if not _PLAIN_USER_ID.fullmatch(user):
-        user = hashlib.sha256(user.encode()).hexdigest()
-    return draft.edit(user_id=user, user=None, safety_identifier=None)
+    if draft.format is CHAT and user and not draft.body.get("user_id"):
+        return draft.edit(user_id=user, user=None, safety_identifier=None)
+    return draft
 
 
 @rule(

@@ -27,6 +27,8 @@ class Profile:
     needs_reasoning_back: bool = False
     # Whether a request can reach the account's files and billed tools.
     has_account_resources: bool = True
+    # Whether its responses and their events may lack ids, positions and a true status.
+    has_sparse_responses: bool = False
 
     # Whether it needs a key, which may then be read from DEEPSEEK_API_KEY.
     needs_deepseek_key: bool = False
@@ -41,11 +43,11 @@ class Profile:
 
 
 _RULES_FOR_ALL = frozenset({"lone-surrogate", "alias", "several-choices"})
+_RULES_FOR_OTHER_SERVERS = frozenset({"ask-for-usage", "thinking-off", "message-type"})
 
 DEEPSEEK = Profile(
     "deepseek",
-    # DeepSeek counts a stream's tokens without being asked.
-    skipped_rules=frozenset({"ask-for-usage"}),
+    skipped_rules=_RULES_FOR_OTHER_SERVERS,
     known_models=frozenset(
         {
             FLASH,
@@ -64,7 +66,9 @@ DEEPSEEK = Profile(
     has_beta_routes=True,
     has_balance_route=True,
 )
-GENERIC = Profile("generic", only_rules=_RULES_FOR_ALL | {"ask-for-usage"})
+GENERIC = Profile(
+    "generic", only_rules=_RULES_FOR_ALL | _RULES_FOR_OTHER_SERVERS, has_sparse_responses=True
+)
 PROMPT = Profile(
     "prompt", only_rules=_RULES_FOR_ALL | {"max-completion-tokens"}, has_account_resources=False
 )

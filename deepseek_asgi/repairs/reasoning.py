@@ -4,6 +4,8 @@ import re
 from collections import Counter
 
 from deepseek_asgi.formats.base import AssistantTurn
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.chat.reasoning import with_reasoning_content
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
@@ -27,6 +29,24 @@ def _with_reasoning(draft: Draft, texts: dict[int, str]) -> Draft:
     if not texts:
         return draft
     return draft.with_history(draft.dialect.with_reasoning(draft.history, texts))
+
+
+@rule(
+    "reasoning-field",
+    "Sends a message's `reasoning`, as vLLM and OpenRouter name it, as `reasoning_content`.",
+    formats=(CHAT,),
+    when=".reasoning",
+    example={
+        "messages": [
+            ASK,
+            a_calling_turn("a", reasoning=None) | {"reasoning": "Look."},
+            a_result("a"),
+        ]
+    },
+    refusal="must be passed back",
+)
+def reasoning_field(draft: Draft) -> Draft:
+    return draft.edit_items(with_reasoning_content)
 
 
 @rule(

@@ -21,6 +21,7 @@ MODEL_RULES = (models.alias, models.retired_model)
 REQUEST_RULES = (
     content.lone_surrogate,
     parameters.thinking_boolean,
+    parameters.thinking_off,
     parameters.max_completion_tokens,
     parameters.token_cap,
     parameters.top_p_zero,
@@ -58,9 +59,11 @@ REQUEST_RULES = (
     content.unreadable_part,
     items.hosted_items,
     items.empty_input,
+    items.message_type,
     # Their order. Reasoning is remembered by call id, so it goes back before any id changes.
     items.interleaved_calls,
     items.separated_calls,
+    reasoning.reasoning_field,
     reasoning.reasoning_restored,
     pairing.repeated_call_id,
     pairing.stray_result,
@@ -81,3 +84,12 @@ REQUEST_RULES = (
 )
 
 TABLE = MODEL_RULES + REQUEST_RULES
+
+# A recording may have been made before these did what they do. Its request is given them too when
+# it is read, so that it still matches. They must be fit to run on a request that is repaired.
+RULES_FOR_RECORDINGS = (
+    parameters.thinking_off,
+    parameters.user_id,
+    items.message_type,
+    reasoning.reasoning_field,
+)

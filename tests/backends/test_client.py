@@ -267,9 +267,9 @@ def test_a_refusal_or_a_begun_answer_is_not_retried(failure, serve, upstream):
         (
             402,
             b'{"error":{"message":"Insufficient Balance"}}',
-            502,
-            "upstream_out_of_credit",
-            "out of credit",
+            429,
+            "insufficient_quota",
+            "gateway's account is out of credit",
         ),
         (400, "error-400-context-length.json", 400, "context_length_exceeded", "1048565 tokens"),
         (400, "error-400-unknown-model.json", 404, "model_not_found", "deepseek-v9-nonexistent"),

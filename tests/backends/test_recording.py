@@ -13,6 +13,7 @@ from tests.support.servers import events_of, read_until
 
 # Format version 1, which every later release must open. Never rewrite these files.
 VERSION_1 = Path(__file__).parent / "recordings-1"
+OLDER_REPAIRS = VERSION_1 / "older-repairs"
 
 
 def script_tool_loop(upstream):
@@ -42,6 +43,17 @@ def test_the_command_records_a_tool_loop_and_replays_it_without_key_or_network(
 
 def test_version_1_opens(serve, stream):
     assert run_tool_loop(serve(backend=Replay(VERSION_1)), stream) == "七 bolts."
+
+
+def test_version_1_matches_requests_that_newer_repairs_change(serve):
+    deepseek = serve(backend=Replay(OLDER_REPAIRS / "deepseek"))
+    assert "Hashed." in deepseek.respond(user="ann@example.com").text
+    history = [user(), calling("c1", reasoning=None) | {"reasoning": "Look."}, result("c1")]
+    assert "Renamed." in deepseek.chat(history).text
+    generic = serve(backend=Replay(OLDER_REPAIRS / "generic"))
+    assert "Switched." in generic.chat(thinking={"type": "disabled"}).text
+    unrepaired = serve(backend=Replay(OLDER_REPAIRS / "generic"), disabled_repairs=["thinking-off"])
+    assert "Switched." in unrepaired.chat(thinking={"type": "disabled"}).text
 
 
 def test_the_file_is_on_disk_before_the_last_event(serve, tmp_path):

@@ -68,7 +68,7 @@ def test_every_log_line_can_be_json(command, upstream):
     gateway = command("--log-format", "json")
     upstream.script(Reply(status=402))
     gateway.chat()
-    eventually(lambda: '"status":502' in gateway.process.output)
+    eventually(lambda: '"status":429' in gateway.process.output)
     notice, record = map(json.loads, gateway.process.output.splitlines()[-2:])
     assert (notice["level"], record["error"]) == ("error", "upstream_out_of_credit")
 

@@ -101,7 +101,7 @@ def test_a_bad_request_or_a_begun_answer_stays_where_it_is(with_spare, upstream,
 
 def test_a_callers_own_key_goes_to_the_first_upstream_only(with_spare, upstream, spare):
     upstream.script(Reply(status=402))
-    assert (with_spare(auth=own_keys).chat().status_code, len(spare.requests)) == (402, 0)
+    assert (with_spare(auth=own_keys).chat().status_code, len(spare.requests)) == (429, 0)
 
 
 class Threaded:

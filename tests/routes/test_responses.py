@@ -272,10 +272,14 @@ FAILED = (
 )
 def test_a_cut_stream_ends_in_an_error_event_on_which_the_sdk_raises(reply, gateway, upstream):
     upstream.script(reply, reply)
-    *earlier, last = events_of(gateway.respond(stream=True))
-    assert_valid("ResponseErrorEvent", last)
-    assert (last["sequence_number"], last["error"]["message"]) == (len(earlier), last["message"])
-    with pytest.raises(openai.APIError, match=re.escape(last["message"])):
+    *earlier, error, failed = events_of(gateway.respond(stream=True))
+    assert_valid("ResponseErrorEvent", error)
+    assert_valid("ResponseFailedEvent", failed)
+    assert [error["sequence_number"], failed["sequence_number"] - 1] == [len(earlier)] * 2
+    response = failed["response"]
+    assert (response["id"], response["status"]) == (earlier[0]["response"]["id"], "failed")
+    assert response["error"]["message"] == error["error"]["message"] == error["message"]
+    with pytest.raises(openai.APIError, match=re.escape(error["message"])):
         list(gateway.openai.responses.create(model="deepseek-flash", input="a", stream=True))
 
 

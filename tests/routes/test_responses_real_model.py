@@ -1,4 +1,4 @@
-"""`/responses` through the translation to chat, on a real llama.cpp."""
+"""`/responses` on a real llama.cpp: from its own route, and through the translation to chat."""
 
 import json
 from typing import Literal
@@ -19,9 +19,12 @@ from tests.support.samples import (
 from tests.support.servers import changes_of, need
 
 
-@pytest.fixture
-def real(real_model, command):
-    return command("--profile", "generic", "--responses-via-chat", DEEPSEEK_BASE_URL=real_model)
+@pytest.fixture(params=[False, True], ids=["native", "via-chat"])
+def real(request, real_model, serve):
+    return serve(profile="generic", base_url=real_model, responses_via_chat=request.param)
+
+
+only_via_chat = pytest.mark.parametrize("real", [True], indirect=True)
 
 
 def test_three_turns_resume_by_id_on_a_real_model(real, stream):
@@ -41,6 +44,14 @@ def test_three_turns_resume_by_id_on_a_real_model(real, stream):
     assert response["usage"]["input_tokens"] > 40
 
 
+def test_the_sdk_gathers_a_real_models_stream(real):
+    request = {"model": "smollm2", "input": "The capital of France?", "temperature": 0}
+    with real.openai.responses.stream(**request, max_output_tokens=40) as events:
+        snapshots = [each.snapshot for each in events if each.type == "response.output_text.delta"]
+    assert "Paris" in snapshots[-1]
+
+
+@only_via_chat
 def test_the_sdk_parses_a_real_models_structured_output(real, stream):
     class Capital(pydantic.BaseModel):
         city: Literal["Paris", "Rome"]
@@ -57,8 +68,9 @@ def test_the_sdk_parses_a_real_models_structured_output(real, stream):
 def test_a_real_model_that_runs_out_of_tokens_or_context(real, stream):
     response = checked(real.respond("Tell a long story.", max_output_tokens=3, stream=stream))
     assert (response["status"], response["usage"]["output_tokens"]) == ("incomplete", 3)
-    with pytest.raises(openai.BadRequestError, match="context"):
+    with pytest.raises(openai.BadRequestError, match="exceeds the available context") as raised:
         real.openai.responses.create(model="smollm2", input="word " * 5000, stream=stream)
+    assert raised.value.code == "context_length_exceeded"
 
 
 @pytest.fixture
@@ -93,6 +105,7 @@ def test_a_real_model_calls_a_function_and_reads_its_result(real_with_tools, str
     assert "fog" in summary(checked(reply))[0][1].lower()
 
 
+@only_via_chat
 def test_a_call_that_the_token_cap_cut_does_not_end_a_real_conversation(real_with_tools):
     history = [user(), call_item("a", arguments='{"part": "bo'), output_item("a", "Not JSON.")]
     reply = real_with_tools.respond(history, tools=[flat_tool()], max_output_tokens=2)
@@ -109,3 +122,12 @@ def test_a_real_models_reasoning_is_an_item(real_with_tools, stream):
     )
     kind, text = summary(checked(reply))[0]
     assert (kind, "Paris" in text) == ("reasoning", True)
+
+
+def test_thinking_off_reaches_a_real_chat_template(real_with_tools):
+    def prompt_tokens(**fields):
+        switch = {"open_with_thinking": True}
+        reply = real_with_tools.chat(chat_template_kwargs=switch, max_tokens=1, **fields)
+        return reply.json()["usage"]["prompt_tokens"]
+
+    assert prompt_tokens(thinking={"type": "disabled"}) < prompt_tokens()

@@ -212,8 +212,8 @@ def test_a_broken_answer_is_an_error_and_its_call_is_never_done(
 ):
     upstream.script(Reply(reasoning="", tool_calls=[ToolCall("stock", '{"a": 1}')], **fields))
     reply = gateway.respond(tools=[flat_tool()], stream=stream)
-    last = events_of(reply)[-1] if stream else reply.json()
-    assert last["error"]["code"] == code
+    failure = events_of(reply)[-2] if stream else reply.json()
+    assert failure["error"]["code"] == code
     assert ".done" not in reply.text
 
 

@@ -1,4 +1,8 @@
-"""Pieces of requests."""
+"""Pieces of requests and answers."""
+
+import json
+
+from deepseek_asgi.testing import Reply
 
 OBJECT = {"type": "object", "properties": {"part": {"type": "string"}}, "required": ["part"]}
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
@@ -52,3 +56,19 @@ def thought_item(text="Look."):
         "summary": [],
         "content": [{"type": "reasoning_text", "text": text}],
     }
+
+
+def chunk(finish_reason=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+
+
+def completion(finish_reason="stop", **message):
+    message = {"role": "assistant", **message}
+    return {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}]}
+
+
+def exactly(*objects, stream=False, status=200):
+    """An upstream's reply, or its events, as they are given."""
+    if not stream:
+        return Reply(status=status, body=json.dumps(objects[-1]).encode())
+    return Reply(body="".join(f"data: {json.dumps(each)}\n\n" for each in objects).encode())

@@ -1,13 +1,16 @@
 """A chat completion and its chunks, in the shape that OpenAI specifies."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from deepseek_asgi.formats.chat.reasoning import with_reasoning_content
 from deepseek_asgi.formats.chat.tool_calls import arguments_text, call_id, call_name
 from deepseek_asgi.formats.choices import Choice, ChoicesReply
-from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.tool_view import ToolView, custom_input
 
 _TEXT_FIELDS = frozenset({"content", "reasoning_content"})
+# What the model writes in a whole message, beside its content.
+_WRITTEN_FIELDS = ("reasoning_content", "tool_calls", "function_call")
 
 
 class StreamedCall:
@@ -23,6 +26,35 @@ class StreamedCall:
         return {"id": self.id, "type": "function", "function": function}
 
 
+class OtherFields:
+    """The fields of deltas that we don't know. Texts and lists are joined, as the SDK does."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._values
+
+    def take(self, field: str, piece: Any) -> None:
+        if piece is None:
+            return
+        if isinstance(piece, str):
+            # Adding to a string would copy all of it for each piece.
+            piece = bytearray(piece.encode())
+        earlier = self._values.get(field)
+        if isinstance(earlier, bytearray | list) and type(earlier) is type(piece):
+            earlier.extend(piece)
+        else:
+            # The delta's own list may not have been sent yet, and must not grow.
+            self._values[field] = list(piece) if isinstance(piece, list) else piece
+
+    def whole(self) -> JSON:
+        return {
+            field: value.decode() if isinstance(value, bytearray) else value
+            for field, value in self._values.items()
+        }
+
+
 class ChatChoice(Choice):
     """One assistant message. Its tool calls are given the form that the client declared."""
 
@@ -30,11 +62,12 @@ class ChatChoice(Choice):
         super().__init__(tools)
         self._reasoning = bytearray()
         self._calls: dict[int, StreamedCall] = {}
-        self._other_fields: JSON = {}
+        self._other_fields = OtherFields()
         self._whole_message: JSON | None = None
 
     def take_whole(self, choice: JSON) -> None:
-        message = self._whole_message = choice["message"]
+        message = choice["message"] = with_reasoning_content(choice["message"])
+        self._whole_message = message
         message.setdefault("content", None)
         message.setdefault("role", "assistant")
         message.setdefault("refusal", None)
@@ -48,14 +81,15 @@ class ChatChoice(Choice):
 
     def take_delta(self, choice: JSON) -> None:
         delta = choice["delta"]
+        if not _TEXT_FIELDS.issuperset(delta):
+            delta = choice["delta"] = with_reasoning_content(delta)
+            call_pieces = delta.pop("tool_calls", None) or []
+            self._take_other_fields(delta)
+            self._take_call_pieces(call_pieces, delta)
         if text := delta.get("content"):
             self.text += text.encode()
         if reasoning := delta.get("reasoning_content"):
             self._reasoning += reasoning.encode()
-        if not _TEXT_FIELDS.issuperset(delta):
-            call_pieces = delta.pop("tool_calls", None) or []
-            self._take_other_fields(delta)
-            self._take_call_pieces(call_pieces, delta)
         if choice.get("logprobs"):
             _complete_logprobs(choice)
         if self._calls and choice["finish_reason"]:
@@ -71,11 +105,15 @@ class ChatChoice(Choice):
         return [message]
 
     def size(self) -> int:
+        message = self._whole_message
+        if message is not None:
+            others = (message.get(field) for field in _WRITTEN_FIELDS)
+            return len(self.text) + sum(len(encode(each)) for each in others if each)
         arguments = sum(len(call.arguments) for call in self._calls.values())
         return len(self.text) + len(self._reasoning) + arguments
 
     def _streamed_message(self) -> JSON:
-        message = {"role": "assistant", "content": self.text.decode(), **self._other_fields}
+        message = {"role": "assistant", "content": self.text.decode(), **self._other_fields.whole()}
         if self._reasoning:
             message["reasoning_content"] = self._reasoning.decode()
         if self._calls:
@@ -112,12 +150,7 @@ class ChatChoice(Choice):
             delta.pop("role", None)
         # Extensions such as `server_tool_calls` have to come back with a resumed conversation.
         for field in delta.keys() - _TEXT_FIELDS:
-            value = delta[field]
-            earlier = self._other_fields.get(field)
-            if type(value) in (str, list) and type(earlier) is type(value):
-                self._other_fields[field] += value
-            elif value is not None:
-                self._other_fields[field] = value
+            self._other_fields.take(field, delta[field])
 
     def _take_call_pieces(self, pieces: list[JSON], delta: JSON) -> None:
         """Gather pieces of tool calls, and put those that the client is to see in `delta`."""

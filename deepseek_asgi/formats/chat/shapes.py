@@ -129,7 +129,6 @@ class ReplyChoice(Shape, kw_only=True):
 
 class ChatCompletion(Shape):
     choices: list[ReplyChoice]
-    usage: JSON | None = None
 
 
 class FunctionDelta(Shape):
@@ -155,4 +154,3 @@ class ChunkChoice(Shape, kw_only=True):
 
 class ChatChunk(Shape):
     choices: list[ChunkChoice]
-    usage: JSON | None = None

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.shapes import ChoicesRequest, Shape
 
 
@@ -21,7 +20,6 @@ class ReplyChoice(Shape, kw_only=True):
 
 class Completion(Shape):
     choices: list[ReplyChoice]
-    usage: JSON | None = None
 
 
 class ChunkChoice(Shape):
@@ -32,4 +30,3 @@ class ChunkChoice(Shape):
 
 class CompletionChunk(Shape):
     choices: list[ChunkChoice]
-    usage: JSON | None = None

@@ -14,6 +14,11 @@ def final_text(response: JSON) -> str | None:
     return "".join(text_of(item["content"], "") for item in output if item["type"] == "message")
 
 
+def written_size(item: JSON) -> int:
+    """Return how many characters of an output item the model wrote."""
+    return len(text_of(item.get("content"))) + len(str(item.get("arguments") or ""))
+
+
 def with_final_text(response: JSON, text: str) -> JSON:
     """Return a copy of a response with all its text in its first part, replaced by `text`."""
     output = []

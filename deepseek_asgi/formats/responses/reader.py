@@ -1,13 +1,13 @@
 """Reads one response, or its events, and gives them the shape that the client expects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from deepseek_asgi.errors import cut_short, malformed_answer
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import check_finish_reason
 from deepseek_asgi.formats.events import FINAL_EVENTS
 from deepseek_asgi.formats.reply import Reader
-from deepseek_asgi.formats.responses.output import CALL_TYPES, final_text
+from deepseek_asgi.formats.responses.output import CALL_TYPES, final_text, written_size
 from deepseek_asgi.formats.tool_view import ToolView, custom_input
 
 
@@ -66,7 +66,9 @@ class ResponsesReader(Reader):
         return final_text(self.response)
 
     def output_size(self) -> int:
-        return self._output_size
+        if self._output_size or self._carried_output is not None:
+            return self._output_size
+        return sum(map(written_size, self.response.get("output", ())))
 
     def _item_events(self, event: JSON) -> list[JSON]:
         kind = event["type"]
@@ -90,20 +92,20 @@ class ResponsesReader(Reader):
         return [event]
 
     def _announce(self, index: int, item: JSON) -> None:
-        if self._is_surplus_call(item, [shown for _, shown in self._shown.values()]):
+        if self._is_surplus_call(item, (shown for _, shown in self._shown.values())):
             self._hidden.add(index)
         else:
             client_index = len(self._carried_output or ()) + len(self._shown)
             self._shown[index] = (client_index, item)
 
-    def _is_surplus_call(self, item: JSON, earlier_items: list[JSON]) -> bool:
+    def _is_surplus_call(self, item: JSON, earlier_items: Iterable[JSON]) -> bool:
         if not self._tools.first_call_only or item["type"] not in CALL_TYPES:
             return False
         return any(earlier["type"] in CALL_TYPES for earlier in earlier_items)
 
     def _client_response(self, response: JSON) -> JSON:
         output = list(self._carried_output or ())
-        for item in response["output"]:
+        for item in response.get("output") or ():
             if not self._is_surplus_call(item, output):
                 output.append(self._client_item(item))
         return self._with_own_fields({**response, "output": output})

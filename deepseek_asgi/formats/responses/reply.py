@@ -1,6 +1,7 @@
 """A response and its events, in the shape that OpenAI specifies."""
 
 import secrets
+import time
 from functools import partial
 
 from deepseek_asgi.errors import GatewayError
@@ -24,6 +25,14 @@ _ECHOED = (
     "truncation",
     "max_tool_calls",
 )
+# The codes that agents act on in a failed response. OpenAI sends them, though its specification
+# lists only the last.
+_FAILURE_CODES = (
+    "context_length_exceeded",
+    "insufficient_quota",
+    "server_is_overloaded",
+    "rate_limit_exceeded",
+)
 
 
 class ResponsesReply(ReplyBuilder):
@@ -32,6 +41,7 @@ class ResponsesReply(ReplyBuilder):
     def __init__(self, request: JSON) -> None:
         super().__init__(request)
         self.id = "resp_" + secrets.token_hex(24)
+        self._with_own_fields = partial(_with_own_fields, request, self.id, int(time.time()))
         self._events_sent = 0
         self._is_stored = request.get("store") is not False
 
@@ -40,7 +50,7 @@ class ResponsesReply(ReplyBuilder):
         self._latest_reader: ResponsesReader | None = None
 
     def _new_reader(self, choice: int) -> Reader:
-        reader = ResponsesReader(self.tools, partial(_with_own_fields, self.request, self.id))
+        reader = ResponsesReader(self.tools, self._with_own_fields)
         if self._events_sent and self._latest_reader:
             reader.carry_on(self._latest_reader)
         self._latest_reader = reader
@@ -75,11 +85,36 @@ class ResponsesReply(ReplyBuilder):
     def error_events(self, error: GatewayError) -> list[JSON]:
         # The specification's fields, and beside them the nested object on which the SDK raises.
         envelope = error.envelope()
-        return self.outgoing([{**envelope["error"], "type": "error", **envelope}])
+        error_event = {**envelope["error"], "type": "error", **envelope}
+        # Codex ignores that event, and shows the reason from this one.
+        failure = {"code": _failure_code(error), "message": error.message}
+        failed = self._with_own_fields({"status": "failed", "error": failure, "output": []})
+        failed["store"] = False
+        return self.outgoing([error_event, {"type": "response.failed", "response": failed}])
 
 
-def _with_own_fields(request: JSON, response_id: str, upstream: JSON) -> JSON:
-    response = {"error": None, "incomplete_details": None, "instructions": None, **upstream}
+def _failure_code(error: GatewayError) -> str:
+    if error.code and error.code in _FAILURE_CODES:
+        return error.code
+    return "invalid_prompt" if error.type == "invalid_request_error" else "server_error"
+
+
+def _with_own_fields(request: JSON, response_id: str, created_at: int, upstream: JSON) -> JSON:
+    response = {
+        # The specification requires these, and not every server gives them.
+        "object": "response",
+        "created_at": created_at,
+        "model": request["model"],
+        "error": None,
+        "incomplete_details": None,
+        "instructions": None,
+        "metadata": {},
+        "parallel_tool_calls": True,
+        "temperature": request.get("temperature"),
+        "tool_choice": "auto",
+        "top_p": None,
+        **upstream,
+    }
     for field in _ECHOED:
         if request.get(field) is not None:
             response[field] = request[field]
@@ -88,9 +123,10 @@ def _with_own_fields(request: JSON, response_id: str, upstream: JSON) -> JSON:
     response["tools"] = [_echo_tool(tool) for tool in request.get("tools") or ()]
     response["text"] = without_nulls((upstream.get("text") or {}) | (request.get("text") or {}))
     # The specification has no null for these.
-    for field in ("usage", "user"):
-        if not response.get(field):
-            response.pop(field, None)
+    if not response.get("user"):
+        response.pop("user", None)
+    if not (response.get("usage") and isinstance(response["usage"], dict)):
+        response.pop("usage", None)
     return response
 
 
@@ -102,10 +138,11 @@ def _echo_tool(tool: JSON) -> JSON:
 
 def _with_details(usage: JSON) -> JSON:
     """Return a `usage` object with the details that the specification requires."""
-    input_details = usage.get("input_tokens_details") or {}
-    output_details = usage.get("output_tokens_details") or {}
-    return {
-        **usage,
-        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0, **input_details},
-        "output_tokens_details": {"reasoning_tokens": 0, **output_details},
+    details = {
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
     }
+    for field in details:
+        if isinstance(usage.get(field), dict):
+            details[field] |= usage[field]
+    return usage | details

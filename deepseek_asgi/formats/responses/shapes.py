@@ -127,27 +127,30 @@ class OutputItem(Shape):
             raise ValueError("Expected `arguments` to be a string")
 
 
-class ResponseUsage(Shape):
-    input_tokens_details: JSON | None = None
-    output_tokens_details: JSON | None = None
+class StreamedResponse(Shape):
+    """A response in an event. llama.cpp opens a stream with one that has no output."""
 
-
-class Response(Shape):
-    output: list[OutputItem]
+    output: list[OutputItem] | None = None
     status: str | None = None
     text: JSON | None = None
-    usage: ResponseUsage | None = None
+
+
+class Response(StreamedResponse):
+    def __post_init__(self) -> None:
+        self.require("output")
 
 
 class Event(Shape):
     type: str
-    response: Response | UnsetType = UNSET
+    response: StreamedResponse | UnsetType = UNSET
     output_index: int = 0
     item: OutputItem | UnsetType = UNSET
     part: OutputPart | UnsetType = UNSET
 
     def __post_init__(self) -> None:
-        if self.type in FINAL_EVENTS and self.response is UNSET:
-            raise ValueError("Object missing required field `response`")
+        if self.type in FINAL_EVENTS:
+            if self.response is UNSET:
+                raise ValueError("Object missing required field `response`")
+            self.response.require("output")
         if self.type == "response.output_item.added" and self.item is UNSET:
             raise ValueError("Object missing required field `item`")

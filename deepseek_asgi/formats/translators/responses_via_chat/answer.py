@@ -3,6 +3,7 @@
 import secrets
 import time
 
+from deepseek_asgi.formats.chat.reasoning import with_reasoning_content
 from deepseek_asgi.formats.chat.tool_calls import arguments_text, call_id, call_name
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import INTERRUPTIONS
@@ -41,7 +42,7 @@ class ChatToResponse(AnswerFilter):
         # By chat's index of the call.
         self._calls: dict[int, CallItem] = {}
         self._finish_reason: str | None = None
-        self._usage: JSON | None = None
+        self._usage: object = None
 
     def whole(self, reply: JSON) -> JSON:
         choices = []
@@ -88,7 +89,6 @@ class ChatToResponse(AnswerFilter):
 
     def _open(self, chunk: JSON) -> list[JSON]:
         self._head = {
-            "object": "response",
             "created_at": chunk.get("created") or int(time.time()),
             "model": chunk.get("model") or self._request["model"],
         }
@@ -104,20 +104,13 @@ class ChatToResponse(AnswerFilter):
             **self._head,
             "status": status,
             "output": [],
-            "metadata": {},
-            "parallel_tool_calls": True,
             "reasoning": {"effort": reasoning.get("effort"), "summary": None},
-            "temperature": self._request.get("temperature"),
             "text": {"format": {"type": "text"}},
-            "tool_choice": "auto",
-            "top_p": None,
         }
 
     def _take_delta(self, delta: JSON) -> list[JSON]:
         events = []
-        if isinstance(delta.get("reasoning"), str) and not delta.get("reasoning_content"):
-            # This is vLLM's and OpenRouter's name for it.
-            delta = {**delta, "reasoning_content": delta["reasoning"]}
+        delta = with_reasoning_content(delta)
         for kind in (REASONING, TEXT, REFUSAL):
             text = delta.get(kind.chat_field)
             if text:
@@ -177,7 +170,7 @@ def _new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(24)}"
 
 
-def _response_usage(chat_usage: JSON) -> JSON:
+def _response_usage(chat_usage: object) -> JSON:
     tokens = Tokens.read(chat_usage)
     return {
         "input_tokens": tokens.prompt,

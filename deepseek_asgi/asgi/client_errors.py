@@ -1,0 +1,33 @@
+"""Errors as clients are sent them. Each change here stops a client from repeating a call in vain.
+
+The log, the metrics and usage records keep the error as it was raised.
+"""
+
+from starlette.datastructures import Headers
+
+from deepseek_asgi.errors import GatewayError
+
+FAILED_DEPENDENCY = 424
+
+# Clients stop at once on OpenAI's own code for an empty balance.
+_CODES = {"upstream_out_of_credit": "insufficient_quota"}
+# Codex ignores `x-should-retry`. It makes 30 requests on a 5xx, but 5 on a 503 with this code, and
+# 6 on a 424.
+_CODEX_CODES = _CODES | {
+    "upstream_overloaded": "server_is_overloaded",
+    "insufficient_system_resource": "server_is_overloaded",
+}
+
+
+def for_client(error: GatewayError, request_headers: Headers) -> GatewayError:
+    """Return an error with the status and code that the request's client acts on."""
+    # Every program that is built on Codex names itself in this header.
+    is_codex = "originator" in request_headers
+    codes = _CODEX_CODES if is_codex else _CODES
+    status = error.status
+    if is_codex and status >= 500 and status != 503:
+        status = FAILED_DEPENDENCY
+    code = codes.get(error.code or "", error.code)
+    sent = GatewayError(status, error.message, code=code, param=error.param, headers=error.headers)
+    sent.type = error.type
+    return sent

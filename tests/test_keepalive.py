@@ -1,0 +1,97 @@
+"""Slow replies that are not streamed."""
+
+import json
+
+import httpx2
+import openai
+import pytest
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.middleware.gzip import GZipMiddleware
+
+from deepseek_asgi import allow_anyone, create_app
+from deepseek_asgi.testing import Reply
+from tests.support.servers import ASK, eventually, read_until
+
+# Longer than it takes the first blank line to go out.
+SLOW = 1.2
+
+
+def slow_failure(status):
+    return Reply("No luck.", status=status, delay=SLOW)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        ("/chat/completions", {"messages": ASK}),
+        ("/responses", {"input": "Hello"}),
+        ("/completions", {"prompt": "1,"}),
+    ],
+)
+def test_blank_lines_come_ahead_of_a_slow_answer(path, fields, serve, upstream):
+    upstream.script(Reply("At last.", queue=SLOW))
+    gateway = serve(keepalive_after=0.1)
+    reply = gateway.post(path, **fields)
+    assert reply.text.startswith("\n")
+    assert "At last." in str(reply.json())
+    assert reply.headers["content-type"] == "application/json"
+    [record] = eventually(lambda: gateway.records)
+    assert (record.outcome, record.request_id) == ("completed", reply.headers["x-request-id"])
+
+
+@pytest.mark.parametrize("middleware", [lambda app: app, GZipMiddleware], ids=["bare", "gzip"])
+def test_they_go_on_for_as_long_as_it_takes(middleware, host, upstream):
+    upstream.script(Reply(fault="stall"))
+    gateway = host(middleware(create_app(auth=allow_anyone, keepalive_after=0.1)))
+    request = {"model": "deepseek-flash", "messages": ASK}
+    with gateway.http.stream("POST", "/v1/chat/completions", json=request) as reply:
+        assert all(piece for _, piece in zip(range(3), reply.iter_raw(), strict=False))
+    eventually(lambda: upstream.requests[0].disconnected)
+
+
+@pytest.mark.parametrize("setting", [{}, {"keepalive_after": 0}])
+def test_until_then_an_error_has_its_status(setting, serve, upstream):
+    upstream.script(slow_failure(400))
+    assert serve(**setting).chat().status_code == 400
+
+
+def test_a_call_can_still_be_retried_after_them(serve, upstream):
+    upstream.script(slow_failure(503), "Second time.")
+    reply = serve(keepalive_after=0.1, max_retries=1).sdk_chat()
+    assert reply.choices[0].message.content == "Second time."
+
+
+def test_a_late_failure_that_may_pass_is_a_broken_connection(serve, upstream):
+    upstream.script(slow_failure(503))
+    gateway = serve(keepalive_after=0.1)
+    with pytest.raises(openai.APIConnectionError):
+        gateway.sdk_chat()
+    [record] = eventually(lambda: gateway.records)
+    assert (record.outcome, record.error) == ("failed", "upstream_overloaded")
+
+
+def test_a_late_failure_that_is_final_raises_and_is_not_repeated(serve, upstream):
+    upstream.script(slow_failure(400))
+    client = serve(keepalive_after=0.1).openai.with_options(max_retries=2)
+    with pytest.raises(json.JSONDecodeError) as raised:
+        client.chat.completions.create(model="deepseek-flash", messages=ASK)
+    assert json.loads(raised.value.doc.splitlines()[-1])["error"]["message"] == "No luck."
+    assert len(upstream.requests) == 1
+
+
+def test_middleware_that_mends_a_cut_body_does_not_make_it_an_answer(host, upstream):
+    async def forward(request, call_next):
+        return await call_next(request)
+
+    upstream.script(slow_failure(503))
+    app = create_app(auth=allow_anyone, keepalive_after=0.1, max_retries=0)
+    with pytest.raises((json.JSONDecodeError, httpx2.RemoteProtocolError)):
+        host(BaseHTTPMiddleware(app, forward)).chat().json()
+
+
+def test_a_client_that_leaves_between_them_is_recorded_so(serve, upstream):
+    upstream.script(Reply(fault="stall"))
+    gateway = serve(keepalive_after=0.1)
+    with gateway.open_socket() as connection:
+        read_until(connection, b"\r\n1\r\n\n\r\n")
+    assert eventually(lambda: gateway.records)[0].outcome == "cancelled"
