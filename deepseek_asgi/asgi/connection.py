@@ -1,7 +1,6 @@
 """`Connection`: our end of one HTTP request, which consumes one run."""
 
 import asyncio
-import signal
 from collections.abc import AsyncGenerator, Awaitable, Mapping
 from contextlib import suppress
 from math import inf
@@ -9,11 +8,11 @@ from time import monotonic
 from typing import TypeVar
 
 import anyio
-from sse_starlette.sse import AppStatus
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from deepseek_asgi.asgi.client_errors import for_client
+from deepseek_asgi.asgi.shutdown import grace_period, server_is_stopping, shutting_down
 from deepseek_asgi.asgi.sse import EventStream, Frame
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError, client_left
 from deepseek_asgi.formats import sse
@@ -252,8 +251,8 @@ class Connection:
     def _check_deadlines(self) -> None:
         self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
         now = monotonic()
-        if self._shutdown_deadline == inf and _server_is_stopping():
-            self._shutdown_deadline = now + self._settings.shutdown_grace
+        if self._shutdown_deadline == inf and server_is_stopping():
+            self._shutdown_deadline = now + grace_period(self._settings.shutdown_grace)
         if now >= self._keepalive_due and (not self._keepalive or self._keepalive.done()):
             settings = self._settings
             self._keepalive_due = now + min(settings.ping_interval, settings.keepalive_after)
@@ -266,12 +265,4 @@ class Connection:
             closing = {"connection": "close"}
             self._run.cancel(GatewayError(408, message, code="upload_timeout", headers=closing))
         elif now >= self._shutdown_deadline:
-            message = "The gateway is shutting down, and the answer was not finished in time."
-            self._run.cancel(GatewayError(503, message, code="shutting_down"))
-
-
-def _server_is_stopping() -> bool:
-    # ASGI has no message for this. sse-starlette's flag is set only if it was imported before
-    # uvicorn took the signal, so ask the server that owns the signal's handler too.
-    server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
-    return bool(getattr(server, "should_exit", AppStatus.should_exit))
+            self._run.cancel(shutting_down())

@@ -1,7 +1,9 @@
 """`deepseek-asgi serve`."""
 
+import asyncio
 import gc
 import os
+import signal
 import socket
 import tempfile
 from contextlib import ExitStack, suppress
@@ -18,7 +20,8 @@ from deepseek_asgi.asgi.access import AccessControl
 from deepseek_asgi.asgi.app import GatewayApp, no_host
 from deepseek_asgi.backends.base import Backend
 from deepseek_asgi.backends.recording import Recorder, Replay
-from deepseek_asgi.cli import console
+from deepseek_asgi.cli import console, interrupts
+from deepseek_asgi.cli.capacity import Capacity, handle_loop_error, raise_descriptor_limit
 from deepseek_asgi.cli.configuration import Configuration, access_rule
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.gateway import Gateway, backend_for
@@ -53,6 +56,7 @@ def serve(configuration: Configuration) -> None:
     # A wrong choice of access is reported before the port is taken.
     access_rule(settings)
     console.set_up_logging(settings)
+    raise_descriptor_limit()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         settings = msgspec.structs.replace(settings, port=listener.getsockname()[1])
@@ -66,26 +70,35 @@ def serve(configuration: Configuration) -> None:
         anyio.run(_check_store, gateway_app.gateway.store)
         app, inspector_path = _wrapped(gateway_app, settings)
         console.print_banner(settings, gateway_app, inspector_path)
-        options: dict[str, Any] = {
-            "log_config": None,
-            "access_log": False,
-            "proxy_headers": False,
-            "server_header": False,
-            "ws": "none",
-            "lifespan": "on",
-            # Longer than proxies and clients keep a connection, so that they close it first.
-            "timeout_keep_alive": 75,
-            "timeout_graceful_shutdown": int(settings.shutdown_grace) + ERROR_EVENT_SECONDS,
-        }
+        options = _uvicorn_options(settings)
         if settings.workers == 1:
-            _tune_memory()
-            with suppress(KeyboardInterrupt):
-                uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
+            server = uvicorn.Server(uvicorn.Config(lambda: _prepare_worker(app), **options))
+            # uvicorn restores this as it stops. Python's own would raise in the midst of that.
+            signal.signal(signal.SIGINT, server.handle_exit)
+            server.run([listener])
             return
         os.environ[HANDOVER_VARIABLE] = msgspec.json.encode(configuration).decode()
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
         options |= {"host": settings.host, "port": settings.port, "workers": settings.workers}
-        uvicorn.run(f"{__name__}:worker_app", factory=True, **options)
+        with interrupts.relay_to_workers():
+            uvicorn.run(f"{__name__}:worker_app", **options)
+
+
+def _uvicorn_options(settings: CommandSettings) -> dict[str, Any]:
+    return {
+        "factory": True,
+        "log_config": None,
+        "access_log": False,
+        "proxy_headers": False,
+        "server_header": False,
+        # Each worker gets a copy of its own.
+        "http": Capacity(settings).protocol,
+        "ws": "none",
+        "lifespan": "on",
+        # Longer than proxies and clients keep a connection, so that they close it first.
+        "timeout_keep_alive": 75,
+        "timeout_graceful_shutdown": int(settings.shutdown_grace) + ERROR_EVENT_SECONDS,
+    }
 
 
 def worker_app() -> ASGIApp:
@@ -93,6 +106,12 @@ def worker_app() -> ASGIApp:
     configuration = msgspec.json.decode(os.environ[HANDOVER_VARIABLE], type=Configuration)
     console.set_up_logging(configuration.settings)
     app, _ = _wrapped(_gateway_app(configuration), configuration.settings)
+    return _prepare_worker(app)
+
+
+def _prepare_worker(app: ASGIApp) -> ASGIApp:
+    """Set up the process that is to serve `app`. uvicorn calls its factory in the event loop."""
+    asyncio.get_running_loop().set_exception_handler(handle_loop_error)
     _tune_memory()
     return app
 

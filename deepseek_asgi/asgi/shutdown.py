@@ -1,0 +1,98 @@
+"""Learning of a shutdown from uvicorn, since ASGI has no message for one that is coming.
+
+uvicorn stops in three ways, and each must leave time to end the answers in an error:
+
+- After one signal it waits for the requests. `Connection` ends them after their grace period.
+- With `--timeout-graceful-shutdown` it then cancels them. `grace_period` ends before that.
+- After a further SIGINT it exits within 0.1 s, and need not even cancel them. `ForcedExit` holds
+  that signal back until they have ended.
+"""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from types import FrameType
+from typing import Any
+
+import anyio
+from sse_starlette.sse import AppStatus
+
+from deepseek_asgi.errors import GatewayError
+
+# A connection notices the shutdown, and then the end of its grace period, up to 0.5 s late each.
+TIMEOUT_MARGIN_SECONDS = 1.0
+# The longest that a forced exit is held back. Only a stalled client, store or hook uses it up.
+FORCED_EXIT_SECONDS = 3.0
+
+
+def shutting_down() -> GatewayError:
+    """Make the error for a request that a shutdown ends."""
+    message = "The gateway is shutting down, and the answer was not finished in time."
+    return GatewayError(503, message, code="shutting_down")
+
+
+def server_is_stopping() -> bool:
+    """Return whether the server has been told to stop."""
+    # sse-starlette's flag is set only if it was imported before uvicorn took the signal.
+    return bool(getattr(_server(), "should_exit", AppStatus.should_exit))
+
+
+def grace_period(shutdown_grace: float) -> float:
+    """Return the setting, or less if the server would cancel the requests sooner."""
+    config = getattr(_server(), "config", None)
+    timeout: float | None = getattr(config, "timeout_graceful_shutdown", None)
+    if timeout is None:
+        return shutdown_grace
+    lame_duck: float = getattr(config, "timeout_lame_duck", 0)
+    return min(shutdown_grace, lame_duck + timeout - TIMEOUT_MARGIN_SECONDS)
+
+
+def _server() -> Any:
+    """Return the object whose method handles SIGTERM. Under uvicorn, that is its `Server`."""
+    return getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+
+
+class ForcedExit:
+    """Awaits `close` before uvicorn gets the SIGINT that makes it exit without waiting.
+
+    It stands in front of uvicorn's handler, and passes any other SIGINT straight on. uvicorn
+    removes both when it stops. Under another server, or in another thread, it does nothing.
+    """
+
+    def __init__(self, close: Callable[[], Awaitable[None]]) -> None:
+        self._close = close
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._closing: asyncio.Task[None] | None = None
+        self.has_begun = False
+
+    def watch(self) -> None:
+        """Watch for the signal, if that is not yet done for the running event loop."""
+        loop = asyncio.get_running_loop()
+        if loop is self._loop or threading.current_thread() is not threading.main_thread():
+            return
+        self._loop = loop
+        self.has_begun = False
+        server = _server()
+        pass_on = signal.getsignal(signal.SIGINT)
+        if not hasattr(server, "force_exit") or not callable(pass_on):
+            return
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            if not server.should_exit:
+                pass_on(number, frame)
+            elif not self.has_begun:
+                self.has_begun = True
+                loop.call_soon_threadsafe(start_closing)
+
+        def start_closing() -> None:
+            self._closing = loop.create_task(close_and_pass_on())
+
+        async def close_and_pass_on() -> None:
+            try:
+                with anyio.move_on_after(FORCED_EXIT_SECONDS):
+                    await self._close()
+            finally:
+                pass_on(signal.SIGINT, None)
+
+        signal.signal(signal.SIGINT, handle)

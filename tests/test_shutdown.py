@@ -1,0 +1,107 @@
+"""However uvicorn is stopped, each answer ends in `shutting_down` and is reported once."""
+
+import os
+import re
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from signal import SIGINT, SIGTERM
+
+import pytest
+
+from deepseek_asgi.testing import Reply
+from tests.support.servers import COMMAND, TIMEOUT, Client, eventually, free_port, is_listening
+from tests.support.stacks import started_workers
+
+HOSTS = """
+import asyncio
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.routing import Mount
+from deepseek_asgi import DeepSeekMiddleware, create_app, local_only
+
+async def on_usage(usage):
+    await asyncio.sleep(0.01)
+    print(f"on_usage={usage.error}", flush=True)
+
+keywords = {"auth": local_only, "on_usage": on_usage}
+gateway = Middleware(DeepSeekMiddleware, **keywords)
+outer = Middleware(BaseHTTPMiddleware, dispatch=lambda request, call_next: call_next(request))
+
+plain = Starlette(middleware=[gateway])
+wrapped = Starlette(middleware=[outer, gateway])
+mounted = Starlette(routes=[Mount("", create_app(**keywords))])
+"""
+# Far longer than a test waits, so that only a stop at once can pass.
+GRACE = {"DEEPSEEK_ASGI_SHUTDOWN_GRACE": "600"}
+
+
+@pytest.fixture
+def stop(upstream, spawn, stack, tmp_path):
+    """Start a server, call `send_signals(pid)` in mid-answer, and check how everything ends."""
+    (tmp_path / "hosts.py").write_text(HOSTS)
+    upstream.answer = lambda request: Reply("One two three four", fault="stall", after=3)
+
+    def stop(command, send_signals, workers=1):
+        port = free_port()
+        # In a process group of its own, as under a shell.
+        process = spawn("setsid", *command, "--port", port, **GRACE)
+        stack.callback(process.popen.kill)
+        process.wait_for(lambda: is_listening(port))
+        process.wait_for(lambda: workers == 1 or started_workers(process.popen.pid) == workers)
+        client = stack.enter_context(closing(Client(f"http://127.0.0.1:{port}")))
+        with ThreadPoolExecutor(3) as pool:
+            chunks = client.sdk_chat(stream=True)
+            events = client.openai.responses.create(model="deepseek-flash", input="Hi", stream=True)
+            answers = [pool.submit(list, chunks), pool.submit(list, events)]
+            answers.append(pool.submit(client.sdk_chat))
+            eventually(lambda: len(upstream.requests) == 3)
+            send_signals(process.popen.pid)
+            codes = [getattr(answer.exception(), "code", None) for answer in answers]
+        assert codes == ["shutting_down"] * 3, process.output
+        process.popen.wait(TIMEOUT)
+        assert re.findall(r"error=(\w+)", process.output) == ["shutting_down"] * 3
+        if "uvicorn" in command:
+            assert re.findall(r"on_usage=(\w+)", process.output) == ["shutting_down"] * 3
+        assert "Traceback" not in process.output
+
+    return stop
+
+
+def twice(first, kill=os.kill):
+    def send_signals(pid):
+        kill(pid, first)
+        # Signals that are pending together are merged, or taken in the order of their numbers.
+        time.sleep(0.3)
+        kill(pid, SIGINT)
+
+    return send_signals
+
+
+@pytest.mark.parametrize(
+    ("workers", "first", "kill"),
+    [
+        (1, SIGINT, os.kill),
+        (1, SIGTERM, os.kill),
+        (2, SIGINT, os.killpg),
+        (2, SIGTERM, os.kill),
+    ],
+)
+def test_a_second_signal_stops_the_command_at_once(workers, first, kill, stop):
+    serve = [*COMMAND, "serve", "--store", "memory", "--workers", workers]
+    stop(serve, twice(first, kill), workers)
+
+
+@pytest.mark.parametrize(
+    ("host", "first"), [("plain", SIGINT), ("wrapped", SIGTERM), ("mounted", SIGTERM)]
+)
+def test_a_second_signal_stops_a_host_app_at_once(host, first, stop):
+    stop([sys.executable, "-m", "uvicorn", f"hosts:{host}"], twice(first))
+
+
+@pytest.mark.parametrize(("host", "seconds"), [("plain", 0), ("wrapped", 1), ("mounted", 1)])
+def test_answers_end_in_an_error_at_uvicorns_own_timeout(host, seconds, stop):
+    uvicorn = [sys.executable, "-m", "uvicorn", "--timeout-graceful-shutdown", seconds]
+    stop([*uvicorn, f"hosts:{host}"], lambda pid: os.kill(pid, SIGTERM))
