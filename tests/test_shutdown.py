@@ -6,7 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from signal import SIGINT, SIGTERM
+from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
 
@@ -38,6 +38,11 @@ mounted = Starlette(routes=[Mount("", create_app(**keywords))])
 GRACE = {"DEEPSEEK_ASGI_SHUTDOWN_GRACE": "600"}
 
 
+def kill_group(popen):
+    if popen.poll() is None:
+        os.killpg(popen.pid, SIGKILL)
+
+
 @pytest.fixture
 def stop(upstream, spawn, stack, tmp_path):
     """Start a server, call `send_signals(pid)` in mid-answer, and check how everything ends."""
@@ -48,7 +53,7 @@ def stop(upstream, spawn, stack, tmp_path):
         port = free_port()
         # In a process group of its own, as under a shell.
         process = spawn("setsid", *command, "--port", port, **GRACE)
-        stack.callback(process.popen.kill)
+        stack.callback(kill_group, process.popen)
         process.wait_for(lambda: is_listening(port))
         process.wait_for(lambda: workers == 1 or started_workers(process.popen.pid) == workers)
         client = stack.enter_context(closing(Client(f"http://127.0.0.1:{port}")))
