@@ -16,7 +16,6 @@ from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.quotas import Quotas
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.pipeline.slots import Slots
-from deepseek_asgi.pipeline.validation import Validator
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
@@ -35,7 +34,6 @@ class Pipeline:
     quotas: Quotas = field(default_factory=lambda: Quotas({}, MemoryStore()))
     slots: Slots = field(default_factory=Slots)
     buffers: Buffers = field(default_factory=Buffers)
-    validator: Validator = field(default_factory=Validator)
     prices: PriceTable = DEEPSEEK_PRICES
     observers: Observers = field(default_factory=Observers)
     # The runs that have not ended, by id.

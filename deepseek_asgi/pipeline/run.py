@@ -311,7 +311,7 @@ class Run:
         """Make attempts at one choice until one gives an answer that can be used."""
         body = draft.body | draft.fan_out[choice]
         backoff = Backoff(upstream.backend.max_retries, has_fallback)
-        schema_check = SchemaCheck(self._pipeline.validator, draft)
+        schema_check = SchemaCheck(draft)
         with await self._take_slot():
             if self.caller.token_budget and not self.attempts:
                 # Again, so that requests that queued for a slot can't all get past.

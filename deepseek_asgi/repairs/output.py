@@ -2,15 +2,13 @@
 
 from itertools import takewhile
 
-from deepseek_asgi.errors import bad_request
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.repairs import schemas
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, ASK, rule
-from deepseek_asgi.repairs.strict import is_enforceable
+from deepseek_asgi.repairs.strict import check_strict_size, is_enforceable
 from deepseek_asgi.repairs.tool_schemas import has_strict_tools
 
 _NAMED_SCHEMA = {"name": "today", "schema": A_DAY}
@@ -24,12 +22,16 @@ def _with_instruction(draft: Draft, text: str) -> Draft:
     return draft.with_history([*opening, instruction, *history[len(opening) :]])
 
 
-def _checked_schema(wanted: JSON, param: str) -> JSON:
-    schema: JSON = wanted.get("schema") or {}
-    if schemas.refers_outside(schema):
-        message = "The output schema refers to a URL or a file. Put what it needs in its own $defs."
-        raise bad_request(message, param, "invalid_json_schema")
-    return schema
+def schema_param(draft: Draft) -> str:
+    """Return the name of the request's field that holds the output schema."""
+    return "response_format" if draft.format is CHAT else "text.format.schema"
+
+
+def _with_answer_schema(draft: Draft, schema: JSON) -> Draft:
+    if sloppy_output_schema.name in draft.policy.disabled:
+        # That rule is where the schema is otherwise checked.
+        draft.schema_checker.output_schema(schema, schema_param(draft), may_repair=False)
+    return draft.replace(answer_schema=schema)
 
 
 @rule(
@@ -44,7 +46,7 @@ def json_schema(draft: Draft) -> Draft:
     wanted = CHAT.output_format(draft.body)
     if wanted.get("type") != "json_schema":
         return draft
-    schema = _checked_schema(wanted, "response_format")
+    schema = wanted.get("schema") or {}
     instruction = "Give your final answer as JSON alone, with no code fence or other text."
     if wanted.get("description"):
         instruction += f" Its purpose: {wanted['description']}"
@@ -54,7 +56,7 @@ def json_schema(draft: Draft) -> Draft:
         draft = draft.edit(response_format={"type": "json_object"})
     else:
         draft = draft.edit(response_format=None)
-    return _with_instruction(draft, instruction).replace(answer_schema=schema)
+    return _with_answer_schema(_with_instruction(draft, instruction), schema)
 
 
 @rule(
@@ -70,11 +72,11 @@ def strict_output(draft: Draft) -> Draft:
     given = wanted.get("schema") or {}
     if not wanted.get("strict"):
         return draft
+    check_strict_size([given], schema_param(draft))
     if given.get("type") == "object" and is_enforceable(given, may_be_empty=False):
         return draft
-    schema = _checked_schema(wanted, "text.format.schema")
     text = {**draft.body["text"], "format": {**wanted, "strict": False}}
-    return draft.edit(text=text).replace(answer_schema=schema)
+    return _with_answer_schema(draft.edit(text=text), given)
 
 
 @rule(
@@ -84,7 +86,7 @@ def strict_output(draft: Draft) -> Draft:
 def sloppy_output_schema(draft: Draft) -> Draft:
     if draft.answer_schema is None:
         return draft
-    schema = schemas.repaired(schemas.with_nullable_as_types(draft.answer_schema))
+    schema = draft.schema_checker.output_schema(draft.answer_schema, schema_param(draft))
     if schema == draft.answer_schema:
         return draft
     return draft.replace(answer_schema=schema)

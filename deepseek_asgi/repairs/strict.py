@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.repairs.schemas import blaming, check_size
 
 _SCALARS: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -12,7 +13,20 @@ _SCALARS: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
 }
 _STRICT_FORMATS = (None, "email", "hostname", "ipv4", "ipv6", "uuid")
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_NUMBERS = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "default", "const"}
+)
+# Strict schemas are judged with every turn. Up to this many bytes, they can't be over a limit
+# that matters here.
+_FEW_BYTES = 200_000
+
+
+def check_strict_size(schemas: list[Any], param: str) -> None:
+    """Raise if the schemas are too large for `is_enforceable`."""
+    text = encode(schemas)
+    if len(text) > _FEW_BYTES:
+        with blaming(param):
+            check_size(schemas, text)
 
 
 def is_enforceable(schema: Any, *, may_be_empty: bool = True) -> bool:
@@ -49,6 +63,8 @@ def _is_enforceable_object(schema: JSON, may_be_empty: bool) -> bool:
     required = schema.get("required")
     if required is not None and not isinstance(required, list):
         return False
+    if required is not None and len(required) != len(properties):
+        return False
     if required is not None and sorted(required, key=str) != sorted(properties):
         return False
     return all(is_enforceable(each, may_be_empty=False) for each in properties.values())
@@ -61,8 +77,12 @@ def _is_enforceable_scalar(schema: JSON, kind: str) -> bool:
         return is_known and all(isinstance(value, str) for value in values)
     if kind not in ("integer", "number"):
         return True
-    values = [schema.get(keyword) for keyword in (*_BOUNDS, "default", "const")]
-    numbers = [value for value in values if value is not None]
-    if not all(type(value) in _SCALARS[kind] for value in numbers):
-        return False
-    return kind == "number" or all(-(2**63) <= value < 2**63 for value in numbers)
+    for keyword in _NUMBERS.intersection(schema):
+        value = schema[keyword]
+        if value is None:
+            continue
+        if type(value) not in _SCALARS[kind]:
+            return False
+        if kind == "integer" and not -(2**63) <= value < 2**63:
+            return False
+    return True

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, without
-from deepseek_asgi.repairs import schemas
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, NO_ARGUMENTS, a_tool, rule
-from deepseek_asgi.repairs.strict import is_enforceable
+from deepseek_asgi.repairs.strict import check_strict_size, is_enforceable
 
 
 def _offered(draft: Draft) -> list[JSON]:
@@ -65,6 +64,9 @@ def parameters_root(draft: Draft) -> Draft:
 )
 def strict_schema(draft: Draft) -> Draft:
     strict = [tool.get("parameters") for tool in _offered(draft) if tool.get("strict")]
+    if not strict:
+        return draft
+    check_strict_size(strict, "tools")
     if all(schema is None or is_enforceable(schema) for schema in strict):
         return draft
     return _without_strict(draft)
@@ -110,15 +112,17 @@ def strict_with_format(draft: Draft) -> Draft:
     refusal="Invalid schema for function",
 )
 def sloppy_schema(draft: Draft) -> Draft:
-    if draft.schema_checker.are_valid([tool.get("parameters") or {} for tool in draft.tools]):
+    if draft.body.get("tool_choice") == "none":
         return draft
-
-    def repair(parameters: object, tool: JSON) -> object:
-        if isinstance(parameters, dict) and not tool.get("strict"):
-            return schemas.repaired(parameters)
-        return parameters
-
-    return _edit_parameters(draft, repair)
+    given = [None if tool.get("strict") else tool.get("parameters") for tool in draft.tools]
+    repaired = draft.schema_checker.tool_schemas(given)
+    if repaired is given:
+        return draft
+    tools = [
+        tool if new is old or tool["type"] != "function" else {**tool, "parameters": new}
+        for tool, old, new in zip(draft.tools, given, repaired, strict=True)
+    ]
+    return draft.with_tools(tools)
 
 
 @rule(

@@ -1,12 +1,17 @@
+import asyncio
 import json
+import subprocess
 
 import openai
 import pydantic
 import pytest
 
-from deepseek_asgi.pipeline import validation
+from deepseek_asgi import GatewayError
+from deepseek_asgi.pipeline import structured_output
+from deepseek_asgi.repairs.draft import Policy
+from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.testing import Reply, ToolCall
-from tests.repairs.repairing import accepted
+from tests.repairs.repairing import accepted, repair
 from tests.support.samples import OBJECT, schema_format, tool, user
 from tests.support.servers import ASK, changes_of, events_of, eventually
 
@@ -114,23 +119,62 @@ def test_a_schema_cannot_make_us_fetch_or_read(gateway, upstream, host, tmp_path
     assert not fetched
 
 
-DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(60)} | {
-    "d60": {"type": "string"}
-}
+def test_a_pattern_starts_no_process(gateway, upstream, monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", None)
+    upstream.script('".a"', '"a"')
+    reply = gateway.chat(response_format=schema_format({"pattern": r"^(?!\.)\S+$"}))
+    assert reply.json()["choices"][0]["message"]["content"] == '"a"'
+
+
+def test_too_costly_a_schema_is_refused_before_the_upstream_is_asked(gateway, upstream):
+    schema = {"pattern": r"\p{L}{5000}"}
+    wanted = {"type": "json_schema", "name": "a", "strict": True, "schema": schema}
+    request = {"model": "deepseek-flash", "input": "Hello", "text": {"format": wanted}}
+    for param, reply in (
+        ("response_format", gateway.chat(response_format=schema_format(schema))),
+        ("text.format.schema", gateway.http.post("/v1/responses", json=request)),
+    ):
+        error = reply.json()["error"]
+        assert reply.status_code == 400
+        assert (error["code"], error["param"]) == ("invalid_json_schema", param)
+        assert "100,000 units" in error["message"]
+    assert not upstream.requests
 
 
 @pytest.mark.parametrize(
-    "schema",
-    [{"pattern": "(?=.*x)(?=.*y)"}, {"$defs": DOUBLING, "$ref": "#/$defs/d0"}],
-    ids=["pattern", "references"],
+    ("schema", "answer", "limit"),
+    [
+        ({"pattern": "(?=.*x)(?=.*y)"}, "a" * 1_000_000, "8,000,000 steps"),
+        ({}, "a" * 4_000_000, "4,000,000 characters"),
+        ({}, [[]] * 250_001, "500,000 commas"),
+    ],
+    ids=["pattern", "length", "values"],
 )
-def test_a_slow_schema_is_stopped(schema, gateway, upstream, monkeypatch):
-    monkeypatch.setattr(validation, "PROCESS_SECONDS", 0.5)
-    upstream.script(json.dumps("a" * 1_000_000))
-    assert (
-        "takes too long"
-        in gateway.chat(response_format=schema_format(schema)).json()["error"]["message"]
-    )
+def test_an_answer_that_cannot_be_checked_does_not_pass(schema, answer, limit, gateway, upstream):
+    upstream.script(json.dumps(answer))
+    reply = gateway.chat(response_format=schema_format(schema))
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "response_format")
+    assert limit in reply.json()["error"]["message"]
+
+
+async def test_a_validation_gives_way_to_other_tasks_and_is_stopped(monkeypatch):
+    monkeypatch.setattr(structured_output, "SLICE_SECONDS", 0)
+    schema = {"items": {"allOf": [{"minimum": 0}] * 5000}}
+    task = asyncio.create_task(structured_output.validation_error(schema, json.dumps([1] * 5000)))
+    turns = 0
+    while not task.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert turns > 100
+    with pytest.raises(GatewayError, match="takes too long"):
+        await task
+
+
+def test_with_its_repair_disabled_a_sloppy_output_schema_is_refused():
+    repairs = Repairer(Policy(disabled=frozenset({"sloppy-output-schema"})))
+    request = {"model": "deepseek-flash", "messages": [user()]}
+    with pytest.raises(GatewayError, match="not valid"):
+        repair(request | {"response_format": schema_format({"type": "int"})}, repairs=repairs)
 
 
 def test_json_object_needs_no_magic_word():

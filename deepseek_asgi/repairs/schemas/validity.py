@@ -1,0 +1,182 @@
+"""Whether schemas are valid: by their draft's metaschema, their references and their patterns."""
+
+import re
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any
+
+import jsonschema_rs
+
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.repairs.schemas.document import (
+    OLD_DRAFTS,
+    ONE_SCHEMA,
+    SCHEMA_LISTS,
+    SCHEMA_MAPS,
+    Document,
+    draft_of,
+)
+from deepseek_asgi.repairs.schemas.limits import OUTPUT_BUDGET, TOOLS_BUDGET, Budget, TooCostly
+from deepseek_asgi.repairs.schemas.patterns import Pattern, compiles, parsing_weight
+
+# Below this weight, a pattern is sure to fit the 10 MiB that DeepSeek lets it compile to.
+_FITS_UPSTREAM = 80_000
+_URI = re.compile(r"[\w.~:/?#@!$&'()*+,;=%-]*", re.ASCII)
+_METASCHEMA = re.compile(r"https?://json-schema\.org/")
+
+
+class Inspection(ABC):
+    """Checks schemas on one budget. Subclasses judge patterns, for DeepSeek or for us."""
+
+    def __init__(self, units: int) -> None:
+        self.budget = Budget(units)
+        self._valid_patterns: dict[str, bool] = {}
+        self._valid_outlines: dict[str, bool] = {}
+
+    def is_valid(self, schema: Any) -> bool:
+        """Return whether a schema is valid. Raise if it is over a limit."""
+        draft = draft_of(schema)
+        if draft is None or not metaschema(draft).is_valid(schema):
+            return False
+        text = encode(schema)
+        if not (b'"pattern' in text or b'"$ref"' in text or b'Ref"' in text):
+            return True
+        document = Document(schema, self.budget)
+        for subschema in document.reachable():
+            is_unchecked = document.is_beyond_keywords(subschema)
+            if is_unchecked and not metaschema(draft).is_valid(shallow(subschema)):
+                return False
+            if not self._has_valid_parts(document, subschema):
+                return False
+        # The old drafts' metaschemas check patterns, and so even those of unused definitions.
+        return draft not in OLD_DRAFTS or all(
+            self.is_valid_pattern(each["pattern"])
+            for each in document.subschemas
+            if isinstance(each.get("pattern"), str)
+        )
+
+    def is_valid_pattern(self, source: str) -> bool:
+        if source not in self._valid_patterns:
+            self._valid_patterns[source] = self._judge_pattern(source)
+        return self._valid_patterns[source]
+
+    def _has_valid_parts(self, document: Document, schema: JSON) -> bool:
+        for keyword in document.references:
+            if keyword in schema and not self._is_valid_reference(document, schema, keyword):
+                return False
+        if "pattern" in schema and not self.is_valid_pattern(schema["pattern"]):
+            return False
+        return all(map(self.is_valid_pattern, schema.get("patternProperties", ())))
+
+    @abstractmethod
+    def _is_valid_reference(self, document: Document, schema: JSON, keyword: str) -> bool: ...
+
+    @abstractmethod
+    def _judge_pattern(self, source: str) -> bool: ...
+
+    def _has_valid_syntax(self, pattern: Pattern) -> bool:
+        if not pattern.is_well_formed:
+            return False
+        for outline in pattern.outline():
+            if outline not in self._valid_outlines:
+                self.budget.spend(Pattern(outline).weight)
+                self._valid_outlines[outline] = compiles(outline)
+            if not self._valid_outlines[outline]:
+                return False
+        return True
+
+
+class ToolInspection(Inspection):
+    """For the schemas of a request's tools, which DeepSeek compiles and we don't apply."""
+
+    def __init__(self) -> None:
+        super().__init__(TOOLS_BUDGET)
+
+    def _is_valid_reference(self, document: Document, schema: JSON, keyword: str) -> bool:
+        reference = schema[keyword]
+        if not isinstance(reference, str) or not _URI.fullmatch(reference):
+            return False
+        return document.target(schema, keyword) is not None or bool(_METASCHEMA.match(reference))
+
+    def _judge_pattern(self, source: str) -> bool:
+        # What is too heavy to judge goes as it is, for DeepSeek to judge.
+        if parsing_weight(source) > self.budget.left // 4:
+            return True
+        self.budget.spend(parsing_weight(source))
+        pattern = Pattern(source)
+        if not pattern.is_supported:
+            return True
+        if not self._has_valid_syntax(pattern):
+            return False
+        if pattern.weight < _FITS_UPSTREAM or pattern.is_one_counted_character():
+            return True
+        # Only compiling tells, which is slow. A tool is better off without a pattern than refused.
+        if self.budget.left < 1.5 * _FITS_UPSTREAM:
+            return False
+        self.budget.spend(_FITS_UPSTREAM)
+        return pattern.fits_default_size()
+
+
+class OutputInspection(Inspection):
+    """For an output schema, which answers are validated against. Too costly a one raises."""
+
+    def __init__(self) -> None:
+        super().__init__(OUTPUT_BUDGET)
+
+    def _is_valid_reference(self, document: Document, schema: JSON, keyword: str) -> bool:
+        if keyword != "$ref" and document.has_embedded_resources:
+            raise TooCostly(f"{keyword} can't be checked where a subschema has its own $id.")
+        return document.target(schema, keyword) is not None
+
+    def _judge_pattern(self, source: str) -> bool:
+        self.budget.spend(parsing_weight(source))
+        pattern = Pattern(source)
+        if not pattern.is_supported:
+            raise TooCostly(
+                f"The cost of the pattern {source[:100]!r} can't be known. Avoid nested "
+                "lookarounds, comments, atomic groups, conditions and subroutines."
+            )
+        if not self._has_valid_syntax(pattern):
+            return False
+        self.budget.spend(pattern.lightened[0].weight if pattern.lightened else pattern.weight)
+        return True
+
+
+def shallow(schema: JSON) -> JSON:
+    """Return a schema with its subschemas emptied, so that each is checked only once."""
+    emptied = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in SCHEMA_MAPS and isinstance(value, dict):
+            emptied[keyword] = {name: _emptied(each) for name, each in value.items()}
+        elif keyword in SCHEMA_LISTS and isinstance(value, list):
+            emptied[keyword] = [_emptied(each) for each in value]
+        elif keyword in ONE_SCHEMA:
+            emptied[keyword] = _emptied(value)
+    return emptied
+
+
+def _emptied(value: Any) -> Any:
+    return {} if isinstance(value, dict) else value
+
+
+@cache
+def metaschema(draft: str) -> jsonschema_rs.Validator:
+    """Return the validator of one of the five drafts' schemas."""
+    # Not `jsonschema_rs.meta`, which fetches the URL in `$schema`.
+    return jsonschema_rs.validator_for(
+        {"$schema": draft, "$ref": draft},
+        offline=True,
+        validate_formats=False,
+        keywords={"uniqueItems": _UniqueItems},
+    )
+
+
+class _UniqueItems:
+    """Stands in for the library's keyword, which is quadratic on large numbers."""
+
+    def __init__(self, parent_schema: JSON, value: Any, schema_path: list[str | int]) -> None:
+        pass
+
+    def validate(self, instance: Any) -> None:
+        if isinstance(instance, list) and len(set(map(encode, instance))) < len(instance):
+            raise ValueError("has non-unique elements")
