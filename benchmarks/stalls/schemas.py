@@ -161,6 +161,9 @@ SHAPES = {
     "output-pattern-looks-ahead": lambda: chat(
         output={"pattern": "^(?:(?!.*a.{20}[cd]).)*$"}, answer=noise(280)
     ),
+    "output-pattern-searches-ahead": lambda: chat(
+        output={"pattern": "(?=a.{50}[cd])"}, answer=noise(MAX_MATCH_STEPS // 56)
+    ),
     "output-pattern-keys": lambda: chat(
         output={"patternProperties": {f"{n}x": {} for n in range(500)}},
         answer=json.dumps(dict.fromkeys(range(100_000), 0)),

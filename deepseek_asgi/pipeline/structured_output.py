@@ -1,9 +1,8 @@
 """Holds an answer to the request's JSON Schema, where the upstream can't."""
 
+import asyncio
 import time
 from contextlib import closing
-
-import anyio.lowlevel
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import DECODE_ERRORS, JSON, decode
@@ -54,14 +53,16 @@ async def _finish(validation: Validation, seconds: float) -> None:
         elapsed = time.thread_time() - started
         spent += elapsed
         longest = max(longest, elapsed)
-        await anyio.lowlevel.checkpoint()
+        await asyncio.sleep(0)
     raise TooCostly(f"This answer takes too long to validate: the limit is {seconds:.2f} seconds.")
 
 
 class SchemaCheck:
     """Validates the answers for one choice, and says how to ask again."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, lock: asyncio.Lock) -> None:
+        # A request's choices share the lock, or their slices would add up to one long stall.
+        self._lock = lock
         self._draft = draft
         self._corrections = 0
 
@@ -75,8 +76,10 @@ class SchemaCheck:
         if schema is None or text is None:
             return None
         prefix = self._prefix()
-        with blaming(schema_param(self._draft)):
-            problem = await validation_error(schema, (prefix or "") + text)
+        async with self._lock:
+            await asyncio.sleep(0)
+            with blaming(schema_param(self._draft)):
+                problem = await validation_error(schema, (prefix or "") + text)
         if problem is None:
             return None
         # A stream can't take text back, but it can go on after reasoning or blanks.

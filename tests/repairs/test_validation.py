@@ -183,10 +183,11 @@ def test_patterns(pattern, right, wrong):
     ("pattern", "text"),
     [
         ("a[ab]{1000}c", "ab" * 5_000),
+        ("(?=a.{50}c)", "ab" * 500_000),
         ("^(?:(?=.*x).)*$", "a" * 5_000 + "x"),
         (r"^(?:(?:(?=a)a|a)*b|a*)$", "a" * 60),
     ],
-    ids=["linear", "quadratic", "exponential"],
+    ids=["linear", "search", "quadratic", "exponential"],
 )
 def test_a_match_that_may_take_too_long_gives_no_verdict(pattern, text):
     for schema in ({"not": {"pattern": pattern}}, {"patternProperties": {pattern: False}}):

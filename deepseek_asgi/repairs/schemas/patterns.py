@@ -86,9 +86,10 @@ class Pattern:
         # Whether its cost can be known. What rules that out is rare, and mostly not JavaScript's.
         self.is_supported = "unsupported" not in kinds
         self._repeats_lookaround = False
-        # Whether one pass of the engine can cover all the text. If only lookarounds are repeated,
-        # as in `^((?!--).)*$`, each repetition is a pass of its own.
-        self._scans = "backreference" in kinds or not self._backtracks
+        # Whether one pass of the engine can cover all the text. It can't in `^((?!--).)*$`,
+        # which is anchored and repeats only a lookaround: each repetition is a pass of its own.
+        is_anchored = source.startswith("^(")
+        self._scans = "backreference" in kinds or not (self._backtracks and is_anchored)
         self._size = self._measure()
         self._compiled: dict[int, jsonschema_rs.Validator] = {}
 
@@ -221,6 +222,8 @@ class Pattern:
                 last = _Size(0, 0)
             else:
                 last = _Size(weight=_weight_of(text))
+                # What follows an outermost `|` is not anchored.
+                self._scans |= text == "|" and len(groups) == 1
                 if ignores_case and text.startswith(("[", "\\p", "\\P")):
                     # The engine goes through a class's members one by one, for their other cases.
                     folding += 10_000 * len(_WIDE_RANGE.findall(text))
