@@ -1,8 +1,8 @@
 """Keeps a worker within its limit on file descriptors, and says so when it gets there.
 
-Once `accept` fails, uvloop drops the waiting clients in silence, and asyncio logs a traceback for
-each place in the backlog. So the last few descriptors are held in reserve. A connection that gets
-one of them takes the place of the idle ones, or else is refused with a 503.
+Once `accept` fails, uvloop drops the waiting clients in silence, and asyncio accepts none for a
+second. So the last few descriptors are held in reserve. A connection that gets one of them takes
+the place of the idle ones, or else is refused with a 503.
 """
 
 import asyncio
@@ -50,16 +50,6 @@ def _descriptor_limit() -> float:
         return inf
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return inf if soft == resource.RLIM_INFINITY else soft
-
-
-def handle_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """Log an event loop's errors, but for those of a burst that was too large for the reserve."""
-    error = context.get("exception")
-    is_failed_accept = descriptors.is_shortage(error) and "socket" in context
-    # asyncio accepts again a second later, even if a shutdown has closed the listener meanwhile.
-    is_late_retry = isinstance(error, ValueError) and "._start_serving(" in context["message"]
-    if not (is_failed_accept or is_late_retry):
-        loop.default_exception_handler(context)
 
 
 class Capacity:
@@ -120,7 +110,7 @@ class _AdmittedProtocol(DeadlineProtocol):
         super().connection_made(transport)
         if not self._capacity.make_room(self):
             # Waiting for its request would let silent clients use up the reserve.
-            transport.write(_refusal())
+            transport.write(refusal())
             transport.close()
 
 
@@ -136,7 +126,8 @@ def _close_idle(connections: Iterable[object]) -> int:
     return len(idle)
 
 
-def _refusal() -> bytes:
+def refusal() -> bytes:
+    """Return the whole HTTP reply for a client whose request will not be read."""
     error = descriptors.shortage_error()
     body = encode(error.envelope())
     headers = {"content-type": "application/json", "content-length": len(body), **error.headers}

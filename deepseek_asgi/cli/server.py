@@ -21,7 +21,8 @@ from deepseek_asgi.asgi.app import GatewayApp, no_host
 from deepseek_asgi.backends.base import Backend
 from deepseek_asgi.backends.recording import Recorder, Replay
 from deepseek_asgi.cli import console, interrupts
-from deepseek_asgi.cli.capacity import Capacity, handle_loop_error, raise_descriptor_limit
+from deepseek_asgi.cli.backlog import BACKLOG, AcceptErrorHandler
+from deepseek_asgi.cli.capacity import Capacity, raise_descriptor_limit
 from deepseek_asgi.cli.configuration import Configuration, access_rule
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.gateway import Gateway, backend_for
@@ -87,6 +88,7 @@ def serve(configuration: Configuration) -> None:
 def _uvicorn_options(settings: CommandSettings) -> dict[str, Any]:
     return {
         "factory": True,
+        "backlog": BACKLOG,
         "log_config": None,
         "access_log": False,
         "proxy_headers": False,
@@ -111,7 +113,8 @@ def worker_app() -> ASGIApp:
 
 def _prepare_worker(app: ASGIApp) -> ASGIApp:
     """Set up the process that is to serve `app`. uvicorn calls its factory in the event loop."""
-    asyncio.get_running_loop().set_exception_handler(handle_loop_error)
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(AcceptErrorHandler(loop))
     _tune_memory()
     return app
 
@@ -129,7 +132,7 @@ def _tune_memory() -> None:
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         message = f"Can't listen on {host} port {port} ({reason}): choose another --port or --host."

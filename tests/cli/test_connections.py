@@ -1,5 +1,6 @@
 """The command closes connections that do no work, and outlasts a lack of descriptors."""
 
+import os
 import re
 import resource
 import signal
@@ -149,6 +150,22 @@ def test_a_shortage_is_noticed_even_if_no_connection_can_be_accepted(start, stac
     assert "Out of file descriptors" in gateway.process.output
     process.rlimit(resource.RLIMIT_NOFILE, limits)
     assert gateway.chat().status_code == 200
+
+
+def test_asyncio_refuses_the_clients_that_it_cannot_accept(start, stack):
+    gateway = start(["uvloop"])
+    process = psutil.Process(gateway.process.popen.pid)
+    eventually(lambda: [each.status for each in process.net_connections()] == ["LISTEN"])
+    limits = process.rlimit(resource.RLIMIT_NOFILE)
+    in_use = {int(name) for name in os.listdir(f"/proc/{process.pid}/fd")}
+    lowest_free = min(set(range(len(in_use) + 1)) - in_use)
+    process.rlimit(resource.RLIMIT_NOFILE, (lowest_free, limits[1]))
+    for connection in [stack.enter_context(connect(gateway)) for _ in range(20)]:
+        read_until(connection, b"gateway_overloaded")
+    eventually(lambda: "Out of file descriptors" in gateway.process.output)
+    process.rlimit(resource.RLIMIT_NOFILE, limits)
+    assert gateway.chat().status_code == 200
+    assert "Traceback" not in gateway.process.output
 
 
 def test_when_answers_hold_every_descriptor_a_newcomer_is_told_so(start, upstream, stack):
