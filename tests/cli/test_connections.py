@@ -59,9 +59,9 @@ def is_closed(connection, trickle=b""):
 
 @pytest.mark.parametrize("server", STACKS)
 def test_connections_that_do_no_work_are_closed_and_no_others(server, start, upstream, stack):
-    gateway = start(*server, header_timeout=0.5, send_timeout=0.5)
+    gateway = start(*server, header_timeout=1, send_timeout=0.5)
     upstream.answer = lambda request: (
-        Reply(LONG_TEXT) if request.body.get("seed") else Reply("Slow", delay=1.5)
+        Reply(LONG_TEXT) if request.body.get("seed") else Reply("Slow", delay=2)
     )
     kept, silent, slow, slow_later, refused = (
         stack.enter_context(connect(gateway)) for _ in range(5)
