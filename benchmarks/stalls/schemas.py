@@ -48,6 +48,10 @@ def responses(tools=(), output=None, answer="{}"):
     return "/responses", body, answer
 
 
+def with_choices(count, path, body, answer):
+    return path, {**body, "n": count}, answer
+
+
 def holding(schemas, **keywords):
     properties = {f"p{n}": schema for n, schema in enumerate(schemas)}
     return {"type": "object", "properties": properties, **keywords}
@@ -208,6 +212,7 @@ SHAPES = {
     "answer-by-subschemas": lambda: chat(
         output={"items": {"allOf": [{"minimum": 0}] * (OUTPUT_BUDGET // 7)}}, answer=repeated("1")
     ),
+    "answer-eight-choices": lambda: with_choices(8, *SHAPES["output-pattern-heavy"]()),
     "answer-unique": lambda: chat(
         output={"uniqueItems": True}, answer=json.dumps(large_numbers(40_000))
     ),

@@ -102,6 +102,7 @@ class Run:
         self._events: Batches | None = None
         self._cancel_scope: anyio.CancelScope | None = None
         self._cancellation: GatewayError | None = None
+        self._validation_lock = asyncio.Lock()
         # The upstream that is being asked, and the changes to the request that it gets.
         self._upstream: Upstream | None = None
         self._changes: tuple[str, ...] = ()
@@ -311,7 +312,7 @@ class Run:
         """Make attempts at one choice until one gives an answer that can be used."""
         body = draft.body | draft.fan_out[choice]
         backoff = Backoff(upstream.backend.max_retries, has_fallback)
-        schema_check = SchemaCheck(draft)
+        schema_check = SchemaCheck(draft, self._validation_lock)
         with await self._take_slot():
             if self.caller.token_budget and not self.attempts:
                 # Again, so that requests that queued for a slot can't all get past.

@@ -170,6 +170,20 @@ async def test_a_validation_gives_way_to_other_tasks_and_is_stopped(monkeypatch)
         await task
 
 
+def test_a_requests_choices_are_validated_one_at_a_time(gateway, upstream, monkeypatch):
+    under_way, overlaps = [], []
+
+    async def slow_validation(schema, text):
+        overlaps.append(len(under_way))
+        under_way.append(text)
+        await asyncio.sleep(0.05)
+        under_way.pop()
+
+    monkeypatch.setattr(structured_output, "validation_error", slow_validation)
+    assert gateway.chat(response_format=FORMAT, n=3).status_code == 200
+    assert overlaps == [0, 0, 0]
+
+
 def test_with_its_repair_disabled_a_sloppy_output_schema_is_refused():
     repairs = Repairer(Policy(disabled=frozenset({"sloppy-output-schema"})))
     request = {"model": "deepseek-flash", "messages": [user()]}
