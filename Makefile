@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Further arguments, as in: make run ARGS="--port 9000"
 ARGS ?=
 
-.PHONY: run test test-lowest lint clients soak bench generated
+.PHONY: run test test-lowest lint clients soak bench stalls generated
 
 run: .venv/run.done
 	@if [ -n "$$DEEPSEEK_API_KEY" ] || grep -qsE '^[^#]*DEEPSEEK_API_KEY *= *[^[:space:]]' .env; then \
@@ -35,6 +35,9 @@ soak: .venv/dev.done
 
 bench: .venv/dev.done
 	.venv/bin/python -m benchmarks.speed $(ARGS)
+
+stalls: .venv/dev.done
+	.venv/bin/python -m benchmarks.stalls $(ARGS)
 
 generated: .venv/dev.done
 	.venv/bin/python -m tests.repairs.compatibility_page

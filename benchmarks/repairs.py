@@ -5,6 +5,7 @@ import time
 
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import encode
+from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.repairs.repairer import Repairer
@@ -34,7 +35,7 @@ def milliseconds(four_messages, length):
     repairs, times = Repairer(Policy()), []
     for _ in range(RUNS):
         started = time.process_time()
-        repairs.repair(repairs.read(CHAT, body), DEEPSEEK)
+        finish(repairs.repair(finish(repairs.read(CHAT, body)), DEEPSEEK))
         times.append(time.process_time() - started)
     return statistics.median(times) * 1000
 

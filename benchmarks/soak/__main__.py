@@ -12,7 +12,7 @@ import traceback
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from benchmarks.soak import connections, eviction, faults, restart, streams
+from benchmarks.soak import connections, eviction, faults, greed, restart, streams
 from benchmarks.soak.report import Report
 from benchmarks.soak.stage import Stage
 
@@ -22,6 +22,7 @@ PROOFS = {
     "restart": restart.prove,
     "eviction": eviction.prove,
     "connections": connections.prove,
+    "greed": greed.prove,
 }
 # Only against a hang: a proof takes a small part of this.
 DEADLINE_SECONDS = 900

@@ -15,6 +15,7 @@ from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.prompt import CUE, STOPS
 from deepseek_asgi.formats.shapes import check_events
+from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.repairer import Repairer
 
@@ -41,7 +42,7 @@ class TextCompletionBackend(SinglePromptBackend):
 
     def _complete(self, prompt: str, chat: JSON, request: UpstreamRequest) -> TextStream:
         draft = Draft(COMPLETIONS, _completion_request(prompt, chat))
-        draft = self._repairer.repair(draft, self._server.profile, self._server.model_names)
+        draft = finish(self._repairer.repair(draft, self._server.profile, self._server.model_names))
         response = self._server.send(
             UpstreamRequest(COMPLETIONS.path, draft.body, api_key=request.api_key)
         )

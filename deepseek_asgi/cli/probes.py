@@ -10,6 +10,7 @@ from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.pipeline import Pipeline
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.repairs.rule import ASK, Rule
@@ -43,8 +44,8 @@ async def _probe(pipeline: Pipeline, rule: Rule, model: str) -> Finding:
     # The standard library can write half a surrogate pair, which one example needs.
     as_given: JSON = {field: msgspec.Raw(json.dumps(value)) for field, value in request.items()}
     as_given["model"] = request["model"]
-    draft = pipeline.repairer.read(format, json.dumps(request).encode())
-    repaired = pipeline.repairer.repair(draft, DEEPSEEK)
+    draft = finish(pipeline.repairer.read(format, json.dumps(request).encode()))
+    repaired = finish(pipeline.repairer.repair(draft, DEEPSEEK))
     beta = repaired.beta and not rule.name.endswith("-beta")
 
     outcome = await _send(pipeline, UpstreamRequest(format.path, as_given, beta))

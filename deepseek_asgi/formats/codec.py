@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from deepseek_asgi.errors import malformed_answer
+from deepseek_asgi.formats.steps import Steps
 
 JSON: TypeAlias = dict[str, Any]
 
@@ -16,10 +17,11 @@ decode = msgspec.json.Decoder().decode
 decode_object = msgspec.json.Decoder(JSON).decode
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
-# Escaped backslashes and whole pairs match first, so that the group catches only lone halves.
-_SURROGATE = re.compile(
-    rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
+# Any escape. A whole surrogate pair matches first, so that the group catches only lone halves.
+_ESCAPE = re.compile(
+    rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE
 )
+_ESCAPES_IN_A_STEP = 20_000
 
 
 def copy_json(value: Any) -> Any:
@@ -41,9 +43,17 @@ def decode_answer(body: bytes) -> JSON:
         raise malformed_answer("it is not a JSON object") from None
 
 
-def replace_lone_surrogates(body: bytes) -> bytes:
+def replace_lone_surrogates(body: bytes) -> Steps[bytes]:
     """Put U+FFFD for each escaped half of a surrogate pair, as left by cutting an emoji in two."""
-    return _SURROGATE.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
+    if rb"\ud" not in body and rb"\uD" not in body:
+        return body
+    mended = bytearray(body)
+    for count, escape in enumerate(_ESCAPE.finditer(body)):
+        if escape[1]:
+            mended[escape.start() : escape.end()] = rb"\ufffd"
+        if count % _ESCAPES_IN_A_STEP == 0:
+            yield
+    return bytes(mended)
 
 
 def without(source: JSON, *fields: str) -> JSON:

@@ -5,18 +5,17 @@ from typing import NamedTuple
 
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.limits import check_prompt
 
 CUE = "Assistant:"
 STOPS = tuple(f"\n{label}:" for label in ("User", "Assistant", "System", "Developer", "Tool"))
 
-_BREAKS = r"\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
+_BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 # Spaces of any width, and characters that don't show.
-_BLANKS = rf"(?:[^\S{_BREAKS}]|[\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff])*+"
+_BLANKS = r"[\t\x1f \xa0\xad\u1680\u180e\u2000-\u200f\u202a-\u202f\u205f-\u2069\u3000\ufeff]*+"
 _ROLES = "system|developer|user|assistant|tool|function|latest_reminder"
-# The start of a line that a model could read as a label.
-_FORGED_LABEL = re.compile(
-    rf"(?<=[{_BREAKS}])(?={_BLANKS}(?:{_ROLES}){_BLANKS}[:\uff1a])", re.IGNORECASE
-)
+# The break before a line that a model could read as a label.
+_FORGED_LABEL = re.compile(rf"[{_BREAKS}](?={_BLANKS}(?i:{_ROLES}){_BLANKS}[:\uff1a])")
 
 
 class Prompt(NamedTuple):
@@ -32,9 +31,10 @@ def flatten(messages: list[JSON]) -> Prompt:
     if any(map(_has_more_than_text, messages)):
         changes.append("parts-left-out")
     texts = [text_of(message.get("content")) for message in messages]
+    check_prompt(texts, _BREAKS)
     if len(messages) == 1 and messages[0]["role"] == "user":
         return Prompt(texts[0], changes)
-    quoted = [_FORGED_LABEL.sub("> ", text) for text in texts]
+    quoted = [_FORGED_LABEL.sub(lambda line_break: line_break[0] + "> ", text) for text in texts]
     if quoted != texts:
         changes.append("labels-quoted")
     paragraphs = [

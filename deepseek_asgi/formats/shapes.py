@@ -49,7 +49,8 @@ class StreamOptions(Shape):
 class GenerationRequest(Shape, kw_only=True):
     """The fields that a request has in every format."""
 
-    model: Name
+    # The bound keeps the matching of aliases and allowed models quick.
+    model: Annotated[str, Meta(min_length=1, max_length=65_536)]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     temperature: float | None = None
@@ -72,17 +73,15 @@ class ChoicesRequest(GenerationRequest, kw_only=True):
     frequency_penalty: float | None = None
 
 
-def read_request(body: bytes, shape: type[Shape]) -> JSON:
-    """Decode a client's request, and check it."""
+def decode_request(body: bytes) -> JSON:
+    """Decode a client's request."""
     try:
-        request = decode_object(body)
+        return decode_object(body)
     except RecursionError:
         raise nested_too_deeply() from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         message = f"The request body must be a JSON object in UTF-8: {error}."
         raise bad_request(message, None, "invalid_json") from None
-    check_request(request, shape)
-    return request
 
 
 def check_request(request: JSON, shape: type[Shape]) -> None:

@@ -80,10 +80,27 @@ def estimate(characters: int) -> int:
     return max(1, characters // CHARACTERS_PER_TOKEN)
 
 
-def estimate_prompt(request: JSON) -> int:
-    """Estimate a request's tokens. It counts bytes, since Chinese takes more for a character."""
+class PromptEstimator:
+    """Estimates the tokens of requests. A history that several of them share is read only once."""
+
+    def __init__(self) -> None:
+        # By the id of a field's value: that value, which keeps the id in use, and its size.
+        self._sizes: dict[int, tuple[object, int]] = {}
+
+    def estimate(self, request: JSON) -> int:
+        """Estimate one request's tokens."""
+        return estimate(sum(map(self._size_of, request.values())))
+
+    def _size_of(self, value: object) -> int:
+        if id(value) not in self._sizes:
+            self._sizes[id(value)] = (value, _text_size(value))
+        return self._sizes[id(value)][1]
+
+
+def _text_size(root: object) -> int:
+    """Return the bytes of text in a value. Chinese takes more bytes and tokens for a character."""
     size = 0
-    pending: list[Any] = [request]
+    pending: list[Any] = [root]
     while pending:
         value = pending.pop()
         if isinstance(value, str):
@@ -94,9 +111,9 @@ def estimate_prompt(request: JSON) -> int:
             size += IMAGE_TOKENS * CHARACTERS_PER_TOKEN
         elif isinstance(value, dict):
             pending += value.values()
-    return estimate(size)
+    return size
 
 
 def _is_image(value: JSON) -> bool:
-    # A message or a request could pose as an image, to be counted as less than it is.
-    return value.get("type") in _IMAGE_PARTS and not value.keys() & {"role", "model"}
+    # A message could pose as an image, to be counted as less than it is.
+    return value.get("type") in _IMAGE_PARTS and "role" not in value

@@ -13,6 +13,7 @@ from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.pipeline.history import History
 from deepseek_asgi.pipeline.observers import Observers
+from deepseek_asgi.pipeline.pacing import Pacer
 from deepseek_asgi.pipeline.quotas import Quotas
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.pipeline.slots import Slots
@@ -34,6 +35,7 @@ class Pipeline:
     quotas: Quotas = field(default_factory=lambda: Quotas({}, MemoryStore()))
     slots: Slots = field(default_factory=Slots)
     buffers: Buffers = field(default_factory=Buffers)
+    pacer: Pacer = field(default_factory=Pacer)
     prices: PriceTable = DEEPSEEK_PRICES
     observers: Observers = field(default_factory=Observers)
     # The runs that have not ended, by id.

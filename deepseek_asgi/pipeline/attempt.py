@@ -13,7 +13,7 @@ from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.filters import AnswerFilter
 from deepseek_asgi.formats.reply import Reader
 from deepseek_asgi.formats.shapes import check_answer, check_events
-from deepseek_asgi.formats.tokens import Tokens
+from deepseek_asgi.formats.tokens import PromptEstimator, Tokens
 from deepseek_asgi.pipeline.failover import Upstream
 from deepseek_asgi.usage.record import AttemptRecord
 
@@ -76,6 +76,7 @@ class Attempt:
         request: UpstreamRequest,
         choice: int,
         intake: Intake | None,
+        estimator: PromptEstimator,
         on_end: Callable[[AttemptRecord], Awaitable[None]],
     ) -> None:
         self.upstream = upstream
@@ -83,6 +84,7 @@ class Attempt:
         self.choice = choice
         self.response = upstream.backend.send(request)
         self._intake = intake
+        self._estimator = estimator
         self._on_end = on_end
         self._started = time.monotonic()
         self._final_record: AttemptRecord | None = None
@@ -151,7 +153,7 @@ class Attempt:
             return counted, self.response.usage_is_estimated
         # The upstream has worked, and has not said how much.
         if not counted.prompt:
-            counted = counted._replace(prompt=tokens.estimate_prompt(self.request.body or {}))
+            counted = counted._replace(prompt=self._estimator.estimate(self.request.body or {}))
         if output_size:
             counted = counted._replace(completion=tokens.estimate(output_size))
         return counted, True

@@ -5,6 +5,9 @@ from collections import Counter
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError, overloaded
 
+# An ordinary request takes less than this many times its bytes once it is decoded.
+DECODED_GROWTH = 2
+
 
 class Buffers:
     """Counts the bytes that all runs hold. One caller may hold half of `max_total`."""
@@ -41,3 +44,36 @@ class Buffers:
         self._by_caller[caller_id] -= size
         if not self._by_caller[caller_id]:
             del self._by_caller[caller_id]
+
+
+class RequestBuffer:
+    """What one run holds of the buffers: its request's bytes, or more if it takes more memory."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers = buffers
+        self._caller_id = ""
+        self._request_bytes = 0
+        self.held = 0
+
+    def add(self, caller_id: str, size: int) -> None:
+        """Count further bytes of the request."""
+        self._request_bytes += size
+        self._buffers.check_size(self._request_bytes)
+        self._hold(caller_id, self._request_bytes)
+
+    def cover(self, caller_id: str, memory: int) -> None:
+        """Hold enough for a request that takes this much memory once it is decoded."""
+        # Never more than a caller's share, so that a request that is alone can always be served.
+        self._hold(caller_id, min(memory // DECODED_GROWTH, self._buffers.max_per_caller))
+
+    def release(self) -> None:
+        """Give back all that is held."""
+        if self.held:
+            self._buffers.release(self._caller_id, self.held)
+            self.held = 0
+
+    def _hold(self, caller_id: str, total: int) -> None:
+        if total > self.held:
+            self._buffers.reserve(caller_id, total - self.held)
+            self._caller_id = caller_id
+            self.held = total

@@ -3,18 +3,21 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import ClassVar, NamedTuple
+
+import anyio
 
 from deepseek_asgi.errors import GatewayError, bad_request, unsupported
 from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.limits import check_values
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.responses import stored_items
+from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.pipeline.buffers import Buffers
-from deepseek_asgi.pipeline.reading import ReadBuffer, can_be_read
+from deepseek_asgi.pipeline.reading import ReadBuffer
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.conversations import Conversation, Conversations, new_conversation_id
 from deepseek_asgi.state.reasoning import ReasoningMemory
@@ -39,6 +42,8 @@ class Owner(NamedTuple):
     reserve: Reserve
     # For what is only read, which the bound on a request doesn't apply to.
     buffers: Buffers
+    # Lets other work go first, if the request is large.
+    pause: Callable[[], Awaitable[None]]
 
 
 class StoredThread(NamedTuple):
@@ -77,6 +82,7 @@ class History(ABC):
             draft = draft.with_history(earlier.items + draft.history)
             draft = draft.replace(recalled_count=len(earlier.items))
         if self._reasoning and draft.thinks:
+            await owner.pause()
             try:
                 remembered = await self._reasoning.recall(
                     owner.caller_id, draft.turns, owner.reserve
@@ -98,9 +104,13 @@ class History(ABC):
             if not self._stores_conversations or draft.body.get("store") is False:
                 return None
             stored_id, conversation = self._to_store(draft.history + outputs[0], reply, thread)
-            fits = partial(can_be_read, owner.buffers)
+            await owner.pause()
             await self._conversations.save(
-                owner.caller_id, stored_id, conversation, draft.encoder, fits
+                owner.caller_id,
+                stored_id,
+                conversation,
+                draft.encoder,
+                owner.buffers.max_per_caller,
             )
         except StoreError as error:
             logger.warning("%s: the answer was not stored: %s", owner.run_id, error)
@@ -208,34 +218,40 @@ class ResponsesHistory(History):
         times_named = Counter(item["id"] for item in draft.history if _is_reference(item))
         if not times_named:
             return draft
-        found = await self._load_items(owner, list(times_named))
-        for item_id, times in times_named.items():
-            if times > 1:
-                # An item that is named many times is sent many times.
-                owner.reserve([encode(found[item_id])] * (times - 1))
+        found = await self._conversations.load_items(
+            owner.caller_id, list(times_named), owner.reserve
+        )
+        for item_id, item in found.items():
+            # An item that is named many times is sent many times.
+            if times_named[item_id] > 1:
+                owner.reserve(len(encode(item)) * (times_named[item_id] - 1))
+        listed = {item_id: times for item_id, times in times_named.items() if item_id not in found}
+        found |= await self._load_listed(owner, listed)
         return draft.edit_items(lambda item: found[item["id"]] if _is_reference(item) else item)
 
-    async def _load_items(self, owner: Owner, ids: list[str]) -> dict[str, JSON]:
-        found = await self._conversations.load_items(owner.caller_id, ids, owner.reserve)
-        listed = await self._load_listed(owner, [each for each in ids if each not in found])
-        # Of the responses that were read, only these items become part of the request.
-        for item in listed.values():
-            owner.reserve([encode(item)])
-        return found | listed
-
-    async def _load_listed(self, owner: Owner, ids: list[str]) -> dict[str, JSON]:
+    async def _load_listed(self, owner: Owner, times_named: dict[str, int]) -> dict[str, JSON]:
         """Return items by the ids that `input_items` gave them, which say where they are."""
+        positions_by_response: dict[str, dict[str, int]] = {}
+        for item_id in times_named:
+            response_id, position = stored_items.place_of(item_id) or ("", 0)
+            positions_by_response.setdefault(response_id, {})[item_id] = position
         found = {}
-        inputs: dict[str, list[JSON]] = {}
+        values = 0
         with ReadBuffer(owner.buffers, owner.caller_id) as buffer:
-            for item_id in ids:
-                response_id, position = stored_items.place_of(item_id) or ("", 0)
-                if response_id not in inputs:
-                    conversation = await self._find(owner, response_id, buffer)
-                    inputs[response_id] = conversation.input if conversation else []
-                if position >= len(inputs[response_id]):
-                    raise self._not_found(f"item ({item_id[:100]!r})", "input", "item_not_found")
-                found[item_id] = inputs[response_id][position]
+            for response_id, positions in positions_by_response.items():
+                conversation = await self._find(owner, response_id, buffer)
+                inputs = conversation.input if conversation else []
+                await anyio.lowlevel.checkpoint()
+                for item_id, position in positions.items():
+                    if position >= len(inputs):
+                        raise self._not_found(
+                            f"item ({item_id[:100]!r})", "input", "item_not_found"
+                        )
+                    # Of all that was read, only this becomes part of the request.
+                    item = found[item_id] = inputs[position]
+                    owner.reserve(len(encode(item)) * times_named[item_id])
+                    values += measure(item).values * times_named[item_id]
+                    check_values(values)
         return found
 
 
@@ -249,6 +265,7 @@ async def _remember_reasoning(
     new_turns = []
     for output in outputs:
         if any(turn.call_ids for turn in draft.dialect.turns(output)):
+            await owner.pause()
             # It is read in its place, since the id of a legacy `function_call` depends on that.
             turns = draft.dialect.turns(draft.history + output)
             new_turns += [turn for turn in turns if turn.start >= len(draft.history)]

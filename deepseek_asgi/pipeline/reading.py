@@ -4,7 +4,6 @@ A response's input and output together may be larger than any request. So the bo
 caller's share of `max_buffered_bytes`, and not `max_body_bytes`.
 """
 
-from collections.abc import Sequence
 from typing import Self
 
 from deepseek_asgi.errors import GatewayError
@@ -30,9 +29,9 @@ class ReadBuffer:
         """Make room for bytes before they are fetched, so that a refusal costs no memory."""
         self._hold(self._used + size)
 
-    def reserve(self, encoded: Sequence[bytes]) -> None:
+    def reserve(self, size: int) -> None:
         """Count JSON that is about to be decoded. It takes up any room that was made for it."""
-        self._used += _cost(encoded)
+        self._used += size
         self._hold(self._used)
 
     def _hold(self, total: int) -> None:
@@ -45,12 +44,3 @@ class ReadBuffer:
         if total > self._held:
             self._buffers.reserve(self._caller_id, total - self._held)
             self._held = total
-
-
-def can_be_read(buffers: Buffers, encoded: Sequence[bytes]) -> bool:
-    """Return whether a caller that holds nothing else has room for this JSON."""
-    return _cost(encoded) <= buffers.max_per_caller
-
-
-def _cost(encoded: Sequence[bytes]) -> int:
-    return sum(map(len, encoded))

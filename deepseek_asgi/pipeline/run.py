@@ -13,7 +13,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager
 from datetime import UTC, datetime
 from types import TracebackType
@@ -35,8 +35,12 @@ from deepseek_asgi.errors import (
 )
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.limits import check_contents
 from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.formats.sizes import measure
+from deepseek_asgi.formats.tokens import PromptEstimator
 from deepseek_asgi.pipeline.attempt import Attempt, Intake
+from deepseek_asgi.pipeline.buffers import RequestBuffer
 from deepseek_asgi.pipeline.failover import Upstream
 from deepseek_asgi.pipeline.fan_out import merge
 from deepseek_asgi.pipeline.history import Owner, StoredThread
@@ -57,6 +61,8 @@ logger = logging.getLogger("deepseek_asgi")
 
 # The caller of a run that has not been admitted.
 NOBODY = Caller("-")
+# A step for a smaller request takes a few milliseconds.
+LARGE_BYTES = 1 << 20
 
 
 def new_request_id() -> str:
@@ -98,7 +104,10 @@ class Run:
         self._first_token_at: float | None = None
         self._is_admitted = False
         self._has_ended = False
-        self._reserved_bytes = 0
+        self._buffer = RequestBuffer(pipeline.buffers)
+        # The memory that the decoded request takes.
+        self._memory = 0
+        self._estimator = PromptEstimator()
         self._events: Batches | None = None
         self._cancel_scope: anyio.CancelScope | None = None
         self._cancellation: GatewayError | None = None
@@ -127,24 +136,21 @@ class Run:
 
     def reserve(self, size: int) -> None:
         """Count bytes of a body or a history as held until the run's end. Too many raise."""
-        self._pipeline.buffers.check_size(self._reserved_bytes + size)
-        self._pipeline.buffers.reserve(self.caller.id, size)
-        self._reserved_bytes += size
+        self._buffer.add(self.caller.id, size)
 
     def as_owner(self) -> Owner:
         """Return what the steps that use the store need of this run."""
-
-        def reserve(encoded: Sequence[bytes]) -> None:
-            self.reserve(sum(map(len, encoded)))
-
-        return Owner(self.id, self.caller.id, reserve, self._pipeline.buffers)
+        buffers = self._pipeline.buffers
+        return Owner(self.id, self.caller.id, self.reserve, buffers, self._pause_if_large)
 
     async def prepare(self, format: Format, body: bytes) -> None:
         """Read the client's request, resolve its model, and add what the store holds for it."""
         pipeline = self._pipeline
         self.body = body
-        draft = pipeline.repairer.read(format, body)
+        await self._pause_if_large()
+        draft = await pipeline.pacer.finish(pipeline.repairer.read(format, body))
         self.body = b""
+        await self._weigh(draft)
         self.request = draft.body
         self.reply = format.reply_builder(self.request)
 
@@ -155,6 +161,21 @@ class Run:
         if format in pipeline.histories:
             history = pipeline.histories[format]
             self.draft, self._recalled_thread = await history.recall(self.as_owner(), draft)
+            if self.draft.history is not draft.history:
+                await self._weigh(self.draft)
+
+    async def _weigh(self, draft: Draft) -> None:
+        """Hold a request to the limits, and count the memory that it takes."""
+        await self._pause_if_large()
+        size = measure(draft.body)
+        check_contents(draft.format, draft.body, size.values)
+        self._memory = size.memory
+        self._buffer.cover(self.caller.id, size.memory)
+
+    async def _pause_if_large(self) -> None:
+        """Let other work go first, ahead of a step whose time grows with the request."""
+        if self._buffer.held > LARGE_BYTES:
+            await self._pipeline.pacer.pause()
 
     # Reading the answer.
 
@@ -224,7 +245,8 @@ class Run:
             has_fallback = upstream is not upstreams[-1]
             self._turn_to(upstream)
             try:
-                async with aclosing(self._ask(upstream, draft, reply, has_fallback)) as batches:
+                batches = await self._ask(upstream, draft, reply, has_fallback)
+                async with aclosing(batches):
                     async for events in batches:
                         if self._first_token_at is None:
                             self._note_opening_events()
@@ -242,6 +264,7 @@ class Run:
             reply.mark_stored(stored_id)
         if self._has_plain_headers and self.usage_is_estimated():
             reply.mark_usage_estimated()
+        await self._pause_if_large()
         self.is_complete = True
         if reply.is_stream:
             yield reply.closing_events()
@@ -275,7 +298,7 @@ class Run:
             error.forbid_retry()
         return False
 
-    def _ask(
+    async def _ask(
         self, upstream: Upstream, draft: Draft, reply: ReplyBuilder, has_fallback: bool
     ) -> Batches:
         """Repair the request for one upstream, and return the events of all its choices."""
@@ -283,9 +306,13 @@ class Run:
         if self._changes != draft.changes:
             draft = draft.replace(changes=self._changes)
         translator = upstream.translators.get(draft.format)
-        repaired = self._pipeline.repairer.repair(
+        steps = self._pipeline.repairer.repair(
             draft, backend.profile, backend.model_names, translator
         )
+        await self._pause_if_large()
+        repaired = await self._pipeline.pacer.finish(steps)
+        # Each choice sends a copy of its own.
+        self._buffer.cover(self.caller.id, self._memory * len(repaired.fan_out))
         self._changes = repaired.changes
         reply.begin(repaired.tool_view, choice_count=len(repaired.fan_out))
 
@@ -318,6 +345,7 @@ class Run:
                 # Again, so that requests that queued for a slot can't all get past.
                 await self._check_budget(self.caller.token_budget)
             while True:
+                await self._pause_if_large()
                 intake = new_intake(choice)
                 request = self._upstream_request(upstream, draft, body)
                 attempt = self._begin_attempt(upstream, request, choice, intake)
@@ -386,7 +414,7 @@ class Run:
     def _begin_attempt(
         self, upstream: Upstream, request: UpstreamRequest, choice: int, intake: Intake | None
     ) -> Attempt:
-        attempt = Attempt(upstream, request, choice, intake, on_end=self._account_for)
+        attempt = Attempt(upstream, request, choice, intake, self._estimator, self._account_for)
         self.attempts.append(attempt)
         return attempt
 
@@ -401,7 +429,7 @@ class Run:
             with anyio.CancelScope(shield=True):
                 await self._pipeline.quotas.charge(self.caller, tokens)
         except StoreError as error:
-            logger.warning("%s: %d tokens were not counted: %s", self.id, tokens, error)
+            logger.warning("%s: %d tokens were not counted yet: %s", self.id, tokens, error)
 
     async def _pause_for_retry(
         self, attempt: Attempt, error: GatewayError, backoff: Backoff
@@ -471,8 +499,7 @@ class Run:
             return
         self._has_ended = True
         self.error = error
-        if self._reserved_bytes:
-            self._pipeline.buffers.release(self.caller.id, self._reserved_bytes)
+        self._buffer.release()
         try:
             if self._events:
                 await self._events.aclose()
@@ -491,6 +518,7 @@ class Run:
         self.draft = None
         self.reply = None
         self.attempts = []
+        self._estimator = PromptEstimator()
         self._events = None
 
     async def __aenter__(self) -> Self:

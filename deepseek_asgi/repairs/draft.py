@@ -1,6 +1,6 @@
 """`Draft`, the value that repair rules take and return."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, cast
 
@@ -48,7 +48,7 @@ class Draft(Struct, frozen=True, dict=True):
     # The reasoning that the store holds for the history's tool calls, by call id.
     remembered: Mapping[str, RememberedReasoning] = {}
     # Counts further copies of that reasoning against the run's memory bound, and may raise.
-    reserve: Callable[[Sequence[bytes]], None] = lambda encoded: None
+    reserve: Callable[[int], None] = lambda size: None
     # How many items at the history's start came from the store, not from this request.
     recalled_count: int = 0
     # The model that will answer, if the body has a name for it that the profile doesn't know.

@@ -5,6 +5,7 @@ from itertools import takewhile
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.limits import MAX_PROMPT_CHARACTERS
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, ASK, rule
@@ -109,7 +110,7 @@ def json_word(draft: Draft) -> Draft:
     texts = [text_of(item.get("content")) for item in opening if "role" in item]
     if draft.format is RESPONSES:
         texts.append(draft.body.get("instructions") or "")
-    if any("json" in text.lower() for text in texts):
+    if any("json" in text[:MAX_PROMPT_CHARACTERS].lower() for text in texts):
         return draft
     return _with_instruction(draft, "Give your final answer as JSON.")
 

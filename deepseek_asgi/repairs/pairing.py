@@ -3,8 +3,9 @@
 DeepSeek wants each of a turn's calls answered once, straight after the turn.
 """
 
-from collections import deque
 from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.repairs.draft import Draft
@@ -13,13 +14,15 @@ from deepseek_asgi.repairs.rule import ASK, a_calling_turn, a_result, rule
 NO_RESULT = "[This call returned no result. It may have been interrupted.]"
 
 
-@dataclass(slots=True)
-class _ToolCall:
+class _ToolCall(Struct):
     """A call, with the positions in the history of its item and of its result."""
 
     id: str
+    turn_number: int
     position: int
     result: int | None = None
+    # The turn's next call that has the same id.
+    next: "_ToolCall | None" = None
 
 
 @dataclass(slots=True)
@@ -34,8 +37,9 @@ def _pair(draft: Draft) -> _Pairing:
     """Give each result to the latest turn that has a call with its id still open."""
     dialect = draft.dialect
     pairing = _Pairing()
-    # By id: the latest turn that used it, and that turn's unanswered calls with the id.
-    waiting: dict[str, tuple[list[_ToolCall], deque[_ToolCall]]] = {}
+    # By id: the latest call, and the first one of its turn that has no result yet.
+    latest: dict[str, _ToolCall] = {}
+    waiting: dict[str, _ToolCall | None] = {}
     turn: list[_ToolCall] = []
     for position, item in enumerate(draft.history):
         ids = dialect.call_ids(item)
@@ -46,15 +50,20 @@ def _pair(draft: Draft) -> _Pairing:
                 turn = []
                 pairing.turns.append(turn)
             for call_id in ids:
-                if call_id not in waiting or waiting[call_id][0] is not turn:
-                    waiting[call_id] = (turn, deque())
-                turn.append(_ToolCall(call_id, position))
-                waiting[call_id][1].append(turn[-1])
+                call = _ToolCall(call_id, len(pairing.turns), position)
+                turn.append(call)
+                if call_id in latest and latest[call_id].turn_number == call.turn_number:
+                    latest[call_id].next = call
+                else:
+                    waiting[call_id] = call
+                latest[call_id] = call
         elif answered is not None:
-            if answered in waiting and waiting[answered][1]:
-                waiting[answered][1].popleft().result = position
-            else:
+            open_call = waiting.get(answered)
+            if open_call is None:
                 pairing.strays.append(position)
+            else:
+                open_call.result = position
+                waiting[answered] = open_call.next
     return pairing
 
 

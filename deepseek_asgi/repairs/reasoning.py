@@ -66,7 +66,7 @@ def reasoning_restored(draft: Draft) -> Draft:
     for text, times in Counter(texts.values()).items():
         if times > 1:
             # Many turns may name one call. The first copy was counted when it was recalled.
-            draft.reserve([encode(text)] * (times - 1))
+            draft.reserve(len(encode(text)) * (times - 1))
     return _with_reasoning(draft, texts)
 
 

@@ -7,7 +7,9 @@ from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import replace_lone_surrogates
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
-from deepseek_asgi.formats.shapes import read_request
+from deepseek_asgi.formats.limits import check_body
+from deepseek_asgi.formats.shapes import check_request, decode_request
+from deepseek_asgi.formats.steps import Steps, finish
 from deepseek_asgi.formats.translators import Translator
 from deepseek_asgi.repairs.content import lone_surrogate
 from deepseek_asgi.repairs.draft import Draft, Policy
@@ -35,18 +37,24 @@ class Repairer:
         self._retired_model_rule = _RuleSet([retired_model], policy)
         self._request_rules = _RuleSet(REQUEST_RULES, policy)
 
-    def read(self, format: Format, body: bytes) -> Draft:
+    def read(self, format: Format, body: bytes) -> Steps[Draft]:
         """Decode and check the client's request."""
         body = body.removeprefix(codecs.BOM_UTF8)
+        yield from check_body(body)
         changes: tuple[str, ...] = ()
         try:
-            request = read_request(body, format.request_shape)
+            request = decode_request(body)
         except GatewayError as error:
             if error.code != "invalid_json" or lone_surrogate.name in self.policy.disabled:
                 raise
-            body = replace_lone_surrogates(body)
-            request = read_request(body, format.request_shape)
+            yield
+            body = yield from replace_lone_surrogates(body)
+            yield
+            request = decode_request(body)
             changes = (lone_surrogate.name,)
+        yield
+        check_request(request, format.request_shape)
+        yield
         return Draft(
             format,
             request,
@@ -58,7 +66,7 @@ class Repairer:
 
     def resolve_model(self, draft: Draft, profile: Profile) -> Draft:
         """Replace an alias or a retired name. This is done once, for all the upstreams."""
-        return self._model_rules.apply(draft, profile)
+        return finish(self._model_rules.apply(draft, profile))
 
     def repair(
         self,
@@ -66,21 +74,22 @@ class Repairer:
         profile: Profile,
         model_names: Mapping[str, str] | None = None,
         translator: Translator | None = None,
-    ) -> Draft:
+    ) -> Steps[Draft]:
         """Return the request for one upstream, or raise if that upstream must not get it."""
         if draft.profile is not profile:
             draft = draft.replace(profile=profile)
         # The model was resolved for the first upstream, which may have no retired names.
-        draft = self._retired_model_rule.apply(draft, profile)
+        draft = yield from self._retired_model_rule.apply(draft, profile)
         if model_names:
             draft = with_upstream_name(draft, model_names)
         check_allowed(draft)
         if translator:
-            draft = self._translate(draft, translator)
-        return self._request_rules.apply(draft, profile)
+            draft = yield from self._translate(draft, translator)
+        return (yield from self._request_rules.apply(draft, profile))
 
-    def _translate(self, draft: Draft, translator: Translator) -> Draft:
-        plain = self._request_rules.apply(draft.replace(profile=TRANSLATOR), TRANSLATOR)
+    def _translate(self, draft: Draft, translator: Translator) -> Steps[Draft]:
+        plain = yield from self._request_rules.apply(draft.replace(profile=TRANSLATOR), TRANSLATOR)
+        yield
         body, changes = translator.request(plain.body)
         translated = plain.replace(
             format=translator.upstream_format, body=body, profile=draft.profile
@@ -101,11 +110,14 @@ class _RuleSet:
             for profile in (DEEPSEEK, GENERIC, PROMPT, TRANSLATOR)
         }
 
-    def apply(self, draft: Draft, profile: Profile) -> Draft:
+    def apply(self, draft: Draft, profile: Profile) -> Steps[Draft]:
         for rule in self._rules[draft.format, profile]:
             if rule.when and rule.when.isdisjoint(draft.traits):
                 continue
+            yield
             repaired = rule.repair(draft)
             if repaired is not draft:
                 draft = repaired.with_changes(rule.name)
+                # The next rule has to find the new draft's traits.
+                yield
         return draft

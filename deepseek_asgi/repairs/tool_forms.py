@@ -152,7 +152,7 @@ def tool_names(draft: Draft) -> Draft:
 def _safe_name(name: str) -> str:
     # The digest keeps `a.b` apart from `a/b` and `a_b`, whatever other tools there are.
     digest = hashlib.sha256(name.encode()).hexdigest()[:8]
-    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name)[:119]}_{digest}"
+    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name[:119])}_{digest}"
 
 
 @rule(

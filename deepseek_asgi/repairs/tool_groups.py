@@ -29,7 +29,7 @@ def loaded_tools(draft: Draft) -> Draft:
             history.append(RESPONSES.result(item["call_id"], f"Now available: {names}."))
         else:
             history.append(item)
-    loaded_names = [tool.get("name") for tool in loaded]
+    loaded_names = {tool.get("name") for tool in loaded}
     declared = [
         tool
         for tool in draft.tools
@@ -83,7 +83,7 @@ def tool_namespaces(draft: Draft) -> Draft:
                 known[tool["name"]] = ClientTool(name, namespace=group["name"])
             tools.append(tool)
 
-    flattened = [tool.namespace for tool in known.values()]
+    flattened = {tool.namespace for tool in known.values()}
 
     def qualify(mention: JSON) -> JSON:
         namespace = mention.get("namespace")

@@ -77,11 +77,11 @@ class Conversations:
         conversation_id: str,
         conversation: Conversation,
         encoder: HistoryEncoder,
-        can_be_read: Callable[[Sequence[bytes]], bool],
+        max_response_bytes: int,
     ) -> None:
         """Store a conversation, and each of a response's output items under its own id too.
 
-        A response is stored only if `can_be_read` accepts what `load_response` would reserve.
+        A response is refused if `load_response` would reserve more than `max_response_bytes`.
         """
         blocks = list(_cut(conversation.items, encoder))
         record = Record(
@@ -98,7 +98,7 @@ class Conversations:
             record.size = sum(map(len, blocks))
             record.output_ids = list(named)
         stored = encode(record)
-        if conversation.response is not None and not can_be_read([stored, *blocks]):
+        if conversation.response is not None and len(stored) + record.size > max_response_bytes:
             raise StoreError("it would be too large to read back (max_buffered_bytes)")
         entries[_key("r", conversation_id)] = stored
         await self._store.put(caller_id, entries, self._ttl)
@@ -122,7 +122,7 @@ class Conversations:
         [stored] = await self._store.get(caller_id, [_key("r", response_id)])
         if stored is None:
             return None
-        reserve([stored])
+        reserve(len(stored))
         record = _decode_record(stored)
         if record.response is None:
             return None
@@ -136,7 +136,7 @@ class Conversations:
         ids_by_key = {_key("i", item_id): item_id for item_id in item_ids}
         found = {}
         async for key, item in get_in_batches(self._store, caller_id, list(ids_by_key)):
-            reserve([item])
+            reserve(len(item))
             try:
                 found[ids_by_key[key]] = decode(item)
             except (msgspec.DecodeError, UnicodeDecodeError):
@@ -165,7 +165,7 @@ class Conversations:
         self, caller_id: str, record: Record, reserve: Reserve
     ) -> Conversation | None:
         blocks = await self._store.get(caller_id, [f"b:{name}" for name in record.blocks])
-        reserve([block for block in blocks if block])
+        reserve(sum(len(block) for block in blocks if block))
         items = []
         for name, block in zip(record.blocks, blocks, strict=True):
             if block is None:

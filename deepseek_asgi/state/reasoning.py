@@ -70,7 +70,7 @@ class ReasoningMemory:
         decoded: dict[bytes, RememberedReasoning] = {}
         async for key, value in get_in_batches(self._store, caller_id, keys):
             if value not in decoded:
-                reserve([value])
+                reserve(len(value))
                 try:
                     decoded[value] = msgspec.json.decode(value, type=RememberedReasoning)
                 except (msgspec.DecodeError, UnicodeDecodeError):

@@ -15,8 +15,8 @@ LOW_WATER = 0.95
 # How many values `get_in_batches` reads at a time.
 BATCH_LENGTH = 32
 
-# Counts stored JSON against a memory bound before it is decoded. It raises if there is no room.
-Reserve: TypeAlias = Callable[[Sequence[bytes]], None]
+# Counts bytes of stored JSON against a memory bound, and raises if there is no room.
+Reserve: TypeAlias = Callable[[int], None]
 
 
 class StoreError(Exception):

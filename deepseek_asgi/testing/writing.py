@@ -28,7 +28,7 @@ class Writer:
         self.reply = reply
         self.reasoning = reply.reasoning if thinks else None
         self.head = {"id": str(uuid.uuid4()), "model": request.get("model")}
-        self.prompt_tokens = tokens.estimate_prompt(request)
+        self.prompt_tokens = tokens.PromptEstimator().estimate(request)
         self.reasoning_tokens = len(_words(self.reasoning or ""))
         texts = [reply.text, *(call.arguments_text for call in reply.tool_calls)]
         self.output_tokens = self.reasoning_tokens + sum(len(_words(text)) for text in texts)

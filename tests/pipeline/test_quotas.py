@@ -5,7 +5,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from deepseek_asgi import Caller, ConfigurationError, RedisStore, allow_anyone, api_keys, create_app
-from deepseek_asgi.formats.tokens import estimate_prompt
+from deepseek_asgi.formats.tokens import PromptEstimator
 from deepseek_asgi.testing import Reply
 from tests.support.samples import OBJECT, schema_format, user
 from tests.support.servers import ASK, eventually, read_until
@@ -123,8 +123,11 @@ def test_changing_a_budget_does_not_forget_what_was_spent(serve):
 
 def test_only_real_images_are_estimated_as_images():
     text = "data:image/png;base64," + "A" * 40_000
-    assert estimate_prompt({"messages": [user(text)]}) > 10_000
-    assert estimate_prompt({"messages": [user([{"type": "image_url", "image_url": text}])]}) == 1025
+    assert PromptEstimator().estimate({"messages": [user(text)]}) > 10_000
+    assert (
+        PromptEstimator().estimate({"messages": [user([{"type": "image_url", "image_url": text}])]})
+        == 1025
+    )
 
 
 @pytest.mark.parametrize("store", ["memory", "sqlite", "redis"])

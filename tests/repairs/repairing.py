@@ -3,6 +3,7 @@ import json
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.repairs.repairer import Repairer
@@ -16,12 +17,16 @@ def path_of(draft):
     return "/beta" * draft.beta + draft.format.path
 
 
+def read(wire_format, body):
+    return finish(REPAIRS.read(wire_format, body))
+
+
 def repair(request, wire_format=None, repairs=REPAIRS, remembered=None):
     wire_format = wire_format or (RESPONSES if "input" in request else CHAT)
-    draft = repairs.read(wire_format, json.dumps(request).encode())
+    draft = finish(repairs.read(wire_format, json.dumps(request).encode()))
     before = encode(draft.body)
     named = repairs.resolve_model(draft, DEEPSEEK).replace(remembered=remembered or {})
-    repaired = repairs.repair(named, DEEPSEEK)
+    repaired = finish(repairs.repair(named, DEEPSEEK))
     assert encode(draft.body) == before, "a rule changed the client's request in place"
     return repaired
 

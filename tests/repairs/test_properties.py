@@ -12,6 +12,7 @@ from deepseek_asgi.formats import history_encoder
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.shapes import check_request
+from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.formats.translators.responses_via_chat import ResponsesViaChat
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
@@ -19,7 +20,7 @@ from deepseek_asgi.repairs.rule import ALL_FORMATS
 from deepseek_asgi.repairs.strict import is_enforceable
 from deepseek_asgi.repairs.table import TABLE
 from tests.repairs import strategies
-from tests.repairs.repairing import REPAIRS, path_of, repair
+from tests.repairs.repairing import REPAIRS, path_of, read, repair
 from tests.support.judge import refusal, rendered_prompt
 from tests.support.junk import JUNK, places_in
 from tests.support.samples import assistant, calling, result, tool, user
@@ -77,9 +78,9 @@ def test_copying_texts_from_the_clients_body_changes_nothing(request):
 
 @given(strategies.responses_requests, st.sampled_from([DEEPSEEK, GENERIC]))
 def test_any_responses_request_translates_to_a_chat_request(request, profile):
-    draft = REPAIRS.resolve_model(REPAIRS.read(RESPONSES, json.dumps(request).encode()), profile)
+    draft = REPAIRS.resolve_model(read(RESPONSES, json.dumps(request).encode()), profile)
     assume(any(item.get("role") in ("user", "assistant") for item in draft.history))
-    chat = REPAIRS.repair(draft, profile, translator=ResponsesViaChat())
+    chat = finish(REPAIRS.repair(draft, profile, translator=ResponsesViaChat()))
     check_request(chat.body, CHAT.request_shape)
     assert {tool["type"] for tool in chat.tools} <= {"function"}
     if profile is DEEPSEEK:
@@ -133,13 +134,12 @@ def test_a_tool_loop_without_reasoning_keeps_its_rendered_prefix(settings, steps
 def only_our_errors(body):
     for profile in (DEEPSEEK, GENERIC):
         with suppress(GatewayError):
-            REPAIRS.repair(REPAIRS.read(RESPONSES, body), profile, translator=ResponsesViaChat())
+            finish(REPAIRS.repair(read(RESPONSES, body), profile, translator=ResponsesViaChat()))
     for wire_format in ALL_FORMATS:
         for profile in (DEEPSEEK, GENERIC, PROMPT):
             with suppress(GatewayError):
-                REPAIRS.repair(
-                    REPAIRS.resolve_model(REPAIRS.read(wire_format, body), profile), profile
-                )
+                draft = REPAIRS.resolve_model(read(wire_format, body), profile)
+                finish(REPAIRS.repair(draft, profile))
 
 
 @given(

@@ -8,6 +8,7 @@ import pytest
 
 from deepseek_asgi import DeepSeekClient
 from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.testing import Recorder, Replay, Reply, ToolCall
 from tests.repairs.repairing import REPAIRS
 from tests.support.samples import calling, result, tool, user
@@ -245,7 +246,7 @@ def test_a_large_request_is_read_like_a_small_one(serve, upstream, tmp_path):
 def test_a_request_decodes_to_the_same_plain_values_at_any_size():
     for text in ("Short.", 'A "long" result, 七.\n' * 5000):
         history = [user(text), calling("a"), result("a", text)]
-        draft = REPAIRS.read(CHAT, body_with(messages=history))
+        draft = finish(REPAIRS.read(CHAT, body_with(messages=history)))
         assert [type(item["content"]) for item in draft.history[::2]] == [str, str]
         assert json.loads(draft.encoder.encode_request(draft.body))["messages"] == history
 
@@ -253,5 +254,5 @@ def test_a_request_decodes_to_the_same_plain_values_at_any_size():
 def test_of_a_field_that_a_large_request_repeats_only_the_one_we_checked_is_sent():
     hidden = json.dumps([{"type": "file", "file_id": "a"}])
     message = f'{{"role": "user", "content": {hidden}, "content": "{"a" * 40_000}"}}'
-    draft = REPAIRS.read(CHAT, f'{{"model": "a", "messages": [{message}]}}'.encode())
+    draft = finish(REPAIRS.read(CHAT, f'{{"model": "a", "messages": [{message}]}}'.encode()))
     assert b"file_id" not in draft.encoder.encode_request(draft.body)

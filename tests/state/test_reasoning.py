@@ -60,12 +60,12 @@ async def test_a_copy_for_each_call_is_counted_once_and_renewed_as_one():
     copies = {f"t:{digest(each.encode())}": encode([THOUGHT, IDS[0]]) for each in IDS}
     await store.put("a", copies, 60)
     memory, turns = ReasoningMemory(store, 60), [AssistantTurn(0, IDS, None)]
-    recalled = await memory.recall("a", turns, reserved.extend)
+    recalled = await memory.recall("a", turns, reserved.append)
     assert (recalled, len(reserved)) == (dict.fromkeys(IDS, (THOUGHT, IDS[0])), 1)
 
     store.read = store.written = 0
     await memory.remember("a", [], recalled)
-    assert await memory.recall("a", turns, reserved.extend) == recalled
+    assert await memory.recall("a", turns, reserved.append) == recalled
     assert (store.read, store.written) == (1, 1)
 
 

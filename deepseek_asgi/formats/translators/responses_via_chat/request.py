@@ -7,10 +7,10 @@ import msgspec
 from deepseek_asgi.errors import unsupported
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.chat.tool_calls import arguments_text
-from deepseek_asgi.formats.codec import JSON, decode_object, encode, without, without_nulls
+from deepseek_asgi.formats.codec import JSON, encode, without, without_nulls
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.formats.shapes import check_request
+from deepseek_asgi.formats.shapes import Shape, check_request
 from deepseek_asgi.formats.translators import TranslatedRequest
 
 # Every other field is forwarded as it is, known or not.
@@ -148,7 +148,8 @@ def _is_unparsable(arguments: object) -> bool:
     if not arguments or not isinstance(arguments, str):
         return False
     try:
-        decode_object(arguments)
+        # A shape with no fields skips the values, which no limit has counted.
+        msgspec.json.decode(arguments, type=Shape)
     except (msgspec.DecodeError, RecursionError):
         return True
     return False

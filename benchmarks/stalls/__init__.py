@@ -1,0 +1,1 @@
+"""How long one request can hold the event loop, and how much memory many can take."""
