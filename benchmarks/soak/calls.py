@@ -14,6 +14,10 @@ from benchmarks.soak.questions import HOLD, SIGNATURE, Conversation, Question, k
 # The ending of a 200 that closed cleanly and told of no error: a client takes that for whole.
 WHOLE = "whole"
 LEFT = "left"
+# A 200 whose JSON body broke off. What came of it may be lost with the connection.
+CUT_BODY = "cut body"
+# How the body goes on if a whole reply fails after its blank lines.
+LATE_ERROR = b"Error "
 # How long a call may take before it counts as hung. Held calls wait for thousands of others.
 HANG_SECONDS = 180
 
@@ -21,13 +25,17 @@ HANG_SECONDS = 180
 class Call:
     def __init__(self, question: Question, *, pad_to: int = 0) -> None:
         self.question = question
-        # WHOLE, LEFT, the code of the gateway's error, or how the connection broke.
+        # WHOLE, LEFT, CUT_BODY, the code of the gateway's error, or how the connection broke.
         self.ending: str | None = None
         self.request_id: str | None = None
         self.stored_id: str | None = None
         self.texts: dict[int, str] = defaultdict(str)
         self.finished: set[int] = set()
         self.has_last_event = False
+        # Whether a Responses stream's `error` event was followed by `response.failed`.
+        self.has_failed_event = False
+        # Whether a whole reply's 200 came ahead of it, with blank lines.
+        self.was_kept_alive = False
         self.signatures: set[bytes] = set()
         self.events = 0
         self._pad_to = pad_to
@@ -88,11 +96,24 @@ class Call:
                 return await self._read_stream(response)
             if response.content_type != "application/json":
                 return f"HTTP {response.status}"
-            reply = self.decode(await response.read())
             if response.status != 200:
-                return reply["error"]["code"]
+                return code_of(self.decode(await response.read())["error"])
+            return await self._read_whole(response)
+
+    async def _read_whole(self, response: aiohttp.ClientResponse) -> str:
+        try:
+            body = await response.read()
+        except aiohttp.ClientPayloadError:
+            return CUT_BODY
+        self.was_kept_alive = body.startswith(b"\n")
+        if self.was_kept_alive and body.lstrip().startswith(LATE_ERROR):
+            # That is not JSON, so an SDK raises. The last line says why.
+            return code_of(self.decode(body.splitlines()[-1])["error"])
+        reply = self.decode(body)
+        # An SDK takes any JSON for an answer, even an error's envelope.
+        if not reply.get("error"):
             self._take(reply)
-            return WHOLE
+        return WHOLE
 
     async def _read_stream(self, response: aiohttp.ClientResponse) -> str:
         ending, unfinished = WHOLE, b""
@@ -101,7 +122,9 @@ class Call:
             for block in blocks:
                 if block == b": ping":
                     continue
-                if ending != WHOLE and block.startswith(b"event: response.failed\n"):
+                is_failed_event = block.startswith(b"event: response.failed\n")
+                if is_failed_event and ending != WHOLE and not self.has_failed_event:
+                    self.has_failed_event = True
                     continue
                 if self.has_last_event or ending != WHOLE:
                     raise ValueError("an event after the end")
@@ -125,7 +148,7 @@ class Call:
             return None
         event = self.decode(block[6:])
         if event.get("error"):
-            return event["error"]["code"]
+            return code_of(event["error"])
         if "choices" in event:
             self._take(event)
         elif event["type"] == "response.output_text.delta":
@@ -162,6 +185,11 @@ async def hold(calls: Sequence[Call], session: aiohttp.ClientSession) -> asyncio
     running = asyncio.gather(*(call.run(session) for call in calls))
     await eventually(lambda: all(call.ending or call.is_held() for call in calls))
     return running
+
+
+def code_of(error: dict[str, Any]) -> str:
+    """An error's name, as a usage record has it."""
+    return error["code"] or error["type"]
 
 
 def _output_text(response: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ import sys
 
 from benchmarks.soak import ledger, levels
 from benchmarks.soak.calls import LEFT, WHOLE, Call
-from benchmarks.soak.mix import DEPARTURES, STRANGER, UPSTREAM_FAULTS, Load
+from benchmarks.soak.mix import DEPARTURES, FINAL_FAULTS, STRANGER, UPSTREAM_FAULTS, Load
 from benchmarks.soak.questions import MODEL, Question
 from benchmarks.soak.report import Report
 from benchmarks.soak.stage import Stage
@@ -24,9 +24,20 @@ _ERRORS_FOR = {
     "500": {"upstream_error"},
     "502": {"upstream_error"},
     "503": {"upstream_overloaded"},
+    "drop": {"upstream_unreachable"},
+    "finish abort": {"aborted"},
+    "finish error": {"upstream_error"},
+    "empty chunks": {"upstream_timeout"},
+    "billed error": {"upstream_error"},
+    "flagged": {"content_filter"},
+    "400 under 200": {"invalid_request_error"},
+    "402": {"insufficient_quota"},
+    "slow 400": {"invalid_request_error"},
+    "slow 503": {"upstream_overloaded"},
 }
 _NOT_FOUND = {"chat": "conversation_not_found", "responses": "previous_response_not_found"}
 _LIMIT_OF = {HASTY: "rate_limit_exceeded", THRIFTY: "insufficient_quota"}
+_LATE_ENDINGS = {WHOLE, "failed with a cut body", "failed with a body that is not JSON"}
 
 
 async def prove(stage: Stage, report: Report) -> None:
@@ -48,11 +59,16 @@ async def prove(stage: Stage, report: Report) -> None:
         await levels.check_slots(worker, session, valve, report)
     after = await levels.at_rest(worker, cold, hurry)
 
+    entries = ledger.read(ledger_path)
+    cut = set(ledger.explain_cuts(entries, load.calls))
     _check_answers(load.calls, report)
-    ledger.check(ledger_path, calls, report)
+    _check_failed_streams(calls, report)
+    ledger.check(entries, calls, report)
     levels.check(cold, before, after, report)
     report.forbid("the gateway logs no crash", worker.crashes())
-    missing = _not_met(calls) + ["an outage"] * (1 + outages - load.outages)
+    late = [_late_ending(call, cut) for call in calls if call.was_kept_alive]
+    missing = _not_met(calls) + sorted(_LATE_ENDINGS - set(late))
+    missing += ["an outage"] * (1 + outages - load.outages)
     report.forbid("the run met every kind of request, fault and refusal", missing)
     hit = [fault for call in calls if (fault := call.question.script.fault or call.question.leaves)]
     report.figure(
@@ -61,6 +77,7 @@ async def prove(stage: Stage, report: Report) -> None:
     report.tally("kinds", (kind for call in calls for kind in _kinds(call.question)))
     report.tally("faults", hit)
     report.tally("endings", (call.ending for call in calls))
+    report.tally("replies after blank lines", late)
 
 
 def _check_answers(calls: list[Call], report: Report) -> None:
@@ -76,6 +93,21 @@ def _check_answers(calls: list[Call], report: Report) -> None:
     )
 
 
+def _check_failed_streams(calls: list[Call], report: Report) -> None:
+    begun = (call for call in calls if call.question.route == "responses" and call.events)
+    failed = [call for call in begun if call.ending not in (WHOLE, LEFT)]
+    report.forbid(
+        f"all {len(failed):,} failed Responses streams end in error and then response.failed",
+        (call for call in failed if not call.has_failed_event),
+    )
+
+
+def _late_ending(call: Call, cut: set[Call]) -> str:
+    if call.ending == WHOLE:
+        return WHOLE
+    return "failed with a cut body" if call in cut else "failed with a body that is not JSON"
+
+
 def _fair_endings(question: Question) -> set[str]:
     script = question.script
     endings = {LEFT} if question.leaves else set()
@@ -86,9 +118,11 @@ def _fair_endings(question: Question) -> set[str]:
         return endings | {"model_not_allowed"}
     if _trespasses(question):
         return endings | {_NOT_FOUND[question.route]}
-    if script.fault:
-        return endings | _ERRORS_FOR[script.fault] | ({WHOLE} if script.once else set())
-    return endings | {WHOLE}
+    if script.fault in (None, "slow"):
+        return endings | {WHOLE}
+    if script.once and script.fault not in FINAL_FAULTS:
+        endings.add(WHOLE)
+    return endings | _ERRORS_FOR[script.fault]
 
 
 def _trespasses(question: Question) -> bool:
@@ -112,12 +146,17 @@ def _not_met(calls: list[Call]) -> list[str]:
         *UPSTREAM_FAULTS,
         *DEPARTURES,
         *("saved by a retry", "invalid_api_key", "model_not_allowed", "another's id"),
+        "response.failed",
         *_LIMIT_OF,
     }
     for call in calls:
         question, script = call.question, call.question.script
         wanted.discard(call.ending)
-        if call.ending == WHOLE:
+        if call.has_failed_event:
+            wanted.discard("response.failed")
+        if call.ending == WHOLE and script.fault == "slow":
+            wanted.discard("slow")
+        elif call.ending == WHOLE:
             wanted -= {*_kinds(question), script.fault and "saved by a retry"}
         elif call.ending == LEFT:
             wanted.discard(question.leaves)

@@ -15,7 +15,14 @@ from benchmarks.soak.worker import CALLERS, HASTY, THRIFTY
 
 CLIENTS = 128
 REQUESTS_PER_OUTAGE = 40
-UPSTREAM_FAULTS = ("reset", "tear", "stall", "cut", "garbage", "error", "429", "500", "502", "503")
+# A retry may save a request from these, if they hit its first attempt only.
+_PASSING_FAULTS = ("reset", "stall", "cut", "garbage", "error", "drop", "429", "500", "502", "503")
+# These always hit the first attempt only, so a gateway that tried again would get an answer.
+FINAL_FAULTS = (
+    *("finish abort", "finish error", "empty chunks", "billed error"),
+    *("flagged", "400 under 200", "402", "slow 400", "slow 503"),
+)
+UPSTREAM_FAULTS = (*_PASSING_FAULTS, *FINAL_FAULTS, "tear", "slow")
 DEPARTURES = ("uploading", "waiting", "reading")
 STRANGER = "stranger"
 # The events of a stream before its last one, beside those that carry a word.
@@ -34,13 +41,29 @@ def draw(chance: random.Random, is_hit: bool) -> Question:
     after = chance.randint(0, _FRAMING_EVENTS[route] + REASONING_WORDS + script.words)
     fault = chance.choice(UPSTREAM_FAULTS + DEPARTURES * 2)
     if fault in UPSTREAM_FAULTS:
-        once = fault != "tear" and chance.random() < 0.3
-        return replace(question, script=replace(script, fault=fault, after=after, once=once))
+        once = fault in FINAL_FAULTS or (fault in _PASSING_FAULTS and chance.random() < 0.3)
+        script = replace(script, fault=fault, after=after, once=once)
+        return _fit_to_fault(replace(question, script=script))
     # Milliseconds, for one that leaves while waiting. Its answer is slow enough to be cut off.
     script = replace(script, after=after * 10 if fault == "waiting" else after, pace=0.02)
     return replace(
         question, script=script, leaves=fault, stream=question.stream or fault == "reading"
     )
+
+
+def _fit_to_fault(question: Question) -> Question:
+    """Make the request one of the kind that its fault can hit."""
+    match question.script.fault:
+        case "finish abort" | "finish error":
+            return replace(question, route="chat")
+        case "empty chunks":
+            return replace(question, route="chat", stream=True)
+        case "slow" | "slow 400" | "slow 503":
+            return replace(question, stream=False)
+        case "billed error" | "drop":
+            # The tokens of other choices would hide those of the fault.
+            return replace(question, script=replace(question.script, choices=1))
+    return question
 
 
 class Load:

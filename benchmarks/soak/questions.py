@@ -17,6 +17,8 @@ MODEL = "deepseek-flash"
 UPSTREAM_KEY = "sk-simulated-0000"
 # Words on which the valve acts.
 HOLD, TEAR = " [hold]", " [tear]"
+# The valve passes on nothing of a reply that has this header.
+DROP_HEADER = "x-valve-drop"
 REASONING_WORDS = 2
 SIGNATURE = re.compile(rb"\w+#\d+#")
 
@@ -43,6 +45,10 @@ class Script:
 
     def reasoning(self) -> str:
         return f" {self.signature}thought" * REASONING_WORDS
+
+    def billed_tokens(self) -> tuple[int, int]:
+        """The prompt and completion tokens that come with an error. No estimate is near them."""
+        return 50_000 + self.words, 5000 + self.after
 
     def text(self, history: Sequence[str], choice: int) -> str:
         noise = hashlib.shake_128(repr((list(history), choice)).encode()).digest(self.words)

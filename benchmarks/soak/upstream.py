@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 
 from benchmarks.soak.questions import Script
+from benchmarks.soak.replies import with_fault
 from deepseek_asgi.testing import Reply, Simulator
 from deepseek_asgi.testing.script import Received
-
-REFUSAL = "The simulated upstream refuses."
 
 
 class Performer:
@@ -26,16 +25,13 @@ class Performer:
         if fault and script.once:
             fault = None if script.ticket in self._already_hit else fault
             self._already_hit.add(script.ticket)
-        if fault in ("429", "500", "502", "503"):
-            return Reply(REFUSAL, status=int(fault))
-        return Reply(
+        reply = Reply(
             script.text(history, choice),
             reasoning=script.reasoning(),
             pace=script.pace,
             delay=0 if request.body.get("stream") else script.pace * script.words,
-            fault=None if fault in ("hold", "tear") else fault,
-            after=script.after,
         )
+        return with_fault(reply, fault, script, request)
 
 
 def _history(body: dict[str, Any]) -> list[str]:

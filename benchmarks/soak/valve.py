@@ -1,4 +1,4 @@
-"""A TCP relay before the upstream, which holds or tears an answer at a marked word.
+"""A TCP relay before the upstream, which holds or tears an answer at a marked word, or drops it.
 
 Holding is what frees the proofs from timing: an answer is in flight until a proof lets it go.
 """
@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from benchmarks.soak.questions import HOLD, TEAR
+from benchmarks.soak.questions import DROP_HEADER, HOLD, TEAR
 
 READ_BYTES = 1 << 16
 IDLE_SECONDS = 1
-_HOLD, _TEAR = HOLD.encode(), TEAR.encode()
+_DROP, _HOLD, _TEAR = DROP_HEADER.encode(), HOLD.encode(), TEAR.encode()
 
 
 class Valve:
@@ -77,6 +77,8 @@ class Valve:
                 if not data.endswith(b"\n"):
                     # Whole lines, so that no mark is split.
                     data += await answers.readline()
+                if _DROP in data:
+                    break
                 if (mark := data.find(_TEAR)) >= 0:
                     gateway.write(data[:mark])
                     _reset(gateway)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import logging
 import sys
 from contextvars import ContextVar
 from typing import Any, TextIO
@@ -13,6 +14,7 @@ import uvicorn
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
+from benchmarks.soak.calls import LATE_ERROR
 from benchmarks.soak.questions import MODEL, UPSTREAM_KEY, key_of
 from deepseek_asgi import Usage, api_keys, create_app
 
@@ -22,8 +24,10 @@ HASTY, THRIFTY = "hasty", "thrifty"
 MAX_IN_FLIGHT, MAX_IN_FLIGHT_PER_CALLER = 96, 24
 MAX_BODY_BYTES = 512 << 10
 STALL_SECONDS = 3
+KEEPALIVE_SECONDS = 0.6
 
 _ticket: ContextVar[int] = ContextVar("ticket")
+_answer: ContextVar[dict[str, Any]] = ContextVar("answer")
 
 
 class Worker:
@@ -51,6 +55,7 @@ class Worker:
             first_token_timeout=STALL_SECONDS,
             between_tokens_timeout=STALL_SECONDS,
             total_timeout=STALL_SECONDS,
+            keepalive_after=KEEPALIVE_SECONDS,
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -64,7 +69,8 @@ class Worker:
     async def _note_request(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Note what the gateway answers, which a caller that has left can't tell us."""
         _ticket.set(int(dict(scope["headers"])[b"x-ticket"]))
-        answer: dict[str, Any] = {"status": None, "headers": [], "error": None}
+        answer: dict[str, Any] = {"status": None, "headers": [], "error": None, "is_cut": False}
+        _answer.set(answer)
 
         async def noting_send(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -72,6 +78,9 @@ class Worker:
                 answer["headers"] = [name.decode() for name, _ in message["headers"]]
             elif answer["status"] != 200:
                 answer["error"] = json.loads(message["body"])["error"]
+            elif message["body"].startswith(LATE_ERROR):
+                answer["error"] = json.loads(message["body"].splitlines()[-1])["error"]
+                answer["is_cut"] = message["more_body"]
             await send(message)
 
         self._open_requests += 1
@@ -102,7 +111,14 @@ class Worker:
         }
 
 
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """uvicorn complains of any unfinished body, also of one that a late failure cut on purpose."""
+    is_cut = _answer.get({}).get("is_cut")
+    return not (is_cut and "without completing response" in record.getMessage())
+
+
 if __name__ == "__main__":
+    logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     port, upstream_url, redis_port, ledger_path = sys.argv[1:]
     with open(ledger_path, "w", encoding="utf-8") as ledger:
         uvicorn.run(
