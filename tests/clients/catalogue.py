@@ -4,6 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.clients.failures import (
+    CODEX_CUT_STREAM,
+    CODEX_REFUSALS,
+    CUT_STREAM,
+    OVERFLOWS,
+    REFUSALS,
+    FailureScenario,
+    slow_replies,
+)
 from tests.clients.installation import HERE, PYTHON
 from tests.clients.scenarios import (
     SHELL_TOOLS,
@@ -20,7 +29,9 @@ class Client(NamedTuple):
     name: str
     api: str
     command: Sequence[str | Path]
+    failures: Sequence[FailureScenario]
     scenarios: Sequence[Scenario] = (STREAM, TOOLS, STRUCTURED)
+    failures_via_chat: Sequence[FailureScenario] = ()
 
 
 def _python(driver: str) -> list[str | Path]:
@@ -28,15 +39,25 @@ def _python(driver: str) -> list[str | Path]:
 
 
 _NODE = ["node", HERE / "drivers" / "openai_node.mjs"]
+_PYTHON_FAILURES = (*REFUSALS, *slow_replies("APIConnectionError", "JSONDecodeError"))
+_NODE_FAILURES = (*REFUSALS, *slow_replies("TypeError", "SyntaxError"))
+_BY_TOOL = (STREAM, TOOLS, STRUCTURED_BY_TOOL)
 
 CLIENTS = (
-    Client("openai-python", "chat", _python("openai_python")),
-    Client("openai-python", "responses", _python("openai_python")),
-    Client("openai-node", "chat", _NODE),
-    Client("openai-node", "responses", _NODE),
-    Client("agents-sdk", "responses", _python("agents_sdk")),
-    Client("langchain", "chat", _python("langchain")),
-    Client("pydantic-ai", "chat", _python("pydantic_ai"), (STREAM, TOOLS, STRUCTURED_BY_TOOL)),
-    Client("pydantic-ai", "responses", _python("pydantic_ai"), (STREAM, TOOLS, STRUCTURED_BY_TOOL)),
-    Client("codex", "responses", _python("codex"), (STREAM_IN_ONE_PIECE, SHELL_TOOLS, STRUCTURED)),
+    Client("openai-python", "chat", _python("openai_python"), _PYTHON_FAILURES),
+    Client("openai-python", "responses", _python("openai_python"), (*_PYTHON_FAILURES, CUT_STREAM)),
+    Client("openai-node", "chat", _NODE, _NODE_FAILURES),
+    Client("openai-node", "responses", _NODE, (*_NODE_FAILURES, CUT_STREAM)),
+    Client("agents-sdk", "responses", _python("agents_sdk"), (*REFUSALS, CUT_STREAM)),
+    Client("langchain", "chat", _python("langchain"), (*REFUSALS, *OVERFLOWS)),
+    Client("pydantic-ai", "chat", _python("pydantic_ai"), REFUSALS, _BY_TOOL),
+    Client("pydantic-ai", "responses", _python("pydantic_ai"), (*REFUSALS, CUT_STREAM), _BY_TOOL),
+    Client(
+        "codex",
+        "responses",
+        _python("codex"),
+        (*CODEX_REFUSALS, CODEX_CUT_STREAM),
+        (STREAM_IN_ONE_PIECE, SHELL_TOOLS, STRUCTURED),
+        failures_via_chat=CODEX_REFUSALS,
+    ),
 )

@@ -6,10 +6,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+from typing import NamedTuple
 
 from tests.clients.installation import ROOT, VENV
 
@@ -30,14 +31,22 @@ class Failure(Exception):
     """Why a scenario did not pass."""
 
 
+class Raised(NamedTuple):
+    """The error that a client gave its user: the names of its classes, and its text."""
+
+    classes: list[str]
+    message: str
+
+
 @contextmanager
-def gateway(upstream_url: str, *flags: str) -> Iterator[str]:
+def gateway(upstream_url: str, *flags: str, settings: Mapping[str, str] = {}) -> Iterator[str]:
     """Run `deepseek-asgi serve` and give its base URL."""
     command = [sys.executable, "-m", "deepseek_asgi", "serve", "--store", "memory", "--port", "0"]
     variables = {
         "DEEPSEEK_API_KEY": UPSTREAM_KEY,
         "DEEPSEEK_BASE_URL": upstream_url,
         "DEEPSEEK_ASGI_KEYS": f"clients:{CALLER_KEY}",
+        **settings,
     }
     with TemporaryFile("a+") as log, _process([*command, *flags], variables, stderr=log) as server:
         watchdog = threading.Timer(TIMEOUT_SECONDS, server.kill)
@@ -55,7 +64,7 @@ def gateway(upstream_url: str, *flags: str) -> Iterator[str]:
 
 
 def run_driver(command: Sequence[str | Path], base_url: str) -> object:
-    """What the driver printed, as JSON."""
+    """What the client gave the driver: a result, or `Raised`."""
     variables = {"BASE_URL": base_url, "API_KEY": CALLER_KEY, "MODEL": MODEL, **_NO_CALLING_HOME}
     with _process(command, variables, stderr=subprocess.PIPE) as driver:
         try:
@@ -65,9 +74,10 @@ def run_driver(command: Sequence[str | Path], base_url: str) -> object:
     if driver.returncode:
         raise Failure(f"The client exited with {driver.returncode}:\n{errors[-3000:].rstrip()}")
     try:
-        return json.loads(output)
+        printed = json.loads(output)
     except ValueError:
         raise Failure(f"The client printed something other than JSON: {output!r}") from None
+    return Raised(**printed["raised"]) if "raised" in printed else printed["result"]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from deepseek_asgi.testing import Reply, ToolCall
 from deepseek_asgi.testing.script import Received
-from tests.clients.processes import MODEL, UPSTREAM_KEY, Failure
+from tests.clients.processes import MODEL, UPSTREAM_KEY, Failure, Raised
 from tests.support.judge import convert, refusal, rendered_prompt
 
 _PATHS = {"chat": "/chat/completions", "responses": "/responses"}
@@ -31,6 +31,8 @@ class Scenario:
 def check(scenario: Scenario, api: str, requests: list[Received], result: object) -> None:
     refusals = [refusal(request.path, request.body) for request in requests]
     _expect("The judge's refusals", list(filter(None, refusals)), [])
+    if isinstance(result, Raised):
+        raise Failure(f"The client raised {result.classes[0]}: {result.message}")
     _expect("The number of upstream requests", len(requests), len(scenario.replies))
     for request in requests:
         _expect("The path", request.path.removeprefix("/beta"), _PATHS[api])

@@ -18,9 +18,13 @@ def codex_exec(*options):
     """The agent's messages."""
     command = [NODE_MODULES / ".bin" / "codex", "exec", "--strict-config", "--skip-git-repo-check"]
     done = subprocess.run([*command, "--json", *options, QUESTION], stdout=subprocess.PIPE)
+    events = [json.loads(line) for line in done.stdout.splitlines()]
     if done.returncode:
+        reasons = [event["error"]["message"] for event in events if event["type"] == "turn.failed"]
+        if reasons:
+            raise RuntimeError(reasons[0])
+        # Without a failed turn, Codex itself went wrong, and has said why on stderr.
         sys.exit(done.stdout.decode())
-    events = map(json.loads, done.stdout.splitlines())
     items = [event["item"] for event in events if event["type"] == "item.completed"]
     return [item["text"] for item in items if item["type"] == "agent_message"]
 

@@ -8,6 +8,10 @@ from .task import QUESTION, Forecast
 model = ChatOpenAI(base_url=task.BASE_URL, api_key=task.API_KEY, model=task.MODEL)
 
 
+def whole():
+    return model.invoke(QUESTION).content
+
+
 def stream():
     return [chunk.content for chunk in model.stream(QUESTION) if chunk.content]
 
@@ -25,4 +29,4 @@ def structured():
     return model.with_structured_output(Forecast).invoke(QUESTION)
 
 
-task.run(stream, tools, structured)
+task.run(whole, stream, tools, structured)

@@ -21,6 +21,10 @@ const functions = [
 ];
 
 const chat = {
+  async whole(sdk = client) {
+    return (await sdk.chat.completions.create({ model, messages: [ask] })).choices[0].message.content;
+  },
+
   async stream() {
     const pieces = [];
     const stream = client.chat.completions.stream({ model, messages: [ask] });
@@ -41,6 +45,10 @@ const chat = {
 };
 
 const responses = {
+  async whole(sdk = client) {
+    return (await sdk.responses.create({ model, input: [ask] })).output_text;
+  },
+
   async stream() {
     const pieces = [];
     const stream = client.responses.stream({ model, input: [ask] });
@@ -69,5 +77,23 @@ const responses = {
   },
 };
 
-const [api, scenario] = process.argv.slice(2);
-console.log(JSON.stringify(await { chat, responses }[api][scenario]()));
+// Node's own limit on the wait for headers, cut from 300 seconds to 3. The SDK's `timeout` won't do:
+// it is for the whole reply, however many bytes come meanwhile.
+async function impatientFetch(url, options) {
+  const deadline = new AbortController();
+  const timer = setTimeout(() => deadline.abort(), 3000);
+  try {
+    return await fetch(url, { ...options, signal: deadline.signal });
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+const [apiName, action] = process.argv.slice(2);
+const api = { chat, responses }[apiName];
+const actions = { ...api, impatient: () => api.whole(client.withOptions({ fetch: impatientFetch })) };
+try {
+  console.log(JSON.stringify({ result: (await actions[action]()) ?? null }));
+} catch (error) {
+  console.log(JSON.stringify({ raised: { classes: [error.constructor.name], message: error.message } }));
+}

@@ -28,6 +28,10 @@ def call(function):
 
 
 class Chat:
+    def whole(self, **options):
+        reply = client.chat.completions.create(model=MODEL, messages=[ASK], **options)
+        return reply.choices[0].message.content
+
     def stream(self):
         with client.chat.completions.stream(model=MODEL, messages=[ASK]) as events:
             return [each.delta for each in events if each.type == "content.delta" and each.delta]
@@ -51,6 +55,9 @@ class Chat:
 
 
 class Responses:
+    def whole(self, **options):
+        return client.responses.create(model=MODEL, input=QUESTION, **options).output_text
+
     def stream(self):
         with client.responses.stream(model=MODEL, input=QUESTION) as events:
             return [each.delta for each in events if each.type == "response.output_text.delta"]
@@ -74,4 +81,11 @@ class Responses:
 
 
 api = {"chat": Chat, "responses": Responses}[task.API]()
-task.run(api.stream, api.tools, api.structured)
+
+
+def impatient():
+    """Wait at most three seconds for each read."""
+    return api.whole(timeout=3)
+
+
+task.run(impatient, api.whole, api.stream, api.tools, api.structured)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pydantic import BaseModel
 
 BASE_URL, API_KEY, MODEL = os.environ["BASE_URL"], os.environ["API_KEY"], os.environ["MODEL"]
-API, SCENARIO = sys.argv[1:]
+API, ACTION = sys.argv[1:]
 
 QUESTION = "What is the weather where Ada lives?"
 CITIES = {"Ada": "Zürich"}
@@ -33,8 +33,13 @@ def get_weather(city: str) -> str:
     return WEATHER[city]
 
 
-def run(*scenarios: Callable[[], object]) -> None:
-    """Call the function that is named after the scenario, and print its result."""
-    scenario = {each.__name__: each for each in scenarios}[SCENARIO]
-    result = asyncio.run(scenario()) if inspect.iscoroutinefunction(scenario) else scenario()
-    print(json.dumps(result, default=Forecast.model_dump))
+def run(*actions: Callable[[], object]) -> None:
+    """Call the function that is named after the action, and print its result or its error."""
+    action = {each.__name__: each for each in actions}[ACTION]
+    try:
+        result = asyncio.run(action()) if inspect.iscoroutinefunction(action) else action()
+    except Exception as error:
+        classes = [each.__name__ for each in type(error).__mro__]
+        print(json.dumps({"raised": {"classes": classes, "message": str(error)}}))
+    else:
+        print(json.dumps({"result": result}, default=Forecast.model_dump))
