@@ -39,8 +39,20 @@ def _python(driver: str) -> list[str | Path]:
 
 
 _NODE = ["node", HERE / "drivers" / "openai_node.mjs"]
-_PYTHON_FAILURES = (*REFUSALS, *slow_replies("APIConnectionError", "JSONDecodeError"))
-_NODE_FAILURES = (*REFUSALS, *slow_replies("TypeError", "SyntaxError"))
+_PYTHON_FAILURES = (
+    *REFUSALS,
+    *slow_replies(
+        cut_body_error="APIConnectionError",
+        cut_body_words="Connection error",
+        bad_json_error="JSONDecodeError",
+    ),
+)
+_NODE_FAILURES = (
+    *REFUSALS,
+    *slow_replies(
+        cut_body_error="TypeError", cut_body_words="terminated", bad_json_error="SyntaxError"
+    ),
+)
 _BY_TOOL = (STREAM, TOOLS, STRUCTURED_BY_TOOL)
 
 CLIENTS = (

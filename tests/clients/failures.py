@@ -109,7 +109,9 @@ OVERFLOWS = (
 _EARLY_KEEPALIVE = {"DEEPSEEK_ASGI_KEEPALIVE_AFTER": "0.1"}
 
 
-def slow_replies(broken_body_error: str, bad_json_error: str) -> tuple[FailureScenario, ...]:
+def slow_replies(
+    *, cut_body_error: str, cut_body_words: str, bad_json_error: str
+) -> tuple[FailureScenario, ...]:
     """Whole replies that come after blank lines, for an SDK that has these two errors."""
     slow = FailureScenario(
         "slow-reply",
@@ -124,7 +126,8 @@ def slow_replies(broken_body_error: str, bad_json_error: str) -> tuple[FailureSc
         "late-503",
         replace(OVERLOAD.reply, delay=LATE_SECONDS),
         max_calls=3,
-        error_class=broken_body_error,
+        shows=cut_body_words,
+        error_class=cut_body_error,
         action="whole",
         # After retries of its own, the gateway would call the failure final, like the 400.
         settings=_EARLY_KEEPALIVE | {"DEEPSEEK_ASGI_MAX_RETRIES": "0"},
