@@ -3,8 +3,10 @@
 The subclasses of `GatewayError` tell the pipeline what to do next:
 
     GatewayError                  the request fails
+      Restated                    the same, whatever the class of the error that it restates
       QuotaError                  the request counts as refused
       UpstreamUnavailable         try the next upstream, and cool this one down
+        OutOfCredit               the same
         RouteUnavailable          the same, but the cooldown is for this route only
         RetryableError            the same, or try again if no upstream is left
 """
@@ -47,7 +49,13 @@ class GatewayError(Exception):
         self.code = code
         self.param = param
         self.headers = dict(headers or {})
-        self.type = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
+
+    @property
+    def type(self) -> str:
+        """The kind of error, as OpenAI names it."""
+        if self.status >= 500:
+            return "server_error"
+        return _TYPES.get(self.status, "invalid_request_error")
 
     def envelope(self) -> dict[str, Any]:
         """Return the error as the JSON body of a reply."""
@@ -66,9 +74,19 @@ class GatewayError(Exception):
 
     def as_final(self) -> "GatewayError":
         """Return the same error as one that neither the pipeline nor an SDK will try again."""
-        final = GatewayError(self.status, self.message, code=self.code, param=self.param)
-        final.type = self.type
-        return final.forbid_retry()
+        return Restated(self, self.status, self.code).forbid_retry()
+
+
+class Restated(GatewayError):
+    """An error with another status or code. It keeps its type, but not its class."""
+
+    def __init__(self, error: GatewayError, status: int, code: str | None) -> None:
+        super().__init__(status, error.message, code=code, param=error.param, headers=error.headers)
+        self._type = error.type
+
+    @property
+    def type(self) -> str:
+        return self._type
 
 
 class QuotaError(GatewayError):
@@ -81,6 +99,14 @@ class UpstreamUnavailable(GatewayError):
 
 class RouteUnavailable(UpstreamUnavailable):
     """The upstream lacks this route or answers it wrongly. Its other routes may well work."""
+
+
+class OutOfCredit(UpstreamUnavailable):
+    """The gateway's balance at the upstream is empty."""
+
+    @property
+    def type(self) -> str:
+        return "insufficient_quota"
 
 
 class RetryableError(UpstreamUnavailable):

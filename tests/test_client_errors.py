@@ -57,3 +57,21 @@ def test_a_failed_response_has_the_code_that_codex_acts_on(error, code, gateway,
     *_, first, last = events_of(gateway.respond(stream=True))
     assert (first["type"], last["type"]) == ("error", "response.failed")
     assert last["response"]["error"] == {"code": code, "message": first["message"]}
+
+
+class PlanError(GatewayError):
+    @property
+    def type(self):
+        return "plan_error"
+
+    def envelope(self):
+        return super().envelope() | {"upgrade": "/plans"}
+
+
+def test_a_hosts_own_error_class_shapes_the_reply(serve):
+    async def auth(request):
+        raise PlanError(402, "Upgrade your plan.", code="plan")
+
+    reply = serve(auth=auth).chat()
+    assert (reply.status_code, reply.json()["upgrade"]) == (402, "/plans")
+    assert reply.json()["error"]["type"] == "plan_error"

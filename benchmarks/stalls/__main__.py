@@ -17,6 +17,14 @@ MAX_ORDINARY_STALL_SECONDS = 0.1
 MAX_MEMORY_FACTOR = 4
 BUFFERED_MIB = Settings().max_buffered_bytes >> 20
 CROWD_CALLERS = 4
+# One caller sends this many of each of these at once. All are small, so none is paced for its size.
+BURST_LENGTH = 40
+BURSTS = {
+    "tool-patterns": schemas.SHAPES["tool-patterns"],
+    "output-pattern-heavy": schemas.SHAPES["output-pattern-heavy"],
+    "1 MB of {}": bodies.SERVED["1 MB of {}"],
+    "1 MB of large floats": bodies.SERVED["1 MB of large floats"],
+}
 
 # Each shape goes through each of these gateways.
 SETUPS = {
@@ -56,6 +64,18 @@ async def measure_one(name: str, shape: Shape, limit: float) -> bool:
     holds = max(stalls) <= limit and 500 not in statuses
     row = [name, f"{len(encoded) / bodies.MIB:.2f}", statuses[0], f"{max(stalls):.2f}"]
     print_row(*row, f"{max(peaks):.0f}", "holds" if holds else "**missed**")
+    return holds
+
+
+async def measure_burst(name: str, shape: Shape) -> bool:
+    path, encoded, answer = build(shape)
+    async with started({}) as rig:
+        rig.upstream.answer = answer
+        await rig.gauge()
+        replies = await asyncio.gather(*(rig.post(path, encoded) for _ in range(BURST_LENGTH)))
+        stall = (await rig.gauge())["stall"]
+    holds = stall <= MAX_STALL_SECONDS and all(status != 500 for status, _ in replies)
+    print_row(name, f"{stall:.2f}", "holds" if holds else "**missed**")
     return holds
 
 
@@ -107,6 +127,10 @@ async def measure_all(words: list[str]) -> bool:
     for name, shape in shapes.items():
         verdicts.append(await measure_one(name, shape, MAX_STALL_SECONDS))
     print()
+    print_row(f"{BURST_LENGTH} at once of", "Longest stall, s", "Verdict")
+    for name, shape in chosen(BURSTS, "bursts").items():
+        verdicts.append(await measure_burst(name, shape))
+    print()
     print_row("A crowd of", "Held", "Peak over idle, MiB", "Over max_buffered_bytes", "Verdict")
     for name, shape in chosen(bodies.CROWDS, "crowds").items():
         verdicts.append(await measure_crowd(name, shape))
@@ -115,5 +139,7 @@ async def measure_all(words: list[str]) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stalls", description=__doc__)
-    parser.add_argument("words", nargs="*", help="ordinary, bodies, schemas, crowds, or of a name")
+    parser.add_argument(
+        "words", nargs="*", help="ordinary, bodies, schemas, bursts, crowds, or of a name"
+    )
     sys.exit(not asyncio.run(measure_all(parser.parse_args().words)))

@@ -104,6 +104,12 @@ def namespaced_calls():
     return responses([call_item(f"c{n}", namespace="b") for n in range(MAX_CALLS)], tools=[group])
 
 
+def calls_with_images():
+    parts = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}] * 2
+    steps = ((call_item(f"c{n}", "{"), output_item(f"c{n}", parts)) for n in range(MAX_CALLS - 1))
+    return responses([ASK, *(each for step in steps for each in step)])
+
+
 def loaded_tools():
     deferred = flat_tools(MAX_TOOLS // 2, defer_loading=True)
     loading = {"type": "additional_tools", "tools": deferred}
@@ -150,10 +156,16 @@ SERVED = {
     "the most fields in a message": lambda: chat(
         [ASK | {f"f{n}": 1 for n in range(MAX_VALUES - 100)}], seed=-1, top_p=0
     ),
-    "1 MB of numbers that are hard to round": partial(
-        raw_list, b"2.4703282292062327208829e-324", 33_000
+    "1 MB of large floats": partial(raw_list, b"1e308", 166_000),
+    "the most large floats": partial(raw_list, b"1e308   ", MAX_VALUES // 5 - 100),
+    "the most floats that are hard to round": partial(
+        raw_list, b"247032822920623272e-341", MAX_VALUES // 5 - 100
     ),
-    "1 MB of long numbers, n=8": lambda: chat(extra=[10**4000] * 245, n=8),
+    "the most metadata": lambda: responses(
+        metadata={f"f{n}": "" for n in range(MAX_VALUES - 100)}, stream=True
+    ),
+    "the most calls with images": calls_with_images,
+    "the most long numbers, n=8": lambda: chat(extra=[10**4000] * 49, n=8),
     "48 MiB of text": lambda: chat([user("x" * FULL)]),
     "48 MiB of wide text, n=8": lambda: chat([user(wide_text())], n=8),
     "48 MiB of wide text in JSON mode": lambda: chat(
@@ -176,11 +188,12 @@ SERVED = {
     ),
 }
 
-# One caller sends many of each of these at once.
+# Callers send these until the gateway is full.
 CROWDS = {
     "an agent's 4 MB": agent_chat,
     "8 MiB of wide text": lambda: chat([user("x" * 8 * MIB + "🐋")]),
     "1 MB of {}": SERVED["1 MB of {}"],
+    "8 MiB of wide keys": lambda: chat(extra={"x" * 8 * MIB + "🐋": 1}),
     "nested objects": SERVED["the most nested objects"],
     "broken messages": broken_history,
 }

@@ -8,7 +8,6 @@ import json
 import random
 
 from deepseek_asgi.repairs.schemas.limits import (
-    MAX_BYTES,
     MAX_DEPTH,
     MAX_MATCH_STEPS,
     MAX_VALUES,
@@ -190,10 +189,8 @@ SHAPES = {
     "tool-values-strict": lambda: chat([holding([{"type": "integer"}] * 74_000)], strict=True),
     "tool-values-too-many": lambda: chat([holding([{}] * 450_000)]),
     "tool-required": lambda: chat([holding([], required=[f"n{n}" for n in range(VALUES)] + [1])]),
-    "tool-enum": lambda: chat(
-        [holding([{"enum": large_numbers(100_000)}], **{"$schema": DRAFT_4})]
-    ),
-    "tool-long-numbers": lambda: chat([holding([{"minimum": 10**399}] * (MAX_BYTES // 430))]),
+    "tool-enum": lambda: chat([holding([{"enum": large_numbers(9000)}], **{"$schema": DRAFT_4})]),
+    "tool-long-numbers": lambda: chat([holding([{"minimum": 10**399}] * 490)]),
     "tool-deep": lambda: chat([nested(MAX_DEPTH - 2)] * 120),
     "output-required": lambda: chat(output={"required": [f"n{n}" for n in range(VALUES)]}),
     "output-enum": lambda: chat(output={"enum": [[n / 7] for n in range(74_000)]}, answer="[1e-9]"),
@@ -214,7 +211,11 @@ SHAPES = {
     ),
     "answer-eight-choices": lambda: with_choices(8, *SHAPES["output-pattern-heavy"]()),
     "answer-unique": lambda: chat(
-        output={"uniqueItems": True}, answer=json.dumps(large_numbers(40_000))
+        output={"uniqueItems": True}, answer=json.dumps(large_numbers(9000))
+    ),
+    "answer-floats": lambda: chat(
+        output={"uniqueItems": True, "items": {"multipleOf": 0.1}},
+        answer=json.dumps([n * 1.7e303 for n in range(55_000)]),
     ),
     "answer-wrong": lambda: chat(output={"type": "object"}, answer=repeated("[]")),
     "answer-no-option": lambda: chat(output={"enum": [1, 2]}, answer=repeated("1.5")),

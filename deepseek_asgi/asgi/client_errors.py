@@ -5,7 +5,7 @@ The log, the metrics and usage records keep the error as it was raised.
 
 from starlette.datastructures import Headers
 
-from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.errors import GatewayError, Restated
 
 FAILED_DEPENDENCY = 424
 
@@ -28,6 +28,6 @@ def for_client(error: GatewayError, request_headers: Headers) -> GatewayError:
     if is_codex and status >= 500 and status != 503:
         status = FAILED_DEPENDENCY
     code = codes.get(error.code or "", error.code)
-    sent = GatewayError(status, error.message, code=code, param=error.param, headers=error.headers)
-    sent.type = error.type
-    return sent
+    if (status, code) == (error.status, error.code):
+        return error
+    return Restated(error, status, code)

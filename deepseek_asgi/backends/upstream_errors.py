@@ -7,7 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from deepseek_asgi.errors import GatewayError, RetryableError, RouteUnavailable, UpstreamUnavailable
+from deepseek_asgi.errors import (
+    GatewayError,
+    OutOfCredit,
+    Restated,
+    RetryableError,
+    RouteUnavailable,
+    UpstreamUnavailable,
+)
 from deepseek_asgi.formats.codec import JSON, encode
 
 logger = logging.getLogger("deepseek_asgi")
@@ -151,19 +158,22 @@ class ErrorReader:
     def _account_error(self, status: int) -> GatewayError:
         # Never the upstream's own words, which quote the end of the key.
         code, message = _ACCOUNT_ERRORS[status]
+        # An empty balance is a 429, as at OpenAI. Agents take a 402 or a 502 for a passing fault.
+        is_out_of_credit = status == 402
         if self.is_callers_key:
-            code = {401: "invalid_api_key", 402: "insufficient_quota"}.get(status, code)
+            code = "invalid_api_key" if status == 401 else code
             error = GatewayError(status, message.format(whose="your"), code=code)
+            if is_out_of_credit:
+                error = Restated(error, 429, "insufficient_quota")
         else:
             problem = message.format(whose="the gateway's")
             logger.error("%s Run `deepseek-asgi doctor` to check its key and balance.", problem)
-            # Passing a 401 on would log the host's users out.
             message = f"{problem} Only the gateway's owner can fix that."
-            error = UpstreamUnavailable(502, message, code=code)
-        if status == 402:
-            # This is how OpenAI says it. Agents take a 402 or a 502 for a passing fault.
-            error.status = 429
-            error.type = "insufficient_quota"
+            if is_out_of_credit:
+                error = OutOfCredit(429, message, code=code)
+            else:
+                # Passing a 401 on would log the host's users out.
+                error = UpstreamUnavailable(502, message, code=code)
         return error.forbid_retry()
 
     def _redact(self, text: object) -> str | None:

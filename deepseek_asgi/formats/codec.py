@@ -1,6 +1,7 @@
 """JSON encoding and decoding. Non-ASCII text is left unescaped."""
 
 import hashlib
+import math
 import re
 from typing import Any, TypeAlias
 
@@ -11,10 +12,19 @@ from deepseek_asgi.formats.steps import Steps
 
 JSON: TypeAlias = dict[str, Any]
 
+
+def _finite_float(text: str) -> float:
+    """Read a float. msgspec's own way takes 20 times as long over some, such as `1e308`."""
+    number = float(text)
+    if math.isinf(number):
+        raise ValueError("Number out of range")
+    return number
+
+
 encode = msgspec.json.encode
 encode_lines = msgspec.json.Encoder().encode_lines
-decode = msgspec.json.Decoder().decode
-decode_object = msgspec.json.Decoder(JSON).decode
+decode = msgspec.json.Decoder(float_hook=_finite_float).decode
+decode_object = msgspec.json.Decoder(JSON, float_hook=_finite_float).decode
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 # Any escape. A whole surrogate pair matches first, so that the group catches only lone halves.

@@ -125,8 +125,11 @@ class Attempt:
         try:
             await self.response.batches.aclose()
         finally:
-            self._final_record = self._make_record(error)
-            await self._on_end(self._final_record)
+            record = self._final_record = self._make_record(error)
+            if isinstance(error, GatewayError) and any(record.tokens) and not record.is_estimated:
+                # The upstream has said what it bills, and an SDK would pay that twice more.
+                error.forbid_retry()
+            await self._on_end(record)
 
     def _make_record(self, error: BaseException | None) -> AttemptRecord:
         counted, is_estimated = self._tokens()

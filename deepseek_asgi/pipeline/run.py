@@ -38,6 +38,7 @@ from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.limits import check_contents
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.sizes import measure
+from deepseek_asgi.formats.steps import Result, Steps
 from deepseek_asgi.formats.tokens import PromptEstimator
 from deepseek_asgi.pipeline.attempt import Attempt, Intake
 from deepseek_asgi.pipeline.buffers import RequestBuffer
@@ -111,7 +112,6 @@ class Run:
         self._events: Batches | None = None
         self._cancel_scope: anyio.CancelScope | None = None
         self._cancellation: GatewayError | None = None
-        self._validation_lock = asyncio.Lock()
         # The upstream that is being asked, and the changes to the request that it gets.
         self._upstream: Upstream | None = None
         self._changes: tuple[str, ...] = ()
@@ -147,10 +147,9 @@ class Run:
         """Read the client's request, resolve its model, and add what the store holds for it."""
         pipeline = self._pipeline
         self.body = body
-        await self._pause_if_large()
-        draft = await pipeline.pacer.finish(pipeline.repairer.read(format, body))
+        draft = await self._paced(pipeline.repairer.read(format, body))
         self.body = b""
-        await self._weigh(draft)
+        await self._paced(self._weigh(draft))
         self.request = draft.body
         self.reply = format.reply_builder(self.request)
 
@@ -162,15 +161,20 @@ class Run:
             history = pipeline.histories[format]
             self.draft, self._recalled_thread = await history.recall(self.as_owner(), draft)
             if self.draft.history is not draft.history:
-                await self._weigh(self.draft)
+                await self._paced(self._weigh(self.draft))
 
-    async def _weigh(self, draft: Draft) -> None:
+    def _weigh(self, draft: Draft) -> Steps[None]:
         """Hold a request to the limits, and count the memory that it takes."""
-        await self._pause_if_large()
         size = measure(draft.body)
+        yield
         check_contents(draft.format, draft.body, size.values)
         self._memory = size.memory
         self._buffer.cover(self.caller.id, size.memory)
+
+    async def _paced(self, steps: Steps[Result]) -> Result:
+        """Do work that may be long, in turns with other requests."""
+        await self._pause_if_large()
+        return await self._pipeline.pacer.finish(self.caller.id, steps)
 
     async def _pause_if_large(self) -> None:
         """Let other work go first, ahead of a step whose time grows with the request."""
@@ -309,8 +313,7 @@ class Run:
         steps = self._pipeline.repairer.repair(
             draft, backend.profile, backend.model_names, translator
         )
-        await self._pause_if_large()
-        repaired = await self._pipeline.pacer.finish(steps)
+        repaired = await self._paced(steps)
         # Each choice sends a copy of its own.
         self._buffer.cover(self.caller.id, self._memory * len(repaired.fan_out))
         self._changes = repaired.changes
@@ -339,7 +342,7 @@ class Run:
         """Make attempts at one choice until one gives an answer that can be used."""
         body = draft.body | draft.fan_out[choice]
         backoff = Backoff(upstream.backend.max_retries, has_fallback)
-        schema_check = SchemaCheck(draft, self._validation_lock)
+        schema_check = SchemaCheck(draft)
         with await self._take_slot():
             if self.caller.token_budget and not self.attempts:
                 # Again, so that requests that queued for a slot can't all get past.
@@ -364,7 +367,8 @@ class Run:
                     raise
                 if draft.answer_schema is None:
                     break
-                corrected = await schema_check.correction(body, intake.reader.final_text())
+                answer = intake.reader.final_text()
+                corrected = await self._paced(schema_check.correction(body, answer))
                 if corrected is None:
                     break
                 self._changes += ("schema-retry",)
@@ -484,7 +488,7 @@ class Run:
             return nested_too_deeply()
         if isinstance(error, StoreError):
             logger.error("%s: the store failed: %s", self.id, error)
-            message = "This request needs the gateway's store, which is down or damaged."
+            message = "This request needs the gateway's store, which is down, full or damaged."
             return GatewayError(503, message, code="store_unavailable", headers=RETRY_SOON)
         logger.error("%s: unexpected error", self.id, exc_info=error)
         message = f"The gateway failed. Its log has the cause, under {self.id}."

@@ -1,12 +1,13 @@
 """Holds an answer to the request's JSON Schema, where the upstream can't."""
 
-import asyncio
 import time
 from contextlib import closing
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import DECODE_ERRORS, JSON, decode
 from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.sizes import has_more_values
+from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.output import schema_param
 from deepseek_asgi.repairs.schemas import TooCostly, Validation, blaming
@@ -17,7 +18,7 @@ MAX_REASON_LENGTH = 500
 MAX_ANSWER_LENGTH = 4_000_000
 MAX_ANSWER_VALUES = 500_000
 
-# A validation gives way to other requests this often.
+# The length of one step of a validation.
 SLICE_SECONDS = 0.005
 # The CPU time that it gets in all grows with the answer, up to the last of these.
 BASE_SECONDS = 0.25
@@ -25,25 +26,27 @@ SECONDS_PER_CHARACTER = 4e-6
 MAX_SECONDS = 5.0
 
 
-async def validation_error(schema: JSON, text: str) -> str | None:
+def validation_error(schema: JSON, text: str) -> Steps[str | None]:
     """Return what is wrong with the text, or None if it is JSON that fits the schema.
 
     Raise `TooCostly` if that can't be told within the limits.
     """
     if len(text) > MAX_ANSWER_LENGTH:
         raise TooCostly(f"The answer has more than {MAX_ANSWER_LENGTH:,} characters.")
-    if sum(map(text.count, ",[{")) > MAX_ANSWER_VALUES:
-        raise TooCostly(f"The answer has more than {MAX_ANSWER_VALUES:,} commas and brackets.")
+    if (yield from has_more_values(text.encode(), MAX_ANSWER_VALUES)):
+        raise TooCostly(f"The answer has more than {MAX_ANSWER_VALUES:,} JSON values.")
     seconds = min(BASE_SECONDS + SECONDS_PER_CHARACTER * len(text), MAX_SECONDS)
     try:
-        with closing(Validation(schema, decode(text))) as validation:
-            await _finish(validation, seconds)
+        value = decode(text)
+        yield
+        with closing(Validation(schema, value)) as validation:
+            yield from _run(validation, seconds)
         return str(validation.mismatch)[:MAX_REASON_LENGTH] if validation.mismatch else None
     except (*DECODE_ERRORS, ValueError) as error:
         return f"it is not plain JSON ({error})"[:MAX_REASON_LENGTH]
 
 
-async def _finish(validation: Validation, seconds: float) -> None:
+def _run(validation: Validation, seconds: float) -> Steps[None]:
     spent = longest = 0.0
     # The longest slice is free, since the host's garbage collection may have fallen in it.
     while spent - longest < seconds:
@@ -53,20 +56,18 @@ async def _finish(validation: Validation, seconds: float) -> None:
         elapsed = time.thread_time() - started
         spent += elapsed
         longest = max(longest, elapsed)
-        await asyncio.sleep(0)
+        yield
     raise TooCostly(f"This answer takes too long to validate: the limit is {seconds:.2f} seconds.")
 
 
 class SchemaCheck:
     """Validates the answers for one choice, and says how to ask again."""
 
-    def __init__(self, draft: Draft, lock: asyncio.Lock) -> None:
-        # A request's choices share the lock, or their slices would add up to one long stall.
-        self._lock = lock
+    def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._corrections = 0
 
-    async def correction(self, body: JSON, text: str | None) -> JSON | None:
+    def correction(self, body: JSON, text: str | None) -> Steps[JSON | None]:
         """Return the request to ask again with, or None if the answer passes.
 
         `text` is the answer's final text, if it has one. A wrong one that can't be asked for again
@@ -76,10 +77,8 @@ class SchemaCheck:
         if schema is None or text is None:
             return None
         prefix = self._prefix()
-        async with self._lock:
-            await asyncio.sleep(0)
-            with blaming(schema_param(self._draft)):
-                problem = await validation_error(schema, (prefix or "") + text)
+        with blaming(schema_param(self._draft)):
+            problem = yield from validation_error(schema, (prefix or "") + text)
         if problem is None:
             return None
         # A stream can't take text back, but it can go on after reasoning or blanks.

@@ -90,7 +90,7 @@ class Repairer:
     def _translate(self, draft: Draft, translator: Translator) -> Steps[Draft]:
         plain = yield from self._request_rules.apply(draft.replace(profile=TRANSLATOR), TRANSLATOR)
         yield
-        body, changes = translator.request(plain.body)
+        body, changes = yield from translator.request(plain.body)
         translated = plain.replace(
             format=translator.upstream_format, body=body, profile=draft.profile
         )

@@ -118,6 +118,21 @@ def test_values_are_counted_alike_wherever_a_window_ends(value, window_bytes):
         assert finish(sizes.has_more_values(encode(value), inner_values - 1))
 
 
+@pytest.mark.parametrize(("number", "values"), [(7, 1), (0.5, 5), (1e308, 5), (10**45, 101)])
+def test_slow_numbers_count_as_more_values(number, values):
+    assert sizes.measure(number).values == values
+    assert finish(sizes.has_more_values(encode([number]), values - 1))
+    assert not finish(sizes.has_more_values(encode([number]), values))
+
+
+def test_floats_reach_the_upstream_exactly_and_infinity_is_refused(gateway, upstream):
+    floats = [1e308, 5e-324, -0.1, 8.98846567431158e307]
+    assert gateway.chat(extra=floats).status_code == 200
+    assert upstream.requests[0].body["extra"] == floats
+    reply = gateway.http.post("/v1/chat/completions", content=b'{"extra": 1e999}')
+    assert (reply.status_code, "out of range" in reply.text) == (400, True)
+
+
 def test_a_resumed_history_counts_toward_the_limits(gateway, upstream):
     upstream.judge = lambda request: None
     half = [user("a")] * (limits.MAX_ITEMS // 2)
@@ -145,6 +160,7 @@ def test_a_single_prompt_has_limits_of_its_own(text, serve):
         ({"messages": [user("x" * 100_000 + "🐋")]}, False),
         ({"messages": [user("x" * 100_000)], "n": 8}, False),
         ({"extra": [{}] * 20_000}, False),
+        ({"extra": {"x" * 100_000 + "🐋": 1}}, False),
     ],
 )
 def test_a_body_is_counted_by_the_memory_that_it_takes(fields, fits, serve, upstream):
@@ -158,7 +174,7 @@ def test_a_body_is_counted_by_the_memory_that_it_takes(fields, fits, serve, upst
 
 
 async def test_other_work_goes_between_the_steps_of_long_work(monkeypatch):
-    monkeypatch.setattr(pacing, "TURN_SECONDS", -1)
+    monkeypatch.setattr(pacing, "TURN_SECONDS", 0)
     pacer, order = pacing.Pacer(), []
 
     def steps(name):
@@ -168,8 +184,25 @@ async def test_other_work_goes_between_the_steps_of_long_work(monkeypatch):
             asyncio.get_running_loop().call_soon(order.append, "-")
         return name
 
-    assert await asyncio.gather(pacer.finish(steps("a")), pacer.finish(steps("b"))) == ["a", "b"]
+    works = [pacer.finish(name, steps(name)) for name in "ab"]
+    assert await asyncio.gather(*works) == ["a", "b"]
     assert "".join(order) == "a-b-a-b-a-b-"
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(0.015, ("aab", 2)), (0.0005, ("aaaab", 0))])
+async def test_a_callers_costly_requests_share_a_turn(seconds, expected, monkeypatch):
+    pacer, seen, clock = pacing.Pacer(), [], [0.0]
+    monkeypatch.setattr(pacing, "monotonic", lambda: clock[0])
+
+    def one_step(name):
+        yield from ()
+        clock[0] += seconds
+        seen.append(name)
+        asyncio.get_running_loop().call_soon(seen.append, "-")
+
+    await asyncio.gather(*(pacer.finish(name, one_step(name)) for name in "aaaab"))
+    first_pass, _, rest = "".join(seen).partition("-")
+    assert (first_pass, rest.count("a")) == expected
 
 
 def test_a_large_request_takes_turns_and_a_small_one_need_not(gateway, monkeypatch):

@@ -1,4 +1,3 @@
-import asyncio
 import json
 import subprocess
 
@@ -146,7 +145,7 @@ def test_too_costly_a_schema_is_refused_before_the_upstream_is_asked(gateway, up
     [
         ({"pattern": "(?=.*x)(?=.*y)"}, "a" * 1_000_000, "8,000,000 steps"),
         ({}, "a" * 4_000_000, "4,000,000 characters"),
-        ({}, [[]] * 250_001, "500,000 commas"),
+        ({}, [[]] * 250_001, "500,000 JSON values"),
     ],
     ids=["pattern", "length", "values"],
 )
@@ -157,31 +156,13 @@ def test_an_answer_that_cannot_be_checked_does_not_pass(schema, answer, limit, g
     assert limit in reply.json()["error"]["message"]
 
 
-async def test_a_validation_gives_way_to_other_tasks_and_is_stopped(monkeypatch):
+def test_a_validation_goes_in_steps_and_is_stopped(monkeypatch):
     monkeypatch.setattr(structured_output, "SLICE_SECONDS", 0)
     schema = {"items": {"allOf": [{"minimum": 0}] * 5000}}
-    task = asyncio.create_task(structured_output.validation_error(schema, json.dumps([1] * 5000)))
-    turns = 0
-    while not task.done():
-        await asyncio.sleep(0)
-        turns += 1
-    assert turns > 100
+    steps = []
     with pytest.raises(GatewayError, match="takes too long"):
-        await task
-
-
-def test_a_requests_choices_are_validated_one_at_a_time(gateway, upstream, monkeypatch):
-    under_way, overlaps = [], []
-
-    async def slow_validation(schema, text):
-        overlaps.append(len(under_way))
-        under_way.append(text)
-        await asyncio.sleep(0.05)
-        under_way.pop()
-
-    monkeypatch.setattr(structured_output, "validation_error", slow_validation)
-    assert gateway.chat(response_format=FORMAT, n=3).status_code == 200
-    assert overlaps == [0, 0, 0]
+        steps.extend(structured_output.validation_error(schema, json.dumps([1] * 5000)))
+    assert len(steps) > 100
 
 
 def test_with_its_repair_disabled_a_sloppy_output_schema_is_refused():

@@ -3,9 +3,11 @@
 import socket
 import threading
 
+import openai
 import pytest
 
 from deepseek_asgi import DeepSeekClient, Failover
+from deepseek_asgi.testing import Reply
 from tests.support.samples import chunk, completion, exactly, user
 from tests.support.servers import events_of, eventually, free_port, read_until
 
@@ -50,6 +52,19 @@ def test_usage_that_comes_with_an_error_is_charged_and_not_spent_again(
     assert (record.prompt_tokens, record.completion_tokens) == (290_000, 4000)
     assert (record.outcome, record.estimated, len(upstream.requests)) == ("failed", False, 1)
     assert gateway.chat().json()["error"]["code"] == "insufficient_quota"
+
+
+@pytest.mark.parametrize("reason", ["abort", "error", "insufficient_system_resource"])
+@pytest.mark.parametrize("via_chat", [False, True])
+def test_an_sdk_does_not_pay_again_for_a_broken_off_answer(reason, via_chat, serve, upstream):
+    client = serve(responses_via_chat=via_chat, max_retries=2).openai.with_options(max_retries=2)
+    upstream.script(Reply("One two", finish_reason=reason))
+    with pytest.raises(openai.InternalServerError):
+        if via_chat:
+            client.responses.create(model="deepseek-flash", input="Hello")
+        else:
+            client.chat.completions.create(model="deepseek-flash", messages=PROMPT)
+    assert len(upstream.requests) == 1
 
 
 def test_the_single_prompt_backend_counts_such_usage_too(serve, upstream):

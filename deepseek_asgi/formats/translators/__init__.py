@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.filters import AnswerFilter
+from deepseek_asgi.formats.steps import Steps
 
 
 class TranslatedRequest(NamedTuple):
@@ -19,7 +20,7 @@ class Translator(Protocol):
 
     upstream_format: Format
 
-    def request(self, request: JSON) -> TranslatedRequest:
+    def request(self, request: JSON) -> Steps[TranslatedRequest]:
         """Translate a request whose tools the repairs have already made plain functions."""
 
     def answer(self, request: JSON) -> AnswerFilter:

@@ -11,6 +11,7 @@ from deepseek_asgi.formats.codec import JSON, encode, without, without_nulls
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.shapes import Shape, check_request
+from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.formats.translators import TranslatedRequest
 
 # Every other field is forwarded as it is, known or not.
@@ -41,13 +42,14 @@ _UNSET_FIELDS = ("conversation", "prompt")
 _TEXT_PART_TYPES = ("input_text", "output_text", "text")
 
 
-def as_chat_request(request: JSON) -> TranslatedRequest:
+def as_chat_request(request: JSON) -> Steps[TranslatedRequest]:
     """Translate a request."""
     changes = ["responses-via-chat"]
     history = RESPONSES.history(request)
     items = [item for item in history if _has_chat_form(item)]
     if len(items) < len(history):
         changes.append("items-left-out")
+    yield
     if any(_is_unparsable(item.get("arguments")) for item in items):
         changes.append("arguments-wrapped")
     if request.get("top_logprobs"):
@@ -55,7 +57,7 @@ def as_chat_request(request: JSON) -> TranslatedRequest:
     if request.get("n") not in (None, 1):
         changes.append("ignored-n")
 
-    messages = _messages(items)
+    messages = yield from _messages(items)
     if request.get("instructions"):
         messages.insert(0, {"role": "system", "content": request["instructions"]})
     if not messages:
@@ -64,6 +66,7 @@ def as_chat_request(request: JSON) -> TranslatedRequest:
         )
     body = without(request, *_TRANSLATED_FIELDS, *_OWN_FIELDS, *_IGNORED_FIELDS, *_UNSET_FIELDS)
     body = without_nulls(body | {"messages": messages} | _parameters(request) | _tools(request))
+    yield
     # A forwarded field may mean something in chat, and chat's repairs rely on its type.
     check_request(body, CHAT.request_shape)
     return TranslatedRequest(body, tuple(changes))
@@ -101,11 +104,13 @@ def _has_chat_form(item: JSON) -> bool:
     return is_message or RESPONSES.is_by_model(item) or RESPONSES.result_id(item) is not None
 
 
-def _messages(items: list[JSON]) -> list[JSON]:
+def _messages(items: list[JSON]) -> Steps[list[JSON]]:
     messages: list[JSON] = []
     for is_by_model, group in groupby(items, RESPONSES.is_by_model):
         if not is_by_model:
-            messages += map(_client_message, group)
+            for item in group:
+                messages.append(_client_message(item))
+                yield
             continue
         # Chat has one message for each turn, where Responses has reasoning, text and calls apart.
         answers = list(group)
@@ -113,6 +118,7 @@ def _messages(items: list[JSON]) -> list[JSON]:
         ends = [turn.start for turn in turns[1:]] + [len(answers)]
         for turn, end in zip(turns, ends, strict=True):
             messages.append(_assistant_message(answers[turn.start : end], turn.reasoning))
+            yield
     return messages
 
 
