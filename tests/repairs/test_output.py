@@ -126,7 +126,7 @@ def test_a_pattern_starts_no_process(gateway, upstream, monkeypatch):
 
 
 def test_too_costly_a_schema_is_refused_before_the_upstream_is_asked(gateway, upstream):
-    schema = {"pattern": r"\p{L}{5000}"}
+    schema = {"anyOf": [{"pattern": rf"\p{{L}}{n}"} for n in range(500)]}
     wanted = {"type": "json_schema", "name": "a", "strict": True, "schema": schema}
     request = {"model": "deepseek-flash", "input": "Hello", "text": {"format": wanted}}
     for param, reply in (
@@ -143,7 +143,7 @@ def test_too_costly_a_schema_is_refused_before_the_upstream_is_asked(gateway, up
 @pytest.mark.parametrize(
     ("schema", "answer", "limit"),
     [
-        ({"pattern": "(?=.*x)(?=.*y)"}, "a" * 1_000_000, "8,000,000 steps"),
+        ({"pattern": "^(?=a)(a|bb)*$"}, "a" * 1_000_000, "8,000,000 steps"),
         ({}, "a" * 4_000_000, "4,000,000 characters"),
         ({}, [[]] * 250_001, "500,000 JSON values"),
     ],

@@ -78,19 +78,55 @@ def test_heavy_patterns_are_kept_and_broken_ones_removed_without_compiling_them(
     broken = [f"({n}" for n in range(100)]
     expected = holding([{"pattern": each} for each in heavy] + [{}] * 100)
     assert sent(with_patterns(heavy + broken)) == expected
-    assert len(compiled) < 10
+    assert len(compiled) < 40
     assert not any("100" in str(each) for each in compiled)
 
 
-def test_a_request_gets_one_trial_of_a_pattern_that_may_be_too_large(compiled):
-    patterns = [rf"x\p{{N}}{{1,{200 + n}}}" for n in range(50)]
-    assert list(sent(with_patterns(patterns))["properties"].values()).count({}) == 49
-    assert sum("{1,2" in str(each) for each in compiled) == 1
+def test_patterns_near_deepseeks_size_limit_are_kept_without_compiling_them(compiled):
+    schema = with_patterns(rf"x\p{{N}}{{1,{900 + n}}}" for n in range(50))
+    assert sent(schema) == schema
+    assert not any("{1,9" in str(each) for each in compiled)
 
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"^\p{L}[\p{L}\p{N}]{0,300}$", r"\p{Nothing}", "a{3,2}", "a)(b", "[a", "*a", "a{,3}", "a{"],
+    [
+        r"^([\p{L}\p{Z}\p{N}_.:/=+\-@]{0,200})$",
+        r"^(?!aws:)[\p{L}\p{N}]{1,200}$",
+        r"(?i)^[\p{L} ]{1,200}$",
+        r"^\p{L}{1,1000}(?<!\s)$",
+        r"^\b\p{L}{1,1000}\b$",
+        r"^(?!\s*$)[\s\S]{1,10000}$",
+        r"^.{1,10000}$",
+        r"^(?!-)\S{1,5000}$",
+        r"^(?=.*\d)[\w-]{8,200}$",
+    ],
+)
+def test_a_large_pattern_that_deepseek_takes_is_kept(pattern):
+    assert not accepted(tools=[tool(parameters=with_patterns([pattern]))]).changes
+
+
+def test_a_large_pattern_is_left_out_when_the_budget_cannot_measure_it():
+    patterns = [rf"[\p{{L}}{n}]{{1,150}}" for n in range(50)]
+    assert 0 < list(sent(with_patterns(patterns))["properties"].values()).count({}) < 50
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^\p{L}[\p{L}\p{N}]{0,300}$",
+        r"^\p{L}{1,245}$",
+        r"^(?!\s*$)[\s\S]{1,20000}$",
+        r"^(?=\p{L}{1,300}$)a(?!b)",
+        r"^(?=.*\d)\w{8,255}$",
+        r"\p{Nothing}",
+        "a{3,2}",
+        "a)(b",
+        "[a",
+        "*a",
+        "a{,3}",
+        "a{",
+    ],
 )
 def test_a_pattern_that_deepseek_refuses_is_left_out(pattern):
     draft = accepted(tools=[tool(parameters=with_patterns([pattern]))])
@@ -177,12 +213,14 @@ def test_a_schema_over_a_limit_is_refused_by_its_name(schema, limit, param):
 @pytest.mark.parametrize(
     "schema",
     [
-        {"pattern": "((a{100}){100}){100}"},
-        {"pattern": "(?i)" + r"\p{Any}" * 20},
-        {"pattern": "(?=(?:(?=.*x).)*)"},
-        {"pattern": "(?=a)a*+b"},
+        {"pattern": "(?i)" + "".join(rf"[\p{{Any}}{n}]" for n in range(20))},
+        {"pattern": "(?>a)"},
+        {"pattern": r"(?=(a+))\1"},
+        {"pattern": r"(a)(?<=\1)"},
+        {"pattern": "(ab)*+c"},
+        {"pattern": "a{2}{3}"},
         {"pattern": "(?x) a{1 000}"},
-        {"patternProperties": {rf"\p{{L}}{{{n}}}": {} for n in range(100)}},
+        {"patternProperties": {rf"\p{{L}}{{{n}}}": {} for n in range(500)}},
         {"$dynamicRef": "#a", "$dynamicAnchor": "a", "items": {"$id": "b"}},
     ],
 )

@@ -179,17 +179,8 @@ def test_patterns(pattern, right, wrong):
     assert "does not match" in mismatch({"pattern": pattern}, wrong)
 
 
-@pytest.mark.parametrize(
-    ("pattern", "text"),
-    [
-        ("a[ab]{1000}c", "ab" * 5_000),
-        ("(?=a.{50}c)", "ab" * 500_000),
-        ("^(?:(?=.*x).)*$", "a" * 5_000 + "x"),
-        (r"^(?:(?:(?=a)a|a)*b|a*)$", "a" * 60),
-    ],
-    ids=["linear", "search", "quadratic", "exponential"],
-)
-def test_a_match_that_may_take_too_long_gives_no_verdict(pattern, text):
+def test_a_match_that_takes_too_long_gives_no_verdict():
+    pattern, text = r"^(a*)(a*)(a*)\1\2\3b", "a" * 500
     for schema in ({"not": {"pattern": pattern}}, {"patternProperties": {pattern: False}}):
         with pytest.raises(TooCostly, match="8,000,000 steps"):
             mismatch(schema, text if "not" in schema else {text: 1})

@@ -15,7 +15,7 @@ TOOLS_BUDGET = 180_000
 OUTPUT_BUDGET = 100_000
 SUBSCHEMA_WORK = 5
 
-# A step is one position of a pattern on one byte of text. It takes up to about 20 ns.
+# A step takes up to about 20 ns. For the library, it is one position of a pattern on one byte.
 MAX_MATCH_STEPS = 8_000_000
 
 

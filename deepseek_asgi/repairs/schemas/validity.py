@@ -17,10 +17,19 @@ from deepseek_asgi.repairs.schemas.document import (
     draft_of,
 )
 from deepseek_asgi.repairs.schemas.limits import OUTPUT_BUDGET, TOOLS_BUDGET, Budget, TooCostly
-from deepseek_asgi.repairs.schemas.patterns import Pattern, compiles, parsing_weight
+from deepseek_asgi.repairs.schemas.pattern_syntax import Node, Unsupported
+from deepseek_asgi.repairs.schemas.patterns import (
+    Pattern,
+    character_weight,
+    compiled_bytes,
+    compiles,
+    parsing_weight,
+)
 
-# Below this weight, a pattern is sure to fit the 10 MiB that DeepSeek lets it compile to.
-_FITS_UPSTREAM = 80_000
+# DeepSeek lets a pattern compile to 10 MiB. This leaves room for the error of our estimate.
+_UPSTREAM_BYTES = 10_430_000
+# The most that a unit of weight compiles to.
+_BYTES_PER_WEIGHT = 256
 _URI = re.compile(r"[\w.~:/?#@!$&'()*+,;=%-]*", re.ASCII)
 _METASCHEMA = re.compile(r"https?://json-schema\.org/")
 
@@ -75,11 +84,11 @@ class Inspection(ABC):
     def _judge_pattern(self, source: str) -> bool: ...
 
     def _has_valid_syntax(self, pattern: Pattern) -> bool:
-        if not pattern.is_well_formed:
+        if not pattern.is_well_formed():
             return False
         for outline in pattern.outline():
             if outline not in self._valid_outlines:
-                self.budget.spend(Pattern(outline).weight)
+                self.budget.spend(Pattern(outline).weight_without_counts())
                 self._valid_outlines[outline] = compiles(outline)
             if not self._valid_outlines[outline]:
                 return False
@@ -91,6 +100,7 @@ class ToolInspection(Inspection):
 
     def __init__(self) -> None:
         super().__init__(TOOLS_BUDGET)
+        self._character_bytes: dict[str, int] = {}
 
     def _is_valid_reference(self, document: Document, schema: JSON, keyword: str) -> bool:
         reference = schema[keyword]
@@ -104,17 +114,46 @@ class ToolInspection(Inspection):
             return True
         self.budget.spend(parsing_weight(source))
         pattern = Pattern(source)
-        if not pattern.is_supported:
+        if not pattern.is_readable:
             return True
         if not self._has_valid_syntax(pattern):
             return False
-        if pattern.weight < _FITS_UPSTREAM or pattern.is_one_counted_character():
+        try:
+            return self._fits_upstream(pattern.as_deepseek_reads_it())
+        except Unsupported:
             return True
-        # Only compiling tells, which is slow. A tool is better off without a pattern than refused.
-        if self.budget.left < 1.5 * _FITS_UPSTREAM:
+        except TooCostly:
+            # It may be too large. A tool is better off without a pattern than refused.
             return False
-        self.budget.spend(_FITS_UPSTREAM)
-        return pattern.fits_default_size()
+
+    def _fits_upstream(self, pattern: Pattern) -> bool:
+        """Return whether DeepSeek can compile it. Compiling it here could take 0.1 seconds."""
+        if pattern.weight * _BYTES_PER_WEIGHT <= _UPSTREAM_BYTES:
+            return True
+        # DeepSeek's engine backtracks up to the last lookaround, and writes out later counts.
+        head, tail = pattern.parsed.split_at_last_lookaround()
+        size = sum(map(self._backtracking_bytes, head)) + sum(map(self._bytes, tail))
+        return size <= _UPSTREAM_BYTES
+
+    def _backtracking_bytes(self, node: Node) -> int:
+        if node.width is None:
+            return sum(map(self._backtracking_bytes, node.parts))
+        return self._bytes(node)
+
+    def _bytes(self, node: Node) -> int:
+        return node.size(self._bytes_of_character, of_other=64)
+
+    def _bytes_of_character(self, source: str) -> int:
+        if source.isalnum():
+            return 128
+        if source not in self._character_bytes:
+            units = 15 * (parsing_weight(source) + character_weight(source))
+            # Enough is kept to repair the tools.
+            if self.budget.left - units < TOOLS_BUDGET // 4:
+                raise TooCostly("The pattern's size can't be measured.")
+            self.budget.spend(units)
+            self._character_bytes[source] = compiled_bytes(source)
+        return self._character_bytes[source]
 
 
 class OutputInspection(Inspection):
@@ -131,14 +170,14 @@ class OutputInspection(Inspection):
     def _judge_pattern(self, source: str) -> bool:
         self.budget.spend(parsing_weight(source))
         pattern = Pattern(source)
-        if not pattern.is_supported:
-            raise TooCostly(
-                f"The cost of the pattern {source[:100]!r} can't be known. Avoid nested "
-                "lookarounds, comments, atomic groups, conditions and subroutines."
-            )
-        if not self._has_valid_syntax(pattern):
-            return False
-        self.budget.spend(pattern.lightened[0].weight if pattern.lightened else pattern.weight)
+        try:
+            if not pattern.is_readable:
+                raise Unsupported("a comment, atomic group, condition, subroutine or rare flag")
+            if not self._has_valid_syntax(pattern):
+                return False
+            self.budget.spend(pattern.matching_weight())
+        except Unsupported as error:
+            raise TooCostly(f"The pattern {source[:100]!r} can't have {error}.") from None
         return True
 
 
