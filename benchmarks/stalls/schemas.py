@@ -153,13 +153,23 @@ SHAPES = {
         output=names_and_mistakes(count=60) | {"required": []}
     ),
     "output-pattern-heavy": lambda: chat(
-        output={"pattern": r"a\p{L}{210}[cd]"}, answer=noise(MAX_MATCH_STEPS // 220)
+        output={"pattern": r"^(?!.*(.)\1{30}).*$"}, answer=noise(20_000)
+    ),
+    "output-pattern-large-count": lambda: chat(
+        output={"pattern": r"a\p{L}{210}[cd]"}, answer=noise(ANSWER_BYTES // 3, "aé")
+    ),
+    "output-pattern-captures": lambda: chat(
+        output={"pattern": r"^(a*)(a*)(a*)\1\2\3b"}, answer=noise(500, "a")
+    ),
+    "output-pattern-many-classes": lambda: chat(
+        output={"pattern": "(?=.)" + "|".join(f"[^{chr(0x4E00 + n)}]x" for n in range(500))},
+        answer=noise(50_000),
     ),
     "output-pattern-long-text": lambda: chat(
         output={"pattern": "a.{20}[cd]"}, answer=noise(MAX_MATCH_STEPS // 25)
     ),
     "output-pattern-backtracks": lambda: chat(
-        output={"pattern": r"^(?:(?=a)a|a)*\1?(b)"}, answer=noise(60, "a")
+        output={"pattern": r"^((?=a)a|a)*\1?b"}, answer=noise(60, "a")
     ),
     "output-pattern-looks-ahead": lambda: chat(
         output={"pattern": "^(?:(?!.*a.{20}[cd]).)*$"}, answer=noise(280)

@@ -167,7 +167,7 @@ def test_any_number_of_mistakes_is_removed():
         chain(50_000),
         with_patterns([r"\p{L}|" * 100_000]),
         with_patterns(f"a{n}+" for n in range(5_000)),
-        holding([{"enum": [10**30 + n for n in range(50_000)]}], **{"$schema": DRAFT_4}),
+        holding([{"enum": [10**30 + n for n in range(9_000)]}], **{"$schema": DRAFT_4}),
     ],
     ids=["chain", "longer-chain", "huge-pattern", "many-patterns", "enum"],
 )

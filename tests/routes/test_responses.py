@@ -258,7 +258,7 @@ def test_what_would_be_lost_is_a_400(fields, param, gateway, upstream, stream):
 
 
 FAILED = (
-    b'data: {"type":"response.queued"}\n\n'
+    b'data: {"type":"response.queued","response":{}}\n\n'
     b'data: {"type":"response.failed","response":{"error":{"message":"No."}}}\n\n'
 )
 

@@ -36,6 +36,8 @@ _UNICODE_CLASSES = {
     r"\w": r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}",
     r"\d": r"\p{Nd}",
     r"\s": r"\p{White_Space}",
+    r"\D": r"\P{Nd}",
+    r"\S": r"\P{White_Space}",
 }
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]{0,9}i")
 _NESTING = {"group": 1, "lookaround": 1, "end": -1}
