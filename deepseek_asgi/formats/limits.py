@@ -20,7 +20,7 @@ MAX_TOOLS = 4096
 MAX_NAMESPACE_CHARACTERS = 8_000_000
 # About twice the text that a context can hold.
 MAX_PROMPT_CHARACTERS = 8_000_000
-MAX_PROMPT_LINES = 500_000
+MAX_PROMPT_LINES = 250_000
 
 
 def check_body(body: bytes) -> Steps[None]:

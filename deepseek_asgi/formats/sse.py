@@ -75,7 +75,7 @@ def frame(events: list[JSON]) -> bytes:
 
 def frame_named(events: list[JSON]) -> bytes:
     """Encode events, each with its `type` as its name."""
-    return b"".join(
-        b"event: %b\ndata: %b\n\n" % (encode(event["type"])[1:-1], encode(event))
-        for event in events
-    )
+    parts: list[bytes] = []
+    for event in events:
+        parts += (b"event: ", encode(event["type"])[1:-1], b"\ndata: ", encode(event), b"\n\n")
+    return b"".join(parts)

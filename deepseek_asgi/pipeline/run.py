@@ -178,8 +178,11 @@ class Run:
 
     async def _pause_if_large(self) -> None:
         """Let other work go first, ahead of a step whose time grows with the request."""
-        if self._buffer.held > LARGE_BYTES:
+        if self._is_large():
             await self._pipeline.pacer.pause()
+
+    def _is_large(self) -> bool:
+        return self._buffer.held > LARGE_BYTES
 
     # Reading the answer.
 
@@ -254,6 +257,11 @@ class Run:
                     async for events in batches:
                         if self._first_token_at is None:
                             self._note_opening_events()
+                            if len(events) > 1 and self._is_large():
+                                # The first two events of a response each echo the request.
+                                yield reply.outgoing(events[:1])
+                                await self._pipeline.pacer.pause()
+                                events = events[1:]
                         yield reply.outgoing(events)
                 break
             except UpstreamUnavailable as error:

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepseek_asgi import GatewayError
+from deepseek_asgi.asgi.sse import Frame
 from deepseek_asgi.formats import limits, sizes
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import encode, replace_lone_surrogates
@@ -17,7 +18,7 @@ from deepseek_asgi.pipeline import pacing
 from deepseek_asgi.testing import Reply
 from tests.repairs.repairing import read
 from tests.support.samples import assistant, call_item, calling, flat_tool, tool, user
-from tests.support.servers import eventually
+from tests.support.servers import events_of, eventually
 
 TEXT_PART = {"type": "text", "text": "a"}
 
@@ -147,7 +148,7 @@ def test_an_item_that_is_named_many_times_counts_each_time(gateway):
     assert (reply.status_code, "JSON values" in reply.text) == (413, True)
 
 
-@pytest.mark.parametrize("text", ["\n" * 500_001, "a" * 8_000_001], ids=["lines", "characters"])
+@pytest.mark.parametrize("text", ["\n" * 250_001, "a" * 8_000_001], ids=["lines", "characters"])
 def test_a_single_prompt_has_limits_of_its_own(text, serve):
     reply = serve(backend="prompt").chat([user(text)])
     assert (reply.status_code, "for a single prompt" in reply.text) == (413, True)
@@ -216,6 +217,19 @@ def test_a_large_request_takes_turns_and_a_small_one_need_not(gateway, monkeypat
     assert (gateway.chat().status_code, pauses) == (200, [])
     assert gateway.chat([user("x" * 2_000_000)]).status_code == 200
     assert len(pauses) > 3
+
+
+def test_events_that_echo_a_large_request_are_sent_one_at_a_time(gateway, monkeypatch):
+    echoes = []
+
+    def frame(encoded):
+        echoes.append(encoded.count(b'"instructions":"x'))
+        return Frame(encoded)
+
+    monkeypatch.setattr("deepseek_asgi.asgi.connection.Frame", frame)
+    events = events_of(gateway.respond(instructions="x" * 2_000_000, stream=True))
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    assert (max(echoes), sum(echoes)) == (1, 3)
 
 
 def test_lone_surrogates_are_replaced_in_steps():
