@@ -7,6 +7,7 @@ from io import BytesIO
 
 import aiohttp
 import anyio
+from aiohttp.connector import Connection
 
 from deepseek_asgi.backends import descriptors
 from deepseek_asgi.backends.base import Batches, UpstreamRequest, UpstreamResponse
@@ -37,6 +38,26 @@ DRAIN_SECONDS = 0.05
 GET_SECONDS = 30.0
 
 
+class _ClientResponse(aiohttp.ClientResponse):
+    """A response whose connection is not used again if the server is about to close it.
+
+    llama.cpp closes it after each stream, although its headers promise to keep it. A request that
+    took it from the pool in that instant would fail, be counted, and perhaps start a failover.
+    """
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol
+        await super().start(connection)
+        is_from_llama_cpp = self.headers.get("server") == "llama.cpp"
+        if is_from_llama_cpp and self.content_type == "text/event-stream" and protocol is not None:
+            if self.connection is None:
+                # The whole stream came with the headers, so the pool has the connection already.
+                protocol.close()
+            else:
+                protocol.force_close()
+        return self
+
+
 class _Pool:
     """One event loop's connections, and the responses that are being read from them."""
 
@@ -49,6 +70,7 @@ class _Pool:
             timeout=aiohttp.ClientTimeout(connect=connect_timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=READ_BYTES,
+            response_class=_ClientResponse,
             headers={"content-type": "application/json", "user-agent": "deepseek-asgi"},
         )
 

@@ -1,6 +1,9 @@
 """What vLLM, SGLang, llama.cpp and OpenRouter say differently from DeepSeek."""
 
 import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -8,7 +11,7 @@ from deepseek_asgi import DeepSeekClient, Failover
 from deepseek_asgi.testing import Reply, Simulator
 from tests.support.responses import checked
 from tests.support.samples import call, calling, chunk, completion, exactly, result, tool, user
-from tests.support.servers import changes_of, events_of, eventually
+from tests.support.servers import TIMEOUT, changes_of, events_of, eventually
 
 OVERFLOW = "context_length_exceeded"
 FLAGGED = {"reasons": ["violence"], "flagged_input": "..."}
@@ -71,6 +74,43 @@ def test_an_aborted_answer_is_an_error_and_is_not_stored(reason, gateway, upstre
     reply = gateway.chat(stream=stream)
     assert "error" in (events_of(reply)[-1] if stream else reply.json())
     assert "conversation_id" not in reply.text
+
+
+@pytest.mark.parametrize("ends_with_headers", [False, True])
+@pytest.mark.parametrize(("name", "connections"), [("llama.cpp", 2), ("uvicorn", 1)])
+def test_a_streams_connection_is_kept_unless_the_server_is_known_to_close_it(
+    name, connections, ends_with_headers, serve, stack
+):
+    opening = f"data: {json.dumps(chunk(content='Hi'))}\n\n"
+    ending = f"data: {json.dumps(chunk('stop'))}\n\ndata: [DONE]\n\n"
+    head = (
+        f"HTTP/1.1 200 OK\r\nserver: {name}\r\ncontent-type: text/event-stream\r\n"
+        f"content-length: {len(opening + ending)}\r\n\r\n"
+    )
+    clients, may_end = set(), threading.Semaphore(0)
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            clients.add(self.client_address)
+            self.rfile.read(int(self.headers["content-length"]))
+            if ends_with_headers:
+                self.wfile.write((head + opening + ending).encode())
+            else:
+                self.wfile.write((head + opening).encode())
+                may_end.acquire(timeout=TIMEOUT)
+                self.wfile.write(ending.encode())
+
+    server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    stack.callback(server.shutdown)
+    gateway = serve(base_url=f"http://127.0.0.1:{server.server_port}", profile="generic")
+    for _ in range(2):
+        chunks = gateway.sdk_chat(stream=True)
+        may_end.release()
+        assert list(chunks)[-1].choices[0].finish_reason == "stop"
+    assert len(clients) == connections
 
 
 def thinking_call(stream):
