@@ -57,6 +57,12 @@ def is_closed(connection, trickle=b""):
         return True
 
 
+def is_served(gateway):
+    """Return whether a chat gets through. One that meets the end of a shortage may not."""
+    with suppress(openai.APIError):
+        return bool(gateway.streamed_text())
+
+
 @pytest.mark.parametrize("server", STACKS)
 def test_connections_that_do_no_work_are_closed_and_no_others(server, start, upstream, stack):
     gateway = start(*server, header_timeout=1, send_timeout=0.5)
@@ -125,12 +131,7 @@ def test_silent_connections_make_way_when_descriptors_run_out(server, start, sta
     for _ in range(200):
         stack.enter_context(connect(gateway))
     eventually(lambda: "Out of file descriptors" in gateway.process.output)
-
-    def is_served():
-        with suppress(openai.APIError):
-            return gateway.streamed_text()
-
-    eventually(is_served)
+    eventually(lambda: is_served(gateway))
     gateway.process.popen.send_signal(signal.SIGINT)
     assert gateway.process.popen.wait(TIMEOUT) == 0
     output = gateway.process.output
@@ -149,7 +150,7 @@ def test_a_shortage_is_noticed_even_if_no_connection_can_be_accepted(start, stac
     eventually(lambda: all(is_closed(each) for each in silent))
     assert "Out of file descriptors" in gateway.process.output
     process.rlimit(resource.RLIMIT_NOFILE, limits)
-    assert gateway.chat().status_code == 200
+    eventually(lambda: is_served(gateway))
 
 
 def test_asyncio_refuses_the_clients_that_it_cannot_accept(start, stack):
@@ -164,7 +165,7 @@ def test_asyncio_refuses_the_clients_that_it_cannot_accept(start, stack):
         read_until(connection, b"gateway_overloaded")
     eventually(lambda: "Out of file descriptors" in gateway.process.output)
     process.rlimit(resource.RLIMIT_NOFILE, limits)
-    assert gateway.chat().status_code == 200
+    eventually(lambda: is_served(gateway))
     assert "Traceback" not in gateway.process.output
 
 
