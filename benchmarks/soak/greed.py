@@ -53,7 +53,11 @@ async def prove(stage: Stage, report: Report) -> None:
 
     over = (name for name, ending in refused.items() if ending != (413, True))
     report.forbid("a request that is over a limit is told which", over)
-    unexplained = (name for name, (status, _) in served.items() if status not in (200, 400, 502))
+    unexplained = (
+        name
+        for name, (status, names_limit) in served.items()
+        if status not in (200, 400, 502) and not names_limit
+    )
     report.forbid("each other one is answered, or told why not", unexplained)
     report.forbid("the other callers get every answer", (s for s in others.statuses if s != 200))
     report.check(

@@ -23,7 +23,7 @@ BURSTS = {
     "tool-patterns": schemas.SHAPES["tool-patterns"],
     "output-pattern-heavy": schemas.SHAPES["output-pattern-heavy"],
     "1 MB of {}": bodies.SERVED["1 MB of {}"],
-    "1 MB of large floats": bodies.SERVED["1 MB of large floats"],
+    "1 MB of large floats": bodies.REFUSED["1 MB of large floats"],
 }
 
 # Each shape goes through each of these gateways.

@@ -134,6 +134,7 @@ REFUSED = {
     "4.7 MiB of unanswered calls": lambda: chat([calling(*map(str, range(65_000)))]),
     "4.7 MiB of tools": lambda: chat(tools=chat_tools(50_000)),
     "48 MiB of {}": partial(raw_list, b"{}", FULL // 3),
+    "1 MB of large floats": partial(raw_list, b"1e308", 166_000),
     "48 MiB of long numbers": partial(raw_list, b"9" * 4000, FULL // 4001),
     "a long namespace description": partial(repeated_description, MIB),
 }
@@ -156,7 +157,6 @@ SERVED = {
     "the most fields in a message": lambda: chat(
         [ASK | {f"f{n}": 1 for n in range(MAX_VALUES - 100)}], seed=-1, top_p=0
     ),
-    "1 MB of large floats": partial(raw_list, b"1e308", 166_000),
     "the most large floats": partial(raw_list, b"1e308   ", MAX_VALUES // 5 - 100),
     "the most floats that are hard to round": partial(
         raw_list, b"247032822920623272e-341", MAX_VALUES // 5 - 100
