@@ -3,10 +3,10 @@
 import asyncio
 import time
 from contextlib import closing, suppress
-from io import BytesIO
 
 import aiohttp
 import anyio
+from aiohttp.abc import AbstractStreamWriter
 from aiohttp.connector import Connection
 
 from deepseek_asgi.backends import descriptors
@@ -31,6 +31,7 @@ from deepseek_asgi.per_loop import PerLoop
 
 # Larger reads cost less CPU, but a client that has stopped reading must cost under 1 MiB.
 READ_BYTES = 32 << 10
+WRITE_BYTES = 256 << 10
 MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_BYTES = 64 << 10
 MAX_STREAM_BYTES = 1 << 30
@@ -56,6 +57,22 @@ class _ClientResponse(aiohttp.ClientResponse):
             else:
                 protocol.force_close()
         return self
+
+
+class _LargePayload(aiohttp.Payload):
+    """A body that is written in pieces. aiohttp's `BytesIOPayload` would first copy all of it."""
+
+    def __init__(self, encoded: bytes) -> None:
+        super().__init__(encoded)
+        self._size = len(encoded)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        for start in range(0, len(self._value), WRITE_BYTES):
+            await writer.write(self._value[start : start + WRITE_BYTES])
+            await asyncio.sleep(0)
 
 
 class _Pool:
@@ -315,7 +332,7 @@ def _failed_part(reply: JSON) -> JSON | None:
 def _payload(encoded: bytes) -> aiohttp.Payload:
     # aiohttp warns of large `bytes`, which it would write in one go.
     if len(encoded) > 1 << 20:
-        return aiohttp.BytesIOPayload(BytesIO(encoded))
+        return _LargePayload(encoded)
     return aiohttp.BytesPayload(encoded)
 
 

@@ -52,6 +52,7 @@ def as_chat_request(request: JSON) -> Steps[TranslatedRequest]:
     yield
     if any(_is_unparsable(item.get("arguments")) for item in items):
         changes.append("arguments-wrapped")
+    yield
     if request.get("top_logprobs"):
         changes.append("ignored-top_logprobs")
     if request.get("n") not in (None, 1):
