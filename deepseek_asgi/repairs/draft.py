@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from itertools import chain
 from typing import Any, cast
 
 import msgspec
@@ -14,6 +15,22 @@ from deepseek_asgi.formats.tool_view import ToolView
 from deepseek_asgi.repairs.profiles import DEEPSEEK, Profile
 from deepseek_asgi.repairs.schemas import SchemaChecker
 
+# The fields of items that rules ask about. A client's items may have any number of others.
+ITEM_FIELDS = frozenset(
+    {
+        "call_id",
+        "function_call",
+        "name",
+        "output",
+        "prefix",
+        "reasoning",
+        "refusal",
+        "summary",
+        "tool_calls",
+        "tools",
+        "type",
+    }
+)
 _CONTENT_TRAITS = {list: "parts", type(None): "no-content"}
 
 
@@ -114,13 +131,13 @@ class Draft(Struct, frozen=True, dict=True):
     def traits(self) -> set[str]:
         """What the request has, so that a rule that needs something else can be skipped.
 
-        These are its fields that aren't null, its items' fields as `.field`, their roles as
+        These are its fields that aren't null, its `ITEM_FIELDS` as `.field`, its roles as
         `role:name`, and whether any item has `parts` or `no-content`.
         """
         traits = {field for field, value in self.body.items() if value is not None}
         if not self.format.history_field:
             return traits
-        item_fields = set[str]().union(*self.history)
+        item_fields = ITEM_FIELDS.intersection(chain.from_iterable(self.history))
         traits.update([f".{field}" for field in item_fields])
         kinds = {(item.get("role"), type(item.get("content"))) for item in self.history}
         for role, content_type in kinds:

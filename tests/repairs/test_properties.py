@@ -14,7 +14,7 @@ from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.shapes import check_request
 from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.formats.translators.responses_via_chat import ResponsesViaChat
-from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.draft import ITEM_FIELDS, Draft
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.repairs.rule import ALL_FORMATS
 from deepseek_asgi.repairs.strict import is_enforceable
@@ -58,6 +58,10 @@ def test_a_request_that_deepseek_takes_as_meant_is_left_alone(request, data):
     assert set(again.changes) <= MISREAD | FOR_THE_CACHE | {"strict-beta"}
     if all(name.startswith("ignored-") for name in again.changes):
         assert again.body == body
+
+
+def test_each_item_field_that_a_rule_waits_for_is_looked_for():
+    assert {each[1:] for rule in TABLE for each in rule.when if each[0] == "."} <= ITEM_FIELDS
 
 
 @given(requests)
