@@ -17,6 +17,8 @@ MAX_ORDINARY_STALL_SECONDS = 0.1
 MAX_MEMORY_FACTOR = 4
 BUFFERED_MIB = Settings().max_buffered_bytes >> 20
 CROWD_CALLERS = 4
+# More than any one request takes.
+WARM_BYTES = 1 << 30
 # One caller sends this many of each of these at once. All are small, so none is paced for its size.
 BURST_LENGTH = 40
 BURSTS = {
@@ -32,6 +34,14 @@ SETUPS = {
     "via chat": {"DEEPSEEK_ASGI_RESPONSES_VIA_CHAT": "true"},
     "prompt": {"DEEPSEEK_ASGI_BACKEND": "prompt"},
 }
+
+
+def warm_memory() -> None:
+    """Touch memory and free it, so that a virtual machine's host has backed it.
+
+    A host may take back a guest's free pages, and the guest counts its wait for them as CPU time.
+    """
+    _ = b"x" * WARM_BYTES
 
 
 async def use(rig: Rig, path: str, body: bytes) -> int:
@@ -56,6 +66,7 @@ async def measure_one(name: str, shape: Shape, limit: float) -> bool:
     for setup in ("native", "via chat" if path == "/responses" else "prompt"):
         async with started(SETUPS[setup]) as rig:
             rig.upstream.answer = answer
+            warm_memory()
             idle = await rig.gauge()
             statuses.append(await use(rig, path, encoded))
             figures = await rig.gauge()
