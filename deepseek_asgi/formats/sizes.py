@@ -1,7 +1,6 @@
 """How large some JSON is once it is decoded. Bytes don't tell: `[{},{}]` grows 24 times."""
 
 import gc
-from itertools import chain
 from typing import NamedTuple
 
 from deepseek_asgi.formats.steps import Steps
@@ -17,6 +16,7 @@ _BITS_IN_20_DIGITS = 67
 
 # Each value but the first follows one of `[{,`.
 _MARKS = bytes.maketrans(b"[{123456789E", b",,000000000e")
+_ALL_BUT_MARKS_AND_DIGITS = bytes(set(range(256)) - set(b"[{,0123456789"))
 
 
 class Size(NamedTuple):
@@ -31,29 +31,25 @@ def measure(decoded: object) -> Size:
     values = memory = 0
     level = [decoded]
     while level:
-        # One emoji makes each character of its string take four bytes.
-        strings = [value.__sizeof__() for value in level if type(value) is str]
-        others = [value for value in level if type(value) is not str]
-        values += len(level) + _extra_for_numbers(others)
-        memory += sum(strings) + len(others) * VALUE_BYTES + _text_of_keys(others)
+        values += len(level)
+        others = []
+        for value in level:
+            if type(value) is str:
+                # One emoji makes each character of its string take four bytes.
+                memory += value.__sizeof__()
+                continue
+            others.append(value)
+            if type(value) is dict:
+                for key in value:
+                    memory += len(key) if key.isascii() else key.__sizeof__()
+            elif type(value) is int:
+                values += value.bit_length() // _BITS_IN_20_DIGITS * LONG_NUMBER_VALUES
+            elif type(value) is float:
+                values += FLOAT_VALUES
+        memory += len(others) * VALUE_BYTES
         # This lists the values of all the objects and lists, several times faster than a loop.
         level = gc.get_referents(*others)
     return Size(values, memory)
-
-
-def _extra_for_numbers(values: list[object]) -> int:
-    kinds = list(map(type, values))
-    extra = kinds.count(float) * FLOAT_VALUES
-    if int in kinds:
-        lengths = [each.bit_length() // _BITS_IN_20_DIGITS for each in values if type(each) is int]
-        extra += sum(lengths) * LONG_NUMBER_VALUES
-    return extra
-
-
-def _text_of_keys(values: list[object]) -> int:
-    """Return the bytes that the characters of the objects' keys take."""
-    keys = list(chain.from_iterable([each for each in values if type(each) is dict]))
-    return sum(map(str.__sizeof__, keys)) - len(keys) * "".__sizeof__()
 
 
 def has_more_values(encoded: bytes, limit: int) -> Steps[bool]:
@@ -61,6 +57,8 @@ def has_more_values(encoded: bytes, limit: int) -> Steps[bool]:
 
     An empty object or list counts as two.
     """
+    if not (yield from _may_have_more_values(encoded, limit)):
+        return False
     values = 0
     is_in_string = False
     carried = b""
@@ -74,6 +72,20 @@ def has_more_values(encoded: bytes, limit: int) -> Steps[bool]:
         values += outside.count(b",")
         values += (outside.count(b".") + outside.count(b"0e")) * FLOAT_VALUES
         values += outside.count(b"0" * 20) * LONG_NUMBER_VALUES
+        if values > limit:
+            return True
+        yield
+    return False
+
+
+def _may_have_more_values(encoded: bytes, limit: int) -> Steps[bool]:
+    """Count as if strings held values too. That is ten times faster, and clears ordinary text."""
+    values = 0
+    for start in range(0, len(encoded), WINDOW_BYTES):
+        kept = encoded[start : start + WINDOW_BYTES].translate(_MARKS, _ALL_BUT_MARKS_AND_DIGITS)
+        marks = kept.count(b",")
+        # No number counts for more than if each of its digits had a point after it.
+        values += marks + (len(kept) - marks) * FLOAT_VALUES
         if values > limit:
             return True
         yield

@@ -147,9 +147,7 @@ class Run:
         """Read the client's request, resolve its model, and add what the store holds for it."""
         pipeline = self._pipeline
         self.body = body
-        draft = await self._paced(pipeline.repairer.read(format, body))
-        self.body = b""
-        await self._paced(self._weigh(draft))
+        draft = await self._paced(self._read(format))
         self.request = draft.body
         self.reply = format.reply_builder(self.request)
 
@@ -162,6 +160,13 @@ class Run:
             self.draft, self._recalled_thread = await history.recall(self.as_owner(), draft)
             if self.draft.history is not draft.history:
                 await self._paced(self._weigh(self.draft))
+
+    def _read(self, format: Format) -> Steps[Draft]:
+        draft = yield from self._pipeline.repairer.read(format, self.body)
+        self.body = b""
+        yield
+        yield from self._weigh(draft)
+        return draft
 
     def _weigh(self, draft: Draft) -> Steps[None]:
         """Hold a request to the limits, and count the memory that it takes."""
