@@ -18,13 +18,15 @@ from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamUnava
 from deepseek_asgi.formats.codec import JSON, decode_answer, encode
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.models import upstream_name
-from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, Profile
+from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PRO, PROMPT, Profile
+from deepseek_asgi.repairs.rule import ALL_FORMATS
 from deepseek_asgi.repairs.table import RULES_FOR_RECORDINGS
 
 FORMAT_VERSION = 1
 MAX_DIFFERENCES = 5
 
 _PROFILES = {profile.name: profile for profile in (DEEPSEEK, GENERIC, PROMPT)}
+_FORMATS = {format.path: format for format in ALL_FORMATS}
 
 
 class Failure(Struct):
@@ -143,17 +145,15 @@ class Replay(Backend):
         self.model_names = dict(pair for each in recordings for pair in each.model_names.items())
         # By content, not by file name, so that files can be renamed and edited.
         self._by_request: dict[str, list[Recording]] = {}
-        by_newer_request: dict[str, list[Recording]] = {}
+        self._by_normal_form: dict[str, list[Recording]] = {}
         for recording in recordings:
             body = recording.request
             if body and self.model_names and not recording.model_names:
                 # It has the name that the client asked for, and we will be sent the upstream's.
                 body = {**body, "model": upstream_name(body.get("model", ""), self.model_names)}
             self._by_request.setdefault(_name(recording.path, body), []).append(recording)
-            if body:
-                name = _name(recording.path, _as_sent_now(recording.path, body, self.profile))
-                by_newer_request.setdefault(name, []).append(recording)
-        self._by_request = by_newer_request | self._by_request
+            name = self._normal_name(recording.path, body)
+            self._by_normal_form.setdefault(name, []).append(recording)
 
     def send(self, request: UpstreamRequest) -> UpstreamResponse:
         response = UpstreamResponse()
@@ -162,6 +162,8 @@ class Replay(Backend):
 
     async def _replay(self, request: UpstreamRequest) -> Batches:
         recordings = self._by_request.get(_name(request.path, request.body))
+        if recordings is None:
+            recordings = self._by_normal_form.get(self._normal_name(request.path, request.body))
         if recordings is None:
             raise self._not_recorded(request)
         # The answers to a repeated request come in turn.
@@ -172,6 +174,10 @@ class Replay(Backend):
         if recording.error:
             status, message, code, param = msgspec.structs.astuple(recording.error)
             raise GatewayError(status, message, code=code, param=param).forbid_retry()
+
+    def _normal_name(self, path: str, body: JSON | None) -> str:
+        """Return a name that is the same for a request with and without the newer repairs."""
+        return _name(path, body and _with_newer_repairs(path, body, self.profile))
 
     def _not_recorded(self, request: UpstreamRequest) -> GatewayError:
         asked = dict(_leaves({"route": request.path, **(request.body or {})}))
@@ -207,13 +213,19 @@ def _name(path: str, body: JSON | None) -> str:
     return f"{path.split('/')[1]}-{fingerprint}"
 
 
-def _as_sent_now(path: str, body: JSON, profile: Profile) -> JSON:
-    """Return a recorded request with the repairs that it may have been made without."""
+def _with_newer_repairs(path: str, body: JSON, profile: Profile) -> JSON:
+    """Return a repaired request with the repairs that it may have been made without."""
+    format = _FORMATS.get(path)
+    if format is None:
+        return body
+    # An upstream's own name doesn't say which model it is. Pro gets every repair that either does.
+    model = None if body.get("model") in profile.known_models else PRO
+    draft = Draft(format, body, profile=profile, underlying_model=model)
     for rule in RULES_FOR_RECORDINGS:
-        for format in rule.formats:
-            if format.path == path and profile.uses(rule.name):
-                body = rule.repair(Draft(format, body)).body
-    return body
+        is_relevant = not rule.when or not rule.when.isdisjoint(draft.traits)
+        if is_relevant and format in rule.formats and profile.uses(rule.name):
+            draft = rule.repair(draft)
+    return draft.body
 
 
 def _leaves(value: Any, place: str = "") -> Iterator[tuple[str, str]]:

@@ -38,8 +38,12 @@ def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
     }
     defaults: dict[str, Any] = {"healthz": True, "metrics": True}
     values = defaults | _from_file(config_file) | from_dotenv | overrides
-    is_local = is_loopback(CommandSettings(**values).host)
+    given = CommandSettings(**values)
+    is_local = is_loopback(given.host)
     values.setdefault("store", "sqlite" if is_local else "memory")
+    if is_local:
+        # An agent's session is often resumed the next day, and lost reasoning shifts its prompt.
+        values.setdefault("reasoning_ttl", given.conversation_ttl)
     settings = CommandSettings(**values)
     _check_combination(settings)
     names = [each.api_key_variable for each in settings.upstreams if each.api_key_variable]

@@ -66,6 +66,9 @@ class Draft(Struct, frozen=True, dict=True):
     remembered: Mapping[str, RememberedReasoning] = {}
     # Counts further copies of that reasoning against the run's memory bound, and may raise.
     reserve: Callable[[int], None] = lambda size: None
+    # The positions of the client's tools, in the order in which the caller first sent them. It is
+    # empty if they are in that order already.
+    tool_order: tuple[int, ...] = ()
     # How many items at the history's start came from the store, not from this request.
     recalled_count: int = 0
     # The model that will answer, if the body has a name for it that the profile doesn't know.

@@ -1,6 +1,7 @@
 """The table of request repairs, in the order in which they act."""
 
 from deepseek_asgi.repairs import (
+    cache,
     content,
     items,
     models,
@@ -35,6 +36,7 @@ REQUEST_RULES = (
     parameters.several_choices,
     parameters.prefix_beta,
     # Tools come before the history, since a forced call decides whether there is thinking.
+    cache.tool_order,
     tool_forms.legacy_functions,
     content.call_shape,
     tool_groups.loaded_tools,
@@ -80,16 +82,20 @@ REQUEST_RULES = (
     tool_schemas.strict_with_format,
     tool_schemas.sloppy_schema,
     tool_schemas.strict_beta,
+    # After the rules that go by the last user message, since on Responses it makes one.
+    cache.late_system,
     *no_effect.RULES,
 )
 
 TABLE = MODEL_RULES + REQUEST_RULES
 
-# A recording may have been made before these did what they do. Its request is given them too when
-# it is read, so that it still matches. They must be fit to run on a request that is repaired.
+# A recording may have been made before these did what they do. A request that matches none as it is
+# gets compared again, with these applied to both sides. So each must be fit to run on a request
+# that is repaired, and change nothing the second time.
 RULES_FOR_RECORDINGS = (
     parameters.thinking_off,
     parameters.user_id,
     items.message_type,
     reasoning.reasoning_field,
+    cache.late_system,
 )

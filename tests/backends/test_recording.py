@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from deepseek_asgi import ConfigurationError, DeepSeekClient
+from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.testing import Recorder, Replay, Reply, ToolCall
-from tests.support.samples import calling, result, tool, user
+from tests.support.samples import assistant, calling, result, tool, user
 from tests.support.servers import events_of, read_until
 
 # Format version 1, which every later release must open. Never rewrite these files.
@@ -54,6 +55,15 @@ def test_version_1_matches_requests_that_newer_repairs_change(serve):
     assert "Switched." in generic.chat(thinking={"type": "disabled"}).text
     unrepaired = serve(backend=Replay(OLDER_REPAIRS / "generic"), disabled_repairs=["thinking-off"])
     assert "Switched." in unrepaired.chat(thinking={"type": "disabled"}).text
+
+
+@pytest.mark.parametrize("disabled", [[], ["late-system"]])
+@pytest.mark.parametrize("folder", ["deepseek", "renamed"])
+def test_version_1_matches_a_late_system_message(serve, folder, disabled):
+    gateway = serve(backend=Replay(OLDER_REPAIRS / folder), disabled_repairs=disabled)
+    history = [user(), assistant(), {"role": "developer", "content": "Be brief."}, user()]
+    assert "Late in chat." in gateway.chat(history, model=PRO).text
+    assert "Late in Responses." in gateway.respond(input=history, model=PRO).text
 
 
 def test_the_file_is_on_disk_before_the_last_event(serve, tmp_path):

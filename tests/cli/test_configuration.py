@@ -46,6 +46,20 @@ def test_the_default_store_is_a_file_on_loopback_only():
     ]
 
 
+@pytest.mark.parametrize(
+    ("flags", "seconds"),
+    [
+        ({}, 7 * 86400),
+        ({"conversation_ttl": 60}, 60),
+        ({"reasoning_ttl": 3600}, 3600),
+        ({"reasoning_ttl": 0}, 0),
+        ({"host": "0.0.0.0"}, 3600),
+    ],
+)
+def test_on_loopback_reasoning_lasts_as_long_as_conversations(flags, seconds):
+    assert load(flags, None).settings.reasoning_ttl == seconds
+
+
 def test_files_saved_on_windows_work():
     CONFIG.write_text("port = 1\n[aliases]\n'七' = 'a'\n", "utf-8-sig", newline="\r\n")
     DOTENV.write_text("DEEPSEEK_API_KEY=sk-1\nOTHER=2\n", "utf-8-sig", newline="\r\n")

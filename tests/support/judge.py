@@ -49,4 +49,6 @@ def judge(request):
 def rendered_prompt(path, body):
     """The text that the model would see."""
     conversation = convert(path, body).conversation
-    return recipe.DeepseekV41Encoding().render_conversation(conversation).prompt
+    is_pro = body["model"] == "deepseek-v4-pro"
+    encoding = recipe.DeepseekV4Encoding() if is_pro else recipe.DeepseekV41Encoding()
+    return encoding.render_conversation(conversation).prompt
