@@ -13,7 +13,7 @@ import uvloop
 from benchmarks.speed import BenchmarkError, chart, peers, released, report, sandbox
 from benchmarks.speed.results import Results
 from benchmarks.speed.schedule import Plan, Run
-from benchmarks.speed.subjects import SUBJECTS
+from benchmarks.speed.subjects import SUBJECTS, all_subjects
 from benchmarks.speed.workloads import WORKLOADS
 
 MEMORY = "memory"
@@ -36,13 +36,19 @@ def _list_option(flag: str, known: Iterable[str]) -> Callable:
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @_list_option("--only", SUBJECTS)
 @_list_option("--workloads", [*WORKLOADS, MEMORY])
+@click.option(
+    "--commit",
+    default=released.LAST_RELEASE,
+    show_default=True,
+    help="The commit, tag or branch that the `released` subjects run.",
+)
 @click.option("--rounds", type=click.IntRange(1, 100), default=3, show_default=True)
 @click.option(
     "--seconds",
     type=click.FloatRange(0.1, 60),
     default=1,
     show_default=True,
-    help="How long each sample's load lasts. P has a length of its own.",
+    help="How long each sample's load lasts. A paced one has a length of its own.",
 )
 @click.option(
     "--chart",
@@ -52,9 +58,14 @@ def _list_option(flag: str, known: Iterable[str]) -> Callable:
     help="Also draw the ratios to the floor.",
 )
 def main(
-    only: list[str], workloads: list[str], rounds: int, seconds: float, chart_file: Path | None
+    only: list[str],
+    workloads: list[str],
+    commit: str,
+    rounds: int,
+    seconds: float,
+    chart_file: Path | None,
 ) -> None:
-    """Measure the gateway beside a featureless floor, its last release, LiteLLM and Portkey.
+    """Measure the gateway beside a featureless floor, an earlier commit, LiteLLM and Portkey.
 
     Markdown goes to stdout and progress to stderr. The exit status is 1 if a server fails or a
     reply is wrong, but not if a target is missed. The peers are installed on first use.
@@ -63,14 +74,19 @@ def main(
     Example:
       python -m benchmarks.speed --only gateway,floor --workloads U,S --rounds 3
     """
-    plan = Plan(
-        subjects=[SUBJECTS[name] for name in only],
-        workloads=[WORKLOADS[name] for name in workloads if name != MEMORY],
-        has_memory=MEMORY in workloads,
-        rounds=rounds,
-        seconds=seconds,
-    )
     try:
+        if any(SUBJECTS[name].counterpart for name in only):
+            commit = released.resolve(commit)
+            released.install(commit)
+        subjects = all_subjects(commit)
+        plan = Plan(
+            subjects=[subjects[name] for name in only],
+            workloads=[WORKLOADS[name] for name in workloads if name != MEMORY],
+            has_memory=MEMORY in workloads,
+            rounds=rounds,
+            seconds=seconds,
+            commit=commit,
+        )
         _prepare(only)
         results = uvloop.run(_measure(plan))
         click.echo(report.markdown(plan, results))
@@ -93,8 +109,6 @@ def _prepare(names: list[str]) -> None:
     wanted = [name for name in names if SUBJECTS[name].is_peer]
     for name in wanted:
         peers.install(name)
-    if any(SUBJECTS[name].counterpart for name in names):
-        released.install()
     sandbox.leave_network()
     if wanted and not sandbox.has_only_loopback():
         raise BenchmarkError(

@@ -12,7 +12,8 @@ from benchmarks.speed.replies import JSON
 # The mock counts these tags and echoes the counts, which shows that nothing was dropped on the way.
 MESSAGE_TAG, TOOL_TAG = "@@m@@", "@@t@@"
 ORDER_TAG = "@@mock:"
-TOOLS = 30
+# How many tools an agent declares, and how many an application does.
+AGENT_TOOLS, FEW_TOOLS = 30, 6
 # These make bodies of about 400 KB, and of ten times that.
 LARGE_TURNS, HUGE_TURNS = 66, 732
 
@@ -35,6 +36,17 @@ class Order(NamedTuple):
     gap_ms: int = 0
     # How many turns of an agent's work come before the last message.
     turns: int = 0
+    # How many tools a request without such turns declares.
+    tools: int = 0
+    # What a stream's events are pieces of: text, or the arguments of a call to the first tool.
+    answer: Literal["text", "call"] = "text"
+
+    def with_tools(self, answer: Literal["text", "call"] = "text") -> "Order":
+        return self._replace(tools=FEW_TOOLS, answer=answer)
+
+    @property
+    def tool_count(self) -> int:
+        return AGENT_TOOLS if self.turns else self.tools
 
     @property
     def is_stream(self) -> bool:
@@ -42,28 +54,32 @@ class Order(NamedTuple):
 
 
 def request_body(path: str, order: Order, request_id: str) -> bytes:
-    before, after = _template(path, order.is_stream, order.turns)
-    marker = f"{ORDER_TAG}{order.mode}:{order.events}:{order.gap_ms}:{request_id}@@"
+    before, after = _template(path, order.is_stream, order.turns, order.tool_count)
+    fields = (order.mode, order.events, order.gap_ms, order.tool_count, order.answer, request_id)
+    marker = f"{ORDER_TAG}{':'.join(map(str, fields))}@@"
     return b"".join((before, marker.encode(), after))
 
 
 def expected_echo(order: Order, request_id: str) -> str:
-    messages, tools = (3 * order.turns + 2, TOOLS) if order.turns else (1, 0)
-    return f"pong {request_id} {messages} {tools}"
+    messages = 3 * order.turns + 2 if order.turns else 1
+    return f"pong {request_id} {messages} {order.tool_count}"
+
+
+def responses_tools(count: int) -> list[JSON]:
+    return [{"type": "function", **_tool(number)} for number in range(count)]
 
 
 @cache
-def _template(path: str, is_stream: bool, turns: int) -> list[bytes]:
+def _template(path: str, is_stream: bool, turns: int, tool_count: int) -> list[bytes]:
     question = {"role": "user", "content": f"{MESSAGE_TAG} Say hello. {_ORDER_PLACE}"}
     messages = [*_history(turns), question] if turns else [question]
-    tools = [_tool(number) for number in range(TOOLS)] if turns else []
     if path.endswith("/responses"):
         items = [item for message in messages for item in _as_items(message)]
         body = {"model": MODEL, "input": items, "stream": is_stream}
-        tools = [{"type": "function", **tool} for tool in tools]
+        tools = responses_tools(tool_count)
     else:
         body = {"model": MODEL, "messages": messages, "stream": is_stream}
-        tools = [{"type": "function", "function": tool} for tool in tools]
+        tools = [{"type": "function", "function": _tool(number)} for number in range(tool_count)]
         if is_stream:
             body["stream_options"] = {"include_usage": True}
     if tools:
@@ -75,7 +91,7 @@ def _history(turns: int) -> list[JSON]:
     messages = [{"role": "system", "content": f"{MESSAGE_TAG} " + "You are a coding agent. " * 200}]
     for turn in range(turns):
         arguments = json.dumps({"arg_0": f"src/file_{turn}.py"})
-        function = {"name": f"tool_{turn % TOOLS}", "arguments": arguments}
+        function = {"name": f"tool_{turn % AGENT_TOOLS}", "arguments": arguments}
         call_id = f"call_{turn}"
         messages += [
             {"role": "user", "content": f"{MESSAGE_TAG} " + "Please look at the next file. " * 10},

@@ -7,12 +7,17 @@ from msgspec import Struct
 
 from benchmarks.speed import BenchmarkError
 from benchmarks.speed.prompts import Order, expected_echo
-from benchmarks.speed.replies import WHOLE_REPLY_TOKENS, tokens
+from benchmarks.speed.replies import CALLED_TOOL, WHOLE_REPLY_TOKENS, argument_pieces, tokens
 
 
 @cache
 def _streamed_text(count: int) -> str:
     return "".join(tokens(count))
+
+
+@cache
+def _streamed_call(count: int) -> str:
+    return CALLED_TOOL + "".join(argument_pieces(count))
 
 
 class Reader:
@@ -22,6 +27,8 @@ class Reader:
 
     def __init__(self) -> None:
         self.texts: list[str] = []
+        # The name of the tool that is called, then the pieces of its arguments.
+        self.call_pieces: list[str] = []
         self.tokens: int | None = None
         self.is_stored = False
         self.has_ended = False
@@ -33,12 +40,17 @@ class Reader:
         raise NotImplementedError
 
     def verify(self, order: Order, request_id: str, must_be_stored: bool) -> None:
-        if order.is_stream:
+        call = ""
+        if order.answer == "call":
+            text, call, count = "", _streamed_call(order.events), order.events
+        elif order.is_stream:
             text, count = _streamed_text(order.events), order.events
         else:
             text, count = expected_echo(order, request_id), WHOLE_REPLY_TOKENS
         if (found := "".join(self.texts)) != text:
             raise BenchmarkError(f"The text ends in {found[-60:]!r}, not {text[-60:]!r}.")
+        if (found := "".join(self.call_pieces)) != call:
+            raise BenchmarkError(f"The tool call ends in {found[-60:]!r}, not {call[-60:]!r}.")
         if not self.has_ended:
             raise BenchmarkError("The reply has no proper end.")
         if self.tokens != count:
@@ -47,8 +59,18 @@ class Reader:
             raise BenchmarkError("The conversation was not stored.")
 
 
+class Function(Struct):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class ToolCall(Struct):
+    function: Function
+
+
 class Text(Struct):
     content: str | None = None
+    tool_calls: list[ToolCall] | None = None
 
 
 class Choice(Struct):
@@ -82,8 +104,11 @@ class ChatReader(Reader):
     def _read(self, data: bytes) -> None:
         completion = self._decode(data)
         for choice in completion.choices:
-            if (text := choice.delta or choice.message) and text.content:
+            text = choice.delta or choice.message or Text()
+            if text.content:
                 self.texts.append(text.content)
+            for call in text.tool_calls or ():
+                self.call_pieces += filter(None, (call.function.name, call.function.arguments))
         if completion.usage:
             self.tokens = completion.usage.completion_tokens
         if completion.conversation_id:
@@ -95,7 +120,8 @@ class Part(Struct):
 
 
 class Item(Struct):
-    content: list[Part]
+    content: list[Part] = []
+    name: str = ""
 
 
 class ResponseUsage(Struct):
@@ -112,6 +138,7 @@ class Response(Struct):
 class ResponseEvent(Struct):
     type: str
     delta: str = ""
+    item: Item | None = None
     response: Response | None = None
 
 
@@ -129,6 +156,10 @@ class ResponsesReader(Reader):
         event = self._decode_event(data)
         if event.type == "response.output_text.delta":
             self.texts.append(event.delta)
+        elif event.type == "response.function_call_arguments.delta":
+            self.call_pieces.append(event.delta)
+        elif event.type == "response.output_item.added" and event.item:
+            self.call_pieces.append(event.item.name)
         elif event.type == "response.completed" and event.response:
             self._read_ending(event.response)
 

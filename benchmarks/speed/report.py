@@ -109,11 +109,11 @@ def _since_release(plan: Plan, results: Results) -> Iterator[str]:
             continue
         for workload in plan.workloads:
             pair = (old.counterpart, workload.name, old.name)
-            label = f"{workload.label} ({workload.name}), {old.reader_type.path}"
+            label = f"{workload.label} ({workload.name}), {old.counterpart}"
             spread = _spread(results.ratios_by_round(*pair))
             rows.append(_verdict(label, released.MOST, results.ratio(*pair), spread))
     if rows:
-        yield f"## CPU time over the last release's, commit {released.COMMIT}"
+        yield f"## CPU time over commit {plan.commit}'s"
         yield _table(["", "At most", "Measured", "By round", "Verdict"], rows)
 
 

@@ -29,6 +29,8 @@ class Plan:
     has_memory: bool
     rounds: int
     seconds: float
+    # The earlier commit that the `released` subjects run.
+    commit: str
 
 
 class Run:

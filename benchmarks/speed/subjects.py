@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ class Subject:
     stores_conversations: bool = True
     # If so, it gets thousands of requests before any is measured: the first cost twice as much.
     has_jit: bool = False
-    # For the last release: the subject that is the same in the working tree.
+    # For an earlier commit: the subject that is the same in the working tree.
     counterpart: str | None = None
 
     @property
@@ -33,11 +33,14 @@ def _upstream_variables(site: Site) -> dict[str, str]:
     return {"DEEPSEEK_BASE_URL": site.upstream_url, "DEEPSEEK_API_KEY": KEY}
 
 
-def _serve(site: Site, store: str = "memory", workers: int = 1, **variables: str) -> Command:
+def _serve(
+    site: Site, store: str = "memory", workers: int = 1, source: Path = ROOT, **variables: str
+) -> Command:
+    variables |= {"DEEPSEEK_ASGI_KEYS": f"bench:{KEY}", "PYTHONPATH": str(source)}
     program = Path(sys.executable).with_name("deepseek-asgi")
     return Command(
         [program, "serve", "--port", site.port, "--store", store, "--workers", workers],
-        _upstream_variables(site) | {"DEEPSEEK_ASGI_KEYS": f"bench:{KEY}", **variables},
+        _upstream_variables(site) | variables,
     )
 
 
@@ -52,28 +55,38 @@ def _uvicorn(site: Site, module: str) -> Command:
     )
 
 
-_released = partial(_serve, PYTHONPATH=str(released.HOME))
 _via_chat = partial(_serve, DEEPSEEK_ASGI_RESPONSES_VIA_CHAT="true")
 
-# Turns are taken in this order. The release is next to its counterpart, to meet the same drift.
-_ALL = (
-    Subject("floor", "Floor (F2)", partial(_uvicorn, module="floor"), stores_conversations=False),
-    Subject("gateway", "deepseek-asgi", _serve),
-    Subject("released", f"Commit {released.COMMIT}", _released, counterpart="gateway"),
-    Subject("portkey", "Portkey", peers.portkey, stores_conversations=False, has_jit=True),
-    Subject("litellm", "LiteLLM", peers.litellm, stores_conversations=False),
-    Subject("mounted", "deepseek-asgi, mounted", partial(_uvicorn, module="mounted")),
-    Subject("sqlite", "deepseek-asgi, SQLite", partial(_serve, store="sqlite:///store.db")),
-    Subject("redis", "deepseek-asgi, Redis", lambda site: _serve(site, site.redis_url)),
-    Subject("responses", "deepseek-asgi, Responses", _serve, ResponsesReader),
-    Subject(
-        "released-responses",
-        f"Commit {released.COMMIT}, Responses",
-        _released,
-        ResponsesReader,
-        counterpart="responses",
-    ),
-    Subject("via-chat", "deepseek-asgi, Responses via chat", _via_chat, ResponsesReader),
-    Subject("workers", "deepseek-asgi, two workers", partial(_serve, workers=2)),
-)
-SUBJECTS = {subject.name: subject for subject in _ALL}
+
+def all_subjects(commit: str) -> dict[str, Subject]:
+    """Return the subjects by name, with `commit` as the one that the `released` ones run."""
+
+    def earlier(name: str, subject: Subject) -> Subject:
+        label = subject.label.replace("deepseek-asgi", f"Commit {commit}")
+        command = partial(subject.command, source=released.home(commit))
+        return replace(subject, name=name, label=label, command=command, counterpart=subject.name)
+
+    gateway = Subject("gateway", "deepseek-asgi", _serve)
+    responses = Subject("responses", "deepseek-asgi, Responses", _serve, ResponsesReader)
+    via_chat = Subject("via-chat", "deepseek-asgi, Responses via chat", _via_chat, ResponsesReader)
+    floor = partial(_uvicorn, module="floor")
+    # Turns are taken in this order. A commit is next to its counterpart, to meet the same drift.
+    subjects = (
+        Subject("floor", "Floor (F2)", floor, stores_conversations=False),
+        gateway,
+        earlier("released", gateway),
+        Subject("portkey", "Portkey", peers.portkey, stores_conversations=False, has_jit=True),
+        Subject("litellm", "LiteLLM", peers.litellm, stores_conversations=False),
+        Subject("mounted", "deepseek-asgi, mounted", partial(_uvicorn, module="mounted")),
+        Subject("sqlite", "deepseek-asgi, SQLite", partial(_serve, store="sqlite:///store.db")),
+        Subject("redis", "deepseek-asgi, Redis", lambda site: _serve(site, site.redis_url)),
+        responses,
+        earlier("released-responses", responses),
+        via_chat,
+        earlier("released-via-chat", via_chat),
+        Subject("workers", "deepseek-asgi, two workers", partial(_serve, workers=2)),
+    )
+    return {subject.name: subject for subject in subjects}
+
+
+SUBJECTS = all_subjects(released.LAST_RELEASE)

@@ -13,7 +13,7 @@ import httptools
 import uvloop
 
 from benchmarks.speed import replies
-from benchmarks.speed.prompts import MESSAGE_TAG, ORDER_TAG, TOOL_TAG
+from benchmarks.speed.prompts import MESSAGE_TAG, ORDER_TAG, TOOL_TAG, responses_tools
 from benchmarks.speed.replies import Script
 
 FLOOD_BYTES = 64 << 20
@@ -24,18 +24,19 @@ _STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream; charset=utf-8\r\n"
     b"cache-control: no-cache\r\ntransfer-encoding: chunked\r\n\r\n"
 )
-_FORMATS = {
-    b"/v1/chat/completions": (replies.chat_reply("%s"), replies.chat_script),
-    b"/v1/responses": (replies.responses_reply("%s"), replies.responses_script),
-}
+_CHAT, _RESPONSES = b"/v1/chat/completions", b"/v1/responses"
+_WHOLE_REPLIES = {_CHAT: replies.chat_reply("%s"), _RESPONSES: replies.responses_reply("%s")}
 
 
 @cache
-def _script(path: bytes, count: int) -> Script:
+def _script(path: bytes, count: int, is_call: bool, tool_count: int) -> Script:
     """The whole HTTP response, with each event in a chunk."""
+    if path == _CHAT:
+        script = replies.chat_script(count, is_call)
+    else:
+        script = replies.responses_script(count, is_call, responses_tools(tool_count))
     opening, deltas, closing = (
-        [b"%x\r\n%s\r\n" % (len(event), event) for event in events]
-        for events in _FORMATS[path][1](count)
+        [b"%x\r\n%s\r\n" % (len(event), event) for event in events] for events in script
     )
     return Script([_STREAM_HEAD, *opening], deltas, [*closing, b"0\r\n\r\n"])
 
@@ -62,16 +63,20 @@ class Connection(asyncio.Protocol):
         path, body = self._path, b"".join(self._parts)
         self._path, self._parts = b"", []
         found = body.rfind(ORDER_TAG.encode())
-        if found < 0 or path not in _FORMATS:
+        if found < 0 or path not in _WHOLE_REPLIES:
             self._reply(b"400 Bad Request", b'{"error":{"message":"No order, or a wrong path."}}')
             return
         start = found + len(ORDER_TAG)
-        mode, count, gap_ms, request_id = body[start : body.index(b"@@", start)].split(b":")
+        order = body[start : body.index(b"@@", start)]
+        mode, count, gap_ms, tool_count, answer, request_id = order.split(b":")
         if mode == b"whole":
             seen = body.count(MESSAGE_TAG.encode()), body.count(TOOL_TAG.encode())
-            self._reply(b"200 OK", _FORMATS[path][0] % (b"pong %s %d %d" % (request_id, *seen)))
+            self._reply(b"200 OK", _WHOLE_REPLIES[path] % (b"pong %s %d %d" % (request_id, *seen)))
+        elif body.count(TOOL_TAG.encode()) != int(tool_count):
+            self._reply(b"400 Bad Request", b'{"error":{"message":"Tools were lost on the way."}}')
         else:
-            self._stream(mode, _script(path, int(count)), int(gap_ms) / 1000)
+            script = _script(path, int(count), answer == b"call", int(tool_count))
+            self._stream(mode, script, int(gap_ms) / 1000)
 
     def _reply(self, status: bytes, body: bytes) -> None:
         self._transport.write(_JSON_HEAD % (status, len(body)) + body)

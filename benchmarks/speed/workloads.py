@@ -75,11 +75,19 @@ class Sample:
         return units
 
 
+_OPENING = Order("burst", events=1)
+_BURST = Order("burst", events=500)
+_PACED = Order("paced", events=200, gap_ms=20)
 _ALL = (
     Workload("U", "Small request", 32, Order("whole")),
-    Workload("S", "Opening a stream", 32, Order("burst", events=1)),
-    Workload("B", "An event in a burst", 16, Order("burst", events=500)),
-    Workload("P", "An event in 200 paced streams", 200, Order("paced", events=200, gap_ms=20)),
+    Workload("S", "Opening a stream", 32, _OPENING),
+    Workload("B", "An event in a burst", 16, _BURST),
+    Workload("P", "An event in 200 paced streams", 200, _PACED),
+    Workload("ST", "Opening a stream with tools", 32, _OPENING.with_tools()),
+    Workload("BT", "An event in a burst with tools", 16, _BURST.with_tools()),
+    Workload("PT", "An event in 200 paced streams with tools", 200, _PACED.with_tools()),
+    Workload("BC", "A piece of a tool call in a burst", 16, _BURST.with_tools("call")),
+    Workload("PC", "A piece of a tool call in 200 paced streams", 200, _PACED.with_tools("call")),
     Workload("L", "400 KB agent request", 4, Order("whole", turns=LARGE_TURNS)),
     Workload("XL", "4 MB agent request", 4, Order("whole", turns=HUGE_TURNS)),
 )
