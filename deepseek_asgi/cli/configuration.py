@@ -41,7 +41,7 @@ def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
     given = CommandSettings(**values)
     is_local = is_loopback(given.host)
     values.setdefault("store", "sqlite" if is_local else "memory")
-    if is_local:
+    if is_local and given.conversations:
         # An agent's session is often resumed the next day, and lost reasoning shifts its prompt.
         values.setdefault("reasoning_ttl", given.conversation_ttl)
     settings = CommandSettings(**values)

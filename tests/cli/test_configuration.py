@@ -54,6 +54,7 @@ def test_the_default_store_is_a_file_on_loopback_only():
         ({"reasoning_ttl": 3600}, 3600),
         ({"reasoning_ttl": 0}, 0),
         ({"host": "0.0.0.0"}, 3600),
+        ({"conversations": False}, 3600),
     ],
 )
 def test_on_loopback_reasoning_lasts_as_long_as_conversations(flags, seconds):
