@@ -19,6 +19,7 @@ from deepseek_asgi.pipeline.history import ChatHistory, ResponsesHistory
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.quotas import Quotas
 from deepseek_asgi.pipeline.slots import Slots
+from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.settings import Settings, UpstreamSettings
@@ -28,6 +29,7 @@ from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.redis import RedisStore
 from deepseek_asgi.state.sqlite import SQLiteStore
 from deepseek_asgi.state.store import Store
+from deepseek_asgi.state.tool_orders import ToolOrders
 from deepseek_asgi.usage.hook import OnUsage, UsageHook
 from deepseek_asgi.usage.log import LogWriter, RequestLog
 
@@ -80,8 +82,12 @@ class Gateway:
         profiles = [upstream.profile for upstream in failover.upstreams]
         if settings.reasoning_ttl and any(profile.needs_reasoning_back for profile in profiles):
             reasoning = ReasoningMemory(self.store, settings.reasoning_ttl)
-        chats = ChatHistory(conversations, reasoning, settings.conversations)
-        self.responses = ResponsesHistory(conversations, reasoning, settings.conversations)
+        orders = None
+        is_order_wanted = any(profile.uses(tool_order.name) for profile in profiles)
+        if is_order_wanted and tool_order.name not in repairer.policy.disabled:
+            orders = ToolOrders(self.store, settings.conversation_ttl)
+        chats = ChatHistory(conversations, reasoning, orders, settings.conversations)
+        self.responses = ResponsesHistory(conversations, reasoning, orders, settings.conversations)
 
         self.pipeline = Pipeline(
             failover,

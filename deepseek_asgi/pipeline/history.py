@@ -18,10 +18,12 @@ from deepseek_asgi.formats.responses import stored_items
 from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.reading import ReadBuffer
+from deepseek_asgi.repairs.cache import declared_names, tool_order
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.conversations import Conversation, Conversations, new_conversation_id
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.store import Reserve, StoreError
+from deepseek_asgi.state.tool_orders import ToolOrders
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -54,7 +56,7 @@ class StoredThread(NamedTuple):
 
 
 class History(ABC):
-    """Resumes and stores one format's conversations, and the reasoning that clients drop."""
+    """Resumes and stores one format's conversations, its reasoning and the order of its tools."""
 
     # The field of a request that names the conversation to go on from.
     resume_field: ClassVar[str]
@@ -63,10 +65,12 @@ class History(ABC):
         self,
         conversations: Conversations,
         reasoning: ReasoningMemory | None,
+        tool_orders: ToolOrders | None,
         stores_conversations: bool,
     ) -> None:
         self._conversations = conversations
         self._reasoning = reasoning
+        self._tool_orders = tool_orders
         self._stores_conversations = stores_conversations
 
     async def recall(self, owner: Owner, draft: Draft) -> tuple[Draft, StoredThread]:
@@ -91,6 +95,8 @@ class History(ABC):
                     draft = draft.replace(remembered=remembered, reserve=owner.reserve)
             except StoreError as error:
                 logger.warning("%s: no reasoning was restored: %s", owner.run_id, error)
+        if self._tool_orders and (draft.body.get("tools") or draft.body.get("functions")):
+            draft = await _restore_tool_order(self._tool_orders, owner, draft)
         return draft, thread
 
     async def remember(
@@ -257,6 +263,17 @@ class ResponsesHistory(History):
 
 def _is_reference(item: JSON) -> bool:
     return item.get("type") == "item_reference" or not (item.get("type") or item.get("role"))
+
+
+async def _restore_tool_order(orders: ToolOrders, owner: Owner, draft: Draft) -> Draft:
+    names = declared_names(draft)
+    if len(names) < 2:
+        return draft
+    order = await orders.first_order(owner.run_id, owner.caller_id, names)
+    if not order:
+        return draft
+    # Now, for all the upstreams: the positions no longer hold once a request is translated.
+    return tool_order.repair(draft.replace(tool_order=order)).with_changes(tool_order.name)
 
 
 async def _remember_reasoning(

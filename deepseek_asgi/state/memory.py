@@ -28,6 +28,7 @@ class MemoryStore:
         self._sizes: dict[str, int] = {}
         self._size = 0
         self._next_sweep = 0.0
+        self.erasures = 0
 
     def __repr__(self) -> str:
         return "memory"
@@ -60,6 +61,10 @@ class MemoryStore:
         for key, value in entries.items():
             if key in own:
                 kept, expires = own.pop(key)
+                if expires <= now:
+                    # It has only not been swept yet.
+                    added += len(value) - len(kept)
+                    kept = value
                 own[key] = (kept, max(expires, now + ttl))
             else:
                 own[key] = (value, now + ttl)
@@ -79,6 +84,7 @@ class MemoryStore:
         """Remove all that one caller stored."""
         self._entries.pop(caller_id, None)
         self._size -= self._sizes.pop(caller_id, 0)
+        self.erasures += 1
 
     async def check(self) -> list[str]:
         return []

@@ -75,6 +75,7 @@ class RedisStore:
         except ValueError:
             raise ConfigurationError("A Redis URL looks like redis://localhost:6379/0.") from None
         self.prefix = prefix
+        self.erasures = 0
         self._max_bytes = checked_bound("max_bytes_per_caller", max_bytes_per_caller)
         self._counter_prefix = f"{prefix}:limits"
         self._pools = PerLoop(lambda: _Pool(self.url, self._counter_prefix))
@@ -118,6 +119,7 @@ class RedisStore:
         while True:
             cursor = int(await self._run(redis_scripts.ERASE_STEP, caller_id, pattern, cursor))
             if cursor == 0:
+                self.erasures += 1
                 return
 
     async def check(self) -> list[str]:

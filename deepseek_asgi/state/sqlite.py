@@ -104,6 +104,7 @@ class SQLiteStore:
     ) -> None:
         self.path = Path(path or _default_path()).expanduser().absolute()
         self._max_bytes = checked_bound("max_bytes", max_bytes)
+        self.erasures = 0
         # Reads have their own, so that they go on while a write waits for another process.
         self._reader = _Worker(repr(self), self._connect, _READER_SETTINGS)
         self._writer = _Worker(repr(self), self._connect, _WRITER_SETTINGS)
@@ -160,6 +161,7 @@ class SQLiteStore:
                 db.execute("VACUUM")
 
         await self._writer.run(erase)
+        self.erasures += 1
         # Until the log is emptied, both it and the file may still hold the text.
         with anyio.move_on_after(WAIT_SECONDS):
             while True:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from deepseek_asgi.errors import ConfigurationError
 
-# Covers each store's own layout and the values that `conversations` and `reasoning` put in it.
+# Covers each store's own layout and the values that the other modules here put in it.
 FORMAT_VERSION = 1
 # What an entry is charged beyond its value, so that tiny ones are bounded too.
 ENTRY_OVERHEAD = 256
@@ -52,6 +52,9 @@ class Counters(Protocol):
 class Store(Protocol):
     """Bytes by key, in a separate space for each caller. Any entry may be evicted."""
 
+    # How often `erase` has removed entries, so that copies in this process can be dropped.
+    erasures: int
+
     @property
     def counters(self) -> Counters:
         """The counters for quotas. They are made on first use."""
@@ -60,7 +63,10 @@ class Store(Protocol):
         """Return each key's value, or None where there is none."""
 
     async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
-        """Keep all the entries for `ttl` more seconds, or raise. A key's value never changes."""
+        """Keep all the entries for `ttl` more seconds, or raise.
+
+        If a key has another value already, either of the two may be the one that is kept.
+        """
 
     async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
         """Remove these entries."""

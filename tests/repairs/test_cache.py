@@ -2,8 +2,12 @@ from itertools import pairwise
 
 import pytest
 
-from deepseek_asgi.repairs.profiles import FLASH, PRO
-from tests.repairs.repairing import accepted, path_of
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import encode
+from deepseek_asgi.formats.steps import finish
+from deepseek_asgi.repairs.profiles import DEEPSEEK, FLASH, PRO
+from deepseek_asgi.testing import Reply, ToolCall
+from tests.repairs.repairing import REPAIRS, accepted, path_of, read
 from tests.support.judge import rendered_prompt
 from tests.support.samples import (
     assistant,
@@ -63,3 +67,64 @@ def test_only_a_late_system_message_becomes_a_reminder_and_only_on_pro():
     ]
     assert accepted(model=PRO, messages=opening).changes == ()
     assert accepted(model=FLASH, messages=history).changes == ()
+
+
+def system(text):
+    return {"role": "system", "content": text}
+
+
+def test_a_system_prompt_after_an_item_that_the_model_is_not_shown_stays_the_system_prompt():
+    compaction = {"type": "compaction", "encrypted_content": "a"}
+    draft = accepted(model=PRO, input=[compaction, system("You count."), user()])
+    assert system("You count.") in draft.body["input"]
+
+
+@pytest.mark.parametrize("field", ["messages", "input"])
+def test_an_empty_late_system_message_adds_nothing_to_the_prompt(field):
+    opening = [system("You count."), user()]
+    with_empty = prompt_for(model=PRO, **{field: [*opening, system("")]})
+    assert with_empty == prompt_for(model=PRO, **{field: opening})
+
+
+def test_a_server_with_its_own_name_for_pro_is_sent_no_role_that_only_deepseek_has():
+    draft = read(CHAT, encode({"model": PRO, "messages": [user(), system("Be brief.")]}))
+    repaired = finish(REPAIRS.repair(draft, DEEPSEEK, {PRO: "vendor/pro"}))
+    assert repaired.body["messages"][1] == user("<system-reminder>\nBe brief.\n</system-reminder>")
+
+
+@pytest.mark.parametrize("model", [FLASH, PRO])
+@pytest.mark.parametrize("route", ["chat", "responses", "via-chat"])
+@pytest.mark.parametrize("variant", ["plain", "json", "forced", "no-tools"])
+def test_a_resumed_conversation_with_late_system_messages_only_adds_to_its_prompt(
+    model, route, variant, serve, upstream
+):
+    gateway = serve(responses_via_chat=route == "via-chat")
+    json_mode = {"type": "json_object"}
+    if route == "chat":
+        ask, answer_call, resume_field = gateway.chat, result, "conversation_id"
+        fields = {"tools": [tool()], "response_format": json_mode if variant == "json" else None}
+    else:
+        ask, answer_call, resume_field = gateway.respond, output_item, "previous_response_id"
+        fields = {"tools": [flat_tool()], "instructions": "Be exact."}
+        fields["text"] = {"format": json_mode} if variant == "json" else None
+    if variant == "forced":
+        fields["tool_choice"] = "required"
+    if variant == "no-tools":
+        del fields["tools"]
+    upstream.script(Reply(tool_calls=[ToolCall("stock", {"part": "a"}, "a")]), Reply("{}"))
+    for news in (
+        [system("You count."), user(), system("90 left.")],
+        # This one stands between a call and its result.
+        [system("80 left."), answer_call("a")],
+        [system("70 left, in JSON."), user("And nuts?")],
+    ):
+        reply = ask(news, model=model, **fields).raise_for_status().json()
+        fields[resume_field] = reply["conversation_id" if route == "chat" else "id"]
+
+    prompts = [rendered_prompt(each.path, each.body) for each in upstream.requests]
+    assert len(prompts) == 3
+    for earlier, later in pairwise(prompts):
+        # What follows the last marker starts the answer, and DeepSeek may render that anew.
+        assert later.startswith(earlier.rpartition("<｜Assistant｜>")[0])
+    texts = ["You count.", "Bolts left?", "90 left.", "<tool_result>", "80 left.", "70 left"]
+    assert sorted(texts, key=prompts[-1].index) == texts

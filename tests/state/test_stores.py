@@ -47,6 +47,13 @@ async def test_entries_expire_unless_they_are_put_again(store):
     assert await store.get("a", ["short", "renewed", "long"]) == [None, b"2", b"3"]
 
 
+async def test_an_expired_value_does_not_come_back_when_its_key_is_put_again(store):
+    await store.put("a", {"k": b"old"}, 0.05)
+    await asyncio.sleep(0.1)
+    await store.put("a", {"k": b"newer"}, 60)
+    assert await store.get("a", ["k"]) == [b"newer"]
+
+
 async def test_delete_and_erase_touch_nothing_else(store):
     for caller in "ab":
         await store.put(caller, {"1": b"1", "2": b"2"}, 60)
