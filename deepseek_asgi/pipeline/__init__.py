@@ -17,6 +17,7 @@ from deepseek_asgi.pipeline.pacing import Pacer
 from deepseek_asgi.pipeline.quotas import Quotas
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.pipeline.slots import Slots
+from deepseek_asgi.repairs.amendments import RefusedImages
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
@@ -36,6 +37,7 @@ class Pipeline:
     slots: Slots = field(default_factory=Slots)
     buffers: Buffers = field(default_factory=Buffers)
     pacer: Pacer = field(default_factory=Pacer)
+    refused_images: RefusedImages = field(default_factory=RefusedImages)
     prices: PriceTable = DEEPSEEK_PRICES
     observers: Observers = field(default_factory=Observers)
     # The runs that have not ended, by id.

@@ -15,6 +15,7 @@ from deepseek_asgi.formats.reply import Reader
 from deepseek_asgi.formats.shapes import check_answer, check_events
 from deepseek_asgi.formats.tokens import PromptEstimator, Tokens
 from deepseek_asgi.pipeline.failover import Upstream
+from deepseek_asgi.repairs.answers.filter import RepairFilter
 from deepseek_asgi.usage.record import AttemptRecord
 
 
@@ -22,13 +23,19 @@ class Intake:
     """The one way of a decoded answer: it is checked, filtered, and then gathered by a reader.
 
     `format` is the upstream's. The filters are the repairs of answers, and then any translation,
-    so the reader gets the client's format.
+    so the reader gets the client's format. `repairs` is the one among them that holds calls back.
     """
 
     def __init__(
-        self, format: Format, is_stream: bool, filters: Sequence[AnswerFilter], reader: Reader
+        self,
+        format: Format,
+        is_stream: bool,
+        filters: Sequence[AnswerFilter],
+        repairs: RepairFilter | None,
+        reader: Reader,
     ) -> None:
         self.filters = filters
+        self.repairs = repairs
         self.reader = reader
         self.has_received = False
         self._format = format
@@ -44,6 +51,23 @@ class Intake:
         for each in self.filters:
             batch = each.events(batch)
         return self.reader.read_events(batch) if batch else []
+
+    def holds_calls(self) -> bool:
+        """Return whether there are tool calls that `release_calls` would give."""
+        return self.repairs is not None and self.repairs.holds_calls
+
+    def release_calls(self) -> list[JSON]:
+        """Return the events of the tool calls that are held back."""
+        if not (self.repairs and self.repairs.holds_calls):
+            return []
+        events = self.repairs.release()
+        for each in self.filters[self.filters.index(self.repairs) + 1 :]:
+            events = each.events(events)
+        return self.reader.read_events(events) if events else []
+
+    def output_size(self) -> int:
+        """Return about how many characters the model has written."""
+        return self.reader.output_size() + (self.repairs.withheld_size() if self.repairs else 0)
 
     def finish(self) -> list[JSON]:
         """Return the events that the filters held back, or raise if the answer is incomplete."""
@@ -111,7 +135,7 @@ class Attempt:
 
     def output_size(self) -> int:
         """Return about how many characters the model has written."""
-        return self._intake.reader.output_size() if self._intake else 0
+        return self._intake.output_size() if self._intake else 0
 
     async def __aenter__(self) -> Self:
         return self

@@ -12,7 +12,6 @@ from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.output import schema_param
 from deepseek_asgi.repairs.schemas import TooCostly, Validation, blaming
 
-MAX_CORRECTIONS = 2
 MAX_REASON_LENGTH = 500
 # Both are above what a model can write in one answer, but a prefix could be longer.
 MAX_ANSWER_LENGTH = 4_000_000
@@ -60,48 +59,40 @@ def _run(validation: Validation, seconds: float) -> Steps[None]:
     raise TooCostly(f"This answer takes too long to validate: the limit is {seconds:.2f} seconds.")
 
 
-class SchemaCheck:
-    """Validates the answers for one choice, and says how to ask again."""
+def schema_correction(
+    draft: Draft, body: JSON, text: str | None, may_ask_again: bool
+) -> Steps[JSON | None]:
+    """Return the request to ask again with, or None if the answer to `body` passes.
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._corrections = 0
-
-    def correction(self, body: JSON, text: str | None) -> Steps[JSON | None]:
-        """Return the request to ask again with, or None if the answer passes.
-
-        `text` is the answer's final text, if it has one. A wrong one that can't be asked for again
-        raises.
-        """
-        schema = self._draft.answer_schema
-        if schema is None or text is None:
-            return None
-        prefix = self._prefix()
-        with blaming(schema_param(self._draft)):
-            problem = yield from validation_error(schema, (prefix or "") + text)
-        if problem is None:
-            return None
-        # A stream can't take text back, but it can go on after reasoning or blanks.
-        is_too_late = body.get("stream") and text.strip()
-        if is_too_late or self._corrections == MAX_CORRECTIONS:
-            message = f"The model's answer does not fit the output schema: {problem}"
-            raise GatewayError(502, message, code="schema_mismatch").forbid_retry()
-        self._corrections += 1
-        if prefix is not None:
-            # A prefix has to stay last, so all that can be done is to ask again.
-            return body
-        complaint = f"That answer does not fit the JSON Schema: {problem}\nGive the corrected JSON."
-        dialect = self._draft.dialect
-        history = [
-            *dialect.history(body),
-            {"role": "assistant", "content": text},
-            {"role": "user", "content": complaint},
-        ]
-        return {**body, dialect.history_field: history}
-
-    def _prefix(self) -> str | None:
-        """Return the start of the answer, if the request gave one for the model to continue."""
-        history = self._draft.history
-        if history and history[-1].get("prefix"):
-            return text_of(history[-1].get("content"))
+    `text` is the answer's final text, if it has one. A wrong one that can't be asked for again
+    raises.
+    """
+    if draft.answer_schema is None or text is None:
         return None
+    prefix = _prefix(draft)
+    with blaming(schema_param(draft)):
+        problem = yield from validation_error(draft.answer_schema, (prefix or "") + text)
+    if problem is None:
+        return None
+    # A stream can't take text back, but it can go on after reasoning or blanks.
+    is_too_late = body.get("stream") and text.strip()
+    if is_too_late or not may_ask_again:
+        message = f"The model's answer does not fit the output schema: {problem}"
+        raise GatewayError(502, message, code="schema_mismatch").forbid_retry()
+    if prefix is not None:
+        # A prefix has to stay last, so all that can be done is to ask again.
+        return body
+    complaint = f"That answer does not fit the JSON Schema: {problem}\nGive the corrected JSON."
+    history = [
+        *draft.dialect.history(body),
+        {"role": "assistant", "content": text},
+        {"role": "user", "content": complaint},
+    ]
+    return {**body, draft.dialect.history_field: history}
+
+
+def _prefix(draft: Draft) -> str | None:
+    """Return the start of the answer, if the request gave one for the model to continue."""
+    if draft.history and draft.history[-1].get("prefix"):
+        return text_of(draft.history[-1].get("content"))
+    return None

@@ -2,13 +2,19 @@
 
 from types import MappingProxyType
 
+from deepseek_asgi.repairs.amendments import AMENDMENTS
+from deepseek_asgi.repairs.answers.table import ANSWER_RULES
 from deepseek_asgi.repairs.table import TABLE
+
+# The rules, each of which can be switched off.
+REPAIRS = MappingProxyType(
+    {rule.name: rule.description for table in (TABLE, AMENDMENTS, ANSWER_RULES) for rule in table}
+)
 
 # These are not rules: they follow from a rule or from the owner's choice of backend.
 NOTES = MappingProxyType(
     {
         "schema-retry": "The first answer didn't fit the schema, so the model was asked again.",
-        "code-fence": "A code fence was taken off an answer that had to be JSON.",
         "cap-reached": "The upstream called an answer complete that had used up the token cap.",
         "failover": "An upstream other than the first one answered.",
         "upstream-model": "The upstream was sent its own name for the model.",
@@ -23,9 +29,8 @@ NOTES = MappingProxyType(
 
 def explain(change: str) -> str:
     """Return a sentence that says what a change did."""
-    for rule in TABLE:
-        if rule.name == change:
-            return rule.description
+    if change in REPAIRS:
+        return REPAIRS[change]
     if change in NOTES:
         return NOTES[change]
     return f"`{change.removeprefix('ignored-')}` has no effect on this backend."

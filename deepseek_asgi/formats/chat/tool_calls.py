@@ -19,6 +19,12 @@ def call_name(first_piece: JSON) -> str:
     return name
 
 
+def begins_another_call(piece: JSON, earlier_id: str | None) -> bool:
+    """Return whether a piece begins a call of its own. Some servers give every call the index 0."""
+    has_name = bool(piece.get("function", {}).get("name"))
+    return has_name and piece.get("id") not in (None, "", earlier_id)
+
+
 def arguments_text(arguments: object) -> str:
     """Return a call's arguments as a string, even if they came as an object or as null."""
     if isinstance(arguments, str):

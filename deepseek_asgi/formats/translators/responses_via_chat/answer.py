@@ -4,7 +4,12 @@ import secrets
 import time
 
 from deepseek_asgi.formats.chat.reasoning import with_reasoning_content
-from deepseek_asgi.formats.chat.tool_calls import arguments_text, call_id, call_name
+from deepseek_asgi.formats.chat.tool_calls import (
+    arguments_text,
+    begins_another_call,
+    call_id,
+    call_name,
+)
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import INTERRUPTIONS
 from deepseek_asgi.formats.filters import AnswerFilter
@@ -129,7 +134,7 @@ class ChatToResponse(AnswerFilter):
     def _take_call_piece(self, piece: JSON) -> list[JSON]:
         events = []
         index = piece.get("index") or 0
-        if index not in self._calls or _begins_another_call(piece, self._calls[index]):
+        if index not in self._calls or begins_another_call(piece, self._calls[index].call_id):
             call = CallItem(call_id(piece), call_name(piece), _new_id("fc"), len(self._items))
             events += self._add(call)
             self._calls[index] = call
@@ -158,12 +163,6 @@ class ChatToResponse(AnswerFilter):
 def _as_piece(index: int, call: JSON) -> JSON:
     arguments = arguments_text(call["function"].get("arguments"))
     return {**call, "index": index, "function": {**call["function"], "arguments": arguments}}
-
-
-def _begins_another_call(piece: JSON, earlier: CallItem) -> bool:
-    # Some servers give every call the index 0.
-    has_name = bool(piece.get("function", {}).get("name"))
-    return has_name and piece.get("id") not in (None, "", earlier.call_id)
 
 
 def _new_id(prefix: str) -> str:

@@ -1,0 +1,303 @@
+"""`Dispatch`: a run's attempts at its upstreams.
+
+for each upstream:  repair the request
+  for each choice:  take a slot
+    each attempt:   send, and then be done, retry, ask again, or fail over
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, aclosing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from deepseek_asgi.backends.base import Batches, Thread, UpstreamRequest
+from deepseek_asgi.caller import Caller
+from deepseek_asgi.errors import GatewayError, UpstreamUnavailable
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.formats.tokens import PromptEstimator
+from deepseek_asgi.pipeline.attempt import Attempt, Intake
+from deepseek_asgi.pipeline.failover import Upstream
+from deepseek_asgi.pipeline.fan_out import merge
+from deepseek_asgi.pipeline.history import StoredThread
+from deepseek_asgi.pipeline.holding import read_while_holding
+from deepseek_asgi.pipeline.observers import Observers
+from deepseek_asgi.pipeline.repeats import Repeats
+from deepseek_asgi.pipeline.resources import Resources
+from deepseek_asgi.pipeline.retry import Backoff
+from deepseek_asgi.repairs.answers import answer_filters
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.usage.record import AttemptRecord
+
+if TYPE_CHECKING:
+    from deepseek_asgi.pipeline import Pipeline
+
+logger = logging.getLogger("deepseek_asgi")
+
+
+class Dispatch:
+    """Makes the attempts of one run, and keeps them for its report.
+
+    `quota_headers` is the run's own, and is brought up to date here.
+    """
+
+    def __init__(
+        self,
+        pipeline: "Pipeline",
+        run_id: str,
+        caller: Caller,
+        quota_headers: dict[str, str],
+        resources: Resources,
+        observers: Observers,
+    ) -> None:
+        self.attempts: list[Attempt] = []
+        # The run sets this once a stream has begun. No failure is retried or failed over after.
+        self.response_started = False
+        self._pipeline = pipeline
+        self._run_id = run_id
+        self._caller = caller
+        self._quota_headers = quota_headers
+        self._resources = resources
+        self._observers = observers
+        self._has_own_key = caller.deepseek_key is not None
+        self._estimator = PromptEstimator()
+        # The upstream that is being asked, and the changes that were made for it.
+        self._upstream: Upstream | None = None
+        self._changes: tuple[str, ...] = ()
+        self._repeats: list[Repeats] = []
+
+    async def generate(self, draft: Draft, reply: ReplyBuilder, thread: StoredThread) -> Batches:
+        """Yield the events of the first upstream that answers. `thread` is the recalled one."""
+        upstreams = self._pipeline.failover.for_format(draft.format, self._has_own_key)
+        for upstream in upstreams:
+            has_fallback = upstream is not upstreams[-1]
+            self._turn_to(upstream)
+            try:
+                batches = await self._ask(upstream, draft, reply, thread, has_fallback)
+                async with aclosing(batches):
+                    async for events in batches:
+                        yield events
+                return
+            except UpstreamUnavailable as error:
+                path = upstream.format_for(draft.format).path
+                if not self._fails_over(upstream, path, error, has_fallback):
+                    raise
+
+    async def fetch(self, request: UpstreamRequest, read: Callable[[JSON], Any]) -> Any:
+        """Send a request as it is, and return `read` of the first upstream's reply that works."""
+        upstreams = self._pipeline.failover.for_path(request.path, self._has_own_key)
+        for upstream in upstreams:
+            has_fallback = upstream is not upstreams[-1]
+            self._turn_to(upstream)
+            try:
+                return read(await self._fetch_from(upstream, request, has_fallback))
+            except UpstreamUnavailable as error:
+                if not self._fails_over(upstream, request.path, error, has_fallback):
+                    raise
+        raise AssertionError("the last upstream's failure is raised")
+
+    # Upstreams.
+
+    def _turn_to(self, upstream: Upstream) -> None:
+        """Make this the upstream that is asked. What was changed for another no longer counts."""
+        self._upstream = upstream
+        self._changes = ("failover",) if upstream.position else ()
+        self._repeats = []
+
+    def _fails_over(
+        self, upstream: Upstream, path: str, error: UpstreamUnavailable, has_fallback: bool
+    ) -> bool:
+        """Note an upstream's failure, and return whether the next one is to be asked."""
+        own_attempts = self._own_attempts()
+        # What goes wrong with a caller's own key says nothing of the upstream.
+        if not self._has_own_key:
+            is_beta = any(attempt.request.beta for attempt in own_attempts)
+            self._pipeline.failover.note_failure(upstream, path, is_beta, error)
+        if has_fallback and not self.response_started:
+            return True
+        if len(own_attempts) < len(self.attempts):
+            # Or the SDK would multiply our attempts with its own.
+            error.forbid_retry()
+        return False
+
+    async def _ask(
+        self,
+        upstream: Upstream,
+        draft: Draft,
+        reply: ReplyBuilder,
+        thread: StoredThread,
+        has_fallback: bool,
+    ) -> Batches:
+        """Repair the request for one upstream, and return the events of all its choices."""
+        backend = upstream.backend
+        translator = upstream.translators.get(draft.format)
+        steps = self._pipeline.repairer.repair(
+            draft, backend.profile, backend.model_names, translator
+        )
+        repaired = await self._resources.paced(steps)
+        image_owner = (self._caller.id, upstream.position)
+        repaired = self._pipeline.refused_images.left_out_of(image_owner, repaired)
+        self._changes += repaired.changes
+        # Each choice sends a copy of its own.
+        self._resources.cover(copies=len(repaired.fan_out))
+        reply.begin(repaired.tool_view, choice_count=len(repaired.fan_out))
+        own_thread = Thread(thread.id, repaired.recalled_count) if upstream.keeps(thread) else None
+
+        def begin_attempt(repeats: Repeats) -> tuple[Attempt, Intake]:
+            repairs = repeats.new_repairs()
+            filters = answer_filters(repaired, repairs)
+            if translator:
+                filters.append(translator.answer(draft.body))
+            reader = reply.reader(repeats.choice)
+            intake = Intake(repaired.format, reply.is_stream, filters, repairs, reader)
+            request = UpstreamRequest(
+                repaired.format.path,
+                repeats.body,
+                beta=repaired.beta,
+                api_key=self._caller.deepseek_key,
+                requested_model=reply.request["model"],
+                thread=own_thread,
+                encode_body=repaired.encoder.encode_request,
+            )
+            return self._begin_attempt(upstream, request, repeats.choice, intake), intake
+
+        learn = partial(self._pipeline.refused_images.learn, image_owner)
+        self._repeats = [Repeats(repaired, each, learn) for each in range(len(repaired.fan_out))]
+        choices = [
+            self._answer_choice(upstream, repeats, begin_attempt, has_fallback)
+            for repeats in self._repeats
+        ]
+        return choices[0] if len(choices) == 1 else merge(choices)
+
+    # Attempts.
+
+    async def _answer_choice(
+        self,
+        upstream: Upstream,
+        repeats: Repeats,
+        begin_attempt: Callable[[Repeats], tuple[Attempt, Intake]],
+        has_fallback: bool,
+    ) -> Batches:
+        """Make attempts at one choice until one gives an answer that can be used."""
+        backoff = Backoff(upstream.backend.max_retries, has_fallback)
+        with await self._take_slot():
+            if self._caller.token_budget and not self.attempts:
+                # Again, so that requests that queued for a slot can't all get past.
+                await self._check_budget(self._caller.token_budget)
+            while True:
+                await self._resources.pause_if_large()
+                attempt, intake = begin_attempt(repeats)
+                try:
+                    async with attempt:
+                        batches = attempt.response.batches
+                        async for batch in batches:
+                            events = intake.take(batch)
+                            if events:
+                                yield events
+                            if intake.holds_calls():
+                                async with aclosing(read_while_holding(batches, intake)) as held:
+                                    async for events in held:
+                                        yield events
+                        events = intake.finish()
+                        if events:
+                            yield events
+                except GatewayError as error:
+                    is_amended = not attempt.has_received() and repeats.amends(error)
+                    if is_amended or await self._pause_for_retry(attempt, error, backoff):
+                        continue
+                    raise
+                if not await self._asks_again(repeats, intake):
+                    break
+                backoff = Backoff(upstream.backend.max_retries, has_fallback)
+
+    async def _asks_again(self, repeats: Repeats, intake: Intake) -> bool:
+        if repeats.is_unusable(intake.repairs):
+            return True
+        if repeats.draft.answer_schema is None:
+            return False
+        return await self._resources.paced(repeats.misses_schema(intake.reader.final_text()))
+
+    async def _fetch_from(
+        self, upstream: Upstream, request: UpstreamRequest, has_fallback: bool
+    ) -> JSON:
+        backoff = Backoff(upstream.backend.max_retries, has_fallback)
+        with await self._take_slot():
+            while True:
+                attempt = self._begin_attempt(upstream, request, choice=0, intake=None)
+                try:
+                    async with attempt:
+                        [[reply]] = [batch async for batch in attempt.response.batches]
+                    return reply
+                except GatewayError as error:
+                    if not await self._pause_for_retry(attempt, error, backoff):
+                        raise
+
+    async def _take_slot(self) -> AbstractContextManager[object]:
+        return await self._pipeline.slots.acquire(self._caller.id, lambda: bool(self.attempts))
+
+    async def _check_budget(self, budget: int) -> None:
+        self._quota_headers |= await self._pipeline.quotas.check_budget(self._caller, budget)
+
+    def _begin_attempt(
+        self, upstream: Upstream, request: UpstreamRequest, choice: int, intake: Intake | None
+    ) -> Attempt:
+        attempt = Attempt(upstream, request, choice, intake, self._estimator, self._account_for)
+        self.attempts.append(attempt)
+        return attempt
+
+    async def _account_for(self, record: AttemptRecord) -> None:
+        """Report an attempt, and charge the caller for it before the slot is given up."""
+        self._observers.attempt_ended(self._run_id, record)
+        tokens = record.tokens.prompt + record.tokens.completion
+        if not (self._caller.token_budget and tokens):
+            return
+        try:
+            # Shielded, or leaving at the right moment would make an answer free.
+            with anyio.CancelScope(shield=True):
+                await self._pipeline.quotas.charge(self._caller, tokens)
+        except StoreError as error:
+            logger.warning("%s: %d tokens were not counted yet: %s", self._run_id, tokens, error)
+
+    async def _pause_for_retry(
+        self, attempt: Attempt, error: GatewayError, backoff: Backoff
+    ) -> bool:
+        """Pause if a failed attempt is to be made again, and return whether it is."""
+        delay = backoff.next_delay(error)
+        if delay is None or attempt.has_received() or self.response_started:
+            return False
+        await attempt.upstream.backend.pause(delay)
+        return not self.response_started
+
+    # What there is to report.
+
+    def changes(self) -> list[str]:
+        """Return the names of the changes that were made for the upstream that was asked last."""
+        names = list(self._changes)
+        for repeats in self._repeats:
+            names += repeats.changes
+        for attempt in self._own_attempts():
+            names += attempt.changes()
+        return names
+
+    def usage_is_estimated(self) -> bool:
+        """Return whether the reply's `usage` is a backend's estimate, and not a model's count."""
+        return any(attempt.response.usage_is_estimated for attempt in self._own_attempts())
+
+    def new_thread(self) -> StoredThread:
+        """Return the thread of the answer that is stored, which is the first choice's last."""
+        attempt = [each for each in self.attempts if each.choice == 0][-1]
+        thread_id = attempt.record().thread_id
+        if thread_id is None:
+            return StoredThread()
+        return StoredThread(thread_id, attempt.upstream.name)
+
+    def release(self) -> None:
+        """Free the attempts, which hold the request and refer back to this object."""
+        self.attempts = []
+
+    def _own_attempts(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.upstream is self._upstream]

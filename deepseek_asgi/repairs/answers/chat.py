@@ -1,0 +1,193 @@
+"""Answer repairs on a chat completion and its chunks."""
+
+from deepseek_asgi.formats.chat.tool_calls import arguments_text, begins_another_call, call_name
+from deepseek_asgi.formats.codec import JSON, without, without_nulls
+from deepseek_asgi.repairs.answers.faults import Call
+from deepseek_asgi.repairs.answers.filter import RepairFilter, StreamedCall
+from deepseek_asgi.repairs.answers.repair import AnswerRepair
+
+_FINISHED = ("stop", "tool_calls")
+_TEXT_FIELDS = frozenset({"content", "reasoning_content"})
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_OTHER_OUTPUT = ("refusal", "function_call", "server_tool_calls", "tool_calls", "audio", "images")
+_FIELDS_OF_PIECES = frozenset({"index", "function"})
+
+
+class ChatRepairs(RepairFilter):
+    """Repairs an answer that has one choice."""
+
+    def __init__(self, repair: AnswerRepair) -> None:
+        super().__init__(repair)
+        self._calls_by_index: dict[int, StreamedCall] = {}
+        self._is_reasoning = False
+        self._has_ended = False
+
+    def whole(self, reply: JSON) -> JSON:
+        for choice in reply["choices"][:1]:
+            message = choice["message"]
+            is_finished = choice["finish_reason"] in _FINISHED
+            self.repair.has_other_output = any(map(message.get, _OTHER_OUTPUT))
+            self._repair_text(message)
+            self._end_text(message)
+            calls = message.get("tool_calls") or []
+            native_calls = [self._whole_call(call["function"], is_finished) for call in calls]
+            self.repair.end(native_calls, is_finished)
+            _append(message, "content", self.repair.take_blanks())
+            if self.repair.recovered:
+                message["tool_calls"] = calls + self._recovered_calls(reply)
+                choice["finish_reason"] = "tool_calls"
+        return reply
+
+    def _whole_call(self, function: JSON, is_finished: bool) -> Call:
+        given = arguments_text(function.get("arguments"))
+        repaired = self.repair.arguments(function["name"], given) if is_finished else given
+        if repaired != given:
+            function["arguments"] = repaired
+        return Call(function["name"], repaired)
+
+    def events(self, events: list[JSON]) -> list[JSON]:
+        ready: list[JSON] = []
+        for position, chunk in enumerate(events):
+            if self.repair.is_settled and not self._calls:
+                return ready + events[position:]
+            if not chunk["choices"]:
+                ready.append(chunk)
+                continue
+            choice = chunk["choices"][0]
+            if choice.get("finish_reason") or not _TEXT_FIELDS.issuperset(choice["delta"]):
+                ready += self._take_chunk(chunk, choice)
+            else:
+                self._repair_text(choice["delta"])
+                ready.append(chunk)
+        return ready + self._release_if_full()
+
+    def _take_chunk(self, chunk: JSON, choice: JSON) -> list[JSON]:
+        """Take a chunk that has more than text."""
+        if self._has_ended:
+            self._correct_finish_reason(choice)
+            return [chunk]
+        delta = choice["delta"]
+        pieces = delta.pop("tool_calls", None) or ()
+        passing = [piece for piece in pieces if self._take_piece(chunk, piece)]
+        if passing:
+            delta["tool_calls"] = passing
+        elif pieces and not (_holds_more(chunk, choice) or any(delta.values())):
+            return []
+        self.repair.has_other_output |= any(map(delta.get, _OTHER_OUTPUT))
+        self._repair_text(delta)
+        return self._finish(chunk, choice) if choice.get("finish_reason") else [chunk]
+
+    # Text.
+
+    def _repair_text(self, delta: JSON) -> None:
+        """Repair a delta or a whole message in place."""
+        reasoning = delta.get("reasoning_content") or delta.get("reasoning")
+        if reasoning and isinstance(reasoning, str):
+            self._is_reasoning = True
+            repaired = self.repair.reasoning(reasoning)
+            if repaired != reasoning:
+                delta |= {field: repaired for field in _REASONING_FIELDS if delta.get(field)}
+        text = delta.get("content")
+        if text:
+            if self._is_reasoning:
+                self._end_reasoning(delta)
+            delta["content"] = self.repair.text(text)
+
+    def _end_reasoning(self, delta: JSON) -> None:
+        self._is_reasoning = False
+        rest = self.repair.end_reasoning()
+        fields = [field for field in _REASONING_FIELDS if isinstance(delta.get(field), str)]
+        for field in fields or ["reasoning_content"]:
+            _append(delta, field, rest)
+
+    def _end_text(self, delta: JSON) -> None:
+        self._end_reasoning(delta)
+        _append(delta, "content", self.repair.end_text())
+
+    # Calls.
+
+    def _take_piece(self, chunk: JSON, piece: JSON) -> bool:
+        """Gather a piece of a call, and return whether it is passed on as it comes."""
+        index = piece.get("index") or 0
+        call = self._calls_by_index.get(index)
+        if call is None or ("id" in piece and begins_another_call(piece, _first(call).get("id"))):
+            piece["index"] = len(self._calls)
+            opening = _chunk_like(chunk, {"tool_calls": [piece]})
+            call = self._calls_by_index[index] = self._begin_call(call_name(piece), opening)
+        elif call.is_held and not _FIELDS_OF_PIECES.issuperset(piece):
+            _first(call).update(without_nulls(without(piece, "id", "type", *_FIELDS_OF_PIECES)))
+        arguments = (piece.get("function", {}).get("arguments") or "").encode()
+        call.arguments += arguments
+        if call.is_held:
+            self._held_bytes += len(arguments)
+            return False
+        piece["index"] = _first(call)["index"]
+        return True
+
+    def _is_whole(self, call: StreamedCall) -> bool:
+        # Chat doesn't say, and pieces of several calls may come in any order.
+        if not call.arguments.rstrip().endswith(b"}"):
+            return False
+        return call is not self._calls[-1] or self.repair.is_usable(call.whole())
+
+    def _take_held_events(self) -> list[JSON]:
+        held = [call for call in self._calls if call.is_held]
+        for call in held:
+            _first(call)["function"]["arguments"] = call.arguments.decode()
+        # Copies, since the reader edits what it is given.
+        return [_chunk_like(call.opening, {"tool_calls": [{**_first(call)}]}) for call in held]
+
+    def _recovered_calls(self, answer: JSON) -> list[JSON]:
+        return [
+            {
+                "id": "call_" + self.repair.new_id(answer.get("id"), position),
+                "type": "function",
+                "function": call._asdict(),
+            }
+            for position, call in enumerate(self.repair.recovered)
+        ]
+
+    # The end.
+
+    def _finish(self, chunk: JSON, choice: JSON) -> list[JSON]:
+        self._has_ended = True
+        delta = choice["delta"]
+        self._end_text(delta)
+        calls = self._end_calls(choice["finish_reason"] in _FINISHED, other_calls=[])
+        if not self.repair.fault:
+            _append(delta, "content", self.repair.take_blanks())
+        for index, call in enumerate(self._recovered_calls(chunk), len(self._calls)):
+            calls.append(_chunk_like(chunk, {"tool_calls": [{"index": index, **call}]}))
+        self._correct_finish_reason(choice)
+        if not (calls and any(delta.values())):
+            return [*calls, chunk]
+        # What else the chunk holds came before the calls.
+        choice["delta"] = {}
+        return [_chunk_like(chunk, delta), *calls, chunk]
+
+    def _correct_finish_reason(self, choice: JSON) -> None:
+        if self.repair.recovered and choice.get("finish_reason") == "stop":
+            choice["finish_reason"] = "tool_calls"
+
+
+def _first(call: StreamedCall) -> JSON:
+    """Return a call's first piece."""
+    piece: JSON = call.opening["choices"][0]["delta"]["tool_calls"][0]
+    return piece
+
+
+def _holds_more(chunk: JSON, choice: JSON) -> bool:
+    """Return whether a chunk is of use even with an empty delta."""
+    return bool(choice.get("finish_reason") or choice.get("logprobs") or chunk.get("usage"))
+
+
+def _append(delta: JSON, field: str, text: str) -> None:
+    if text:
+        delta[field] = (delta.get(field) or "") + text
+
+
+def _chunk_like(chunk: JSON, delta: JSON) -> JSON:
+    choice = {**chunk["choices"][0], "delta": delta, "finish_reason": None}
+    if choice.get("logprobs"):
+        choice["logprobs"] = None
+    return {**without(chunk, "usage"), "choices": [choice]}

@@ -1,0 +1,117 @@
+"""`Question`: what the repairs of an answer need to know of the request."""
+
+import re
+import string
+import time
+from contextlib import closing, suppress
+from functools import cached_property
+from typing import Any
+
+from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.schemas import Validation
+from deepseek_asgi.repairs.schemas.assertions import Mismatch
+
+# The CPU time for all of one answer's validations. Once it is used up, arguments stay as they are.
+VALIDATION_SECONDS = 0.1
+# What a custom tool is to the model.
+CUSTOM_SCHEMA = {
+    "type": "object",
+    "properties": {"input": {"type": "string"}},
+    "required": ["input"],
+}
+
+_TOOL_TRAITS = frozenset({"tools", ".tools", ".tool_calls", ".call_id"})
+# An echo may be spaced, escaped and marked otherwise than what it echoes.
+_NOT_COMPARED = re.compile(rb"\\++(?:u[0-9a-fA-F]{4}|[nrt])?|&#?\w{1,8};|DSML")
+_NOT_ALPHANUMERIC = bytes(set(range(256)) - set((string.ascii_letters + string.digits).encode()))
+
+
+class CannotValidate(Exception):
+    """A tool's schema can't be used, or there is no time left for it."""
+
+
+class Question:
+    """The repaired request that one attempt answers. Nothing is worked out until it is needed."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        # Where there have been no tools, markup can only be something that was asked for.
+        self.has_tools = not _TOOL_TRAITS.isdisjoint(draft.traits)
+        self._seconds_left = VALIDATION_SECONDS
+
+    @cached_property
+    def schemas(self) -> dict[str, JSON]:
+        """The schemas of the declared tools, by their names at the upstream."""
+        schemas: dict[str, JSON] = {}
+        for tool in self.draft.tools:
+            if tool["type"] == "function":
+                parameters = tool.get("parameters")
+                schemas[tool["name"]] = parameters if isinstance(parameters, dict) else {}
+            elif tool["type"] == "custom" and self.draft.dialect.calls_are_items:
+                schemas[tool["name"]] = CUSTOM_SCHEMA
+        return schemas
+
+    def may_call(self, name: str) -> bool:
+        """Return whether a tool is declared, and `tool_choice` lets the model call it."""
+        choice = self.draft.body.get("tool_choice")
+        if name not in self.schemas or choice == "none":
+            return False
+        if not isinstance(choice, dict):
+            return True
+        flat_tool = self.draft.dialect.flat_tool
+        chosen = flat_tool(choice).get("tools") or [choice]
+        return any(flat_tool(each).get("name") == name for each in chosen)
+
+    def required_by(self, name: str) -> list[str]:
+        """Return the names of the arguments that a tool requires."""
+        required = self.schemas.get(name, {}).get("required")
+        return [str(each) for each in required] if isinstance(required, list) else []
+
+    def mismatch(self, name: str, arguments: Any) -> Mismatch | None:
+        """Return how arguments don't fit their tool's schema, or raise `CannotValidate`."""
+        started = time.thread_time()
+        try:
+            with suppress(GatewayError, RecursionError):
+                if name in self.schemas and self._seconds_left > 0:
+                    schema = self.draft.schema_checker.output_schema(self.schemas[name], "tools")
+                    with closing(Validation(schema, arguments)) as validation:
+                        if validation.run(self._seconds_left):
+                            return validation.mismatch
+            raise CannotValidate
+        finally:
+            self._seconds_left -= time.thread_time() - started
+
+    def holds(self, markup: str) -> bool:
+        """Return whether the request has this markup, as a web page in a tool's result might."""
+        return _letters_of(markup) in self._letters_of_markup
+
+    @cached_property
+    def _letters_of_markup(self) -> bytes:
+        draft = self.draft
+        sources = [*draft.history, draft.body.get("instructions"), *draft.tools]
+        return b" ".join(_letters_of(each) for each in sources if _may_hold_markup(each))
+
+    @property
+    def wants_json(self) -> bool:
+        """Whether the answer has to be JSON."""
+        return bool(self.draft.dialect.output_format(self.draft.body).get("type", "text") != "text")
+
+    @property
+    def follows_a_result(self) -> bool:
+        """Whether the last thing that the model was told is a tool's result."""
+        draft = self.draft
+        for item in reversed(draft.history):
+            if item.get("role") not in ("system", "developer", "latest_reminder"):
+                return item.get("role") == "function" or draft.dialect.result_id(item) is not None
+        return False
+
+
+def _may_hold_markup(value: object) -> bool:
+    encoded = encode(value)
+    return b"DSML" in encoded or b"invoke" in encoded
+
+
+def _letters_of(value: object) -> bytes:
+    return _NOT_COMPARED.sub(b"", encode(value)).translate(None, _NOT_ALPHANUMERIC)

@@ -1,0 +1,138 @@
+"""`AnswerRepair`, which applies the table to one answer, whatever its format."""
+
+import secrets
+from collections.abc import Sequence
+
+from deepseek_asgi.formats.codec import digest, encode
+from deepseek_asgi.repairs.answers import table
+from deepseek_asgi.repairs.answers.arguments import are_usable, parse
+from deepseek_asgi.repairs.answers.changes import Changes
+from deepseek_asgi.repairs.answers.faults import Call, Ending
+from deepseek_asgi.repairs.answers.leaks import Leaks
+from deepseek_asgi.repairs.answers.opening import Opening
+from deepseek_asgi.repairs.answers.question import Question
+from deepseek_asgi.repairs.answers.scanner import MarkupScanner
+from deepseek_asgi.repairs.answers.table import Fault
+from deepseek_asgi.repairs.draft import Draft
+
+
+class AnswerRepair:
+    """Is given an answer's reasoning, text and calls as they come, and says what to pass on.
+
+    `earlier_faults` are those of the earlier attempts at the same answer, and `sent` is the text
+    that they have sent in the same stream.
+    """
+
+    def __init__(self, draft: Draft, earlier_faults: Sequence[Fault] = (), sent: str = "") -> None:
+        self.question = Question(draft)
+        self.changes = Changes(draft.policy.disabled)
+        # Whether the answer has more than text and function calls, such as a refusal.
+        self.has_other_output = False
+        # These are known after `end`: why the answer is unusable, and the calls made of markup.
+        self.fault: Fault | None = None
+        self.recovered: list[Call] = []
+        self._earlier_faults = earlier_faults
+        self._sent = sent
+        self._opening = Opening(sent)
+        leaks = self._leaks = Leaks(self.question, self.changes)
+        self._text: MarkupScanner | None = None
+        self._reasoning: MarkupScanner | None = None
+        if self.question.has_tools:
+            self._text = MarkupScanner(leaks.may_take_from_text, leaks.judge_text)
+            self._reasoning = MarkupScanner(leaks.may_take_from_reasoning, leaks.judge_reasoning)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing that may still come can need a repair."""
+        return self._text is None and self._opening.is_over
+
+    # Reasoning and text.
+
+    def reasoning(self, piece: str) -> str:
+        """Take a piece of reasoning, and return what can be passed on now."""
+        return self._reasoning.feed(piece) if self._reasoning else piece
+
+    def end_reasoning(self) -> str:
+        """Return the reasoning that was held back as a possible start of markup."""
+        return self._reasoning.flush() if self._reasoning else ""
+
+    def text(self, piece: str) -> str:
+        """Take a piece of text, and return what can be passed on now."""
+        if self._text:
+            piece = self._text.feed(piece)
+        return piece if self._opening.is_over else self._opening.feed(piece)
+
+    def end_text(self) -> str:
+        """Return the text that was held back as a possible start of markup."""
+        return self._opening.feed(self._text.flush()) if self._text else ""
+
+    def take_blanks(self) -> str:
+        """Return the leading blanks that are held back, for an answer that has no other text."""
+        return self._opening.take_blanks()
+
+    def sent_text(self) -> str:
+        """Return the text that a further attempt in the same stream should not repeat."""
+        if self._text and self._opening.is_over:
+            return self._text.passed.decode()
+        return self._sent
+
+    def withheld_length(self) -> int:
+        """Return how many characters of markup the model wrote that were not passed on."""
+        return self._text.withheld_length() if self._text else 0
+
+    # Calls.
+
+    def arguments(self, name: str, text: str) -> str:
+        """Return a whole call's arguments as they are to be passed on."""
+        return self.changes.repaired_arguments(self.question, name, text)
+
+    def is_usable(self, call: Call) -> bool:
+        """Return whether a whole call may be passed on."""
+        return not self.changes.allows(table.ARGUMENTS_INVALID) or are_usable(self.question, *call)
+
+    def new_id(self, answer_id: object, position: int) -> str:
+        """Make an id for a recovered call. It is the same whenever a recording is replayed."""
+        source = [answer_id or secrets.token_hex(), len(self.question.draft.history), position]
+        return digest(encode([*source, self.recovered[position]]))
+
+    # The end.
+
+    def end(self, native_calls: list[Call], is_finished: bool) -> None:
+        """Judge the answer. It is finished if the model itself ended it, and not a limit."""
+        leaks = self._leaks
+        if is_finished:
+            recovered = _without_repeats(leaks.calls, native_calls)
+            has_output = self._opening.has_text or self.has_other_output
+            is_blank = not (has_output or native_calls or recovered)
+            self.fault = self._find_fault(
+                Ending(native_calls, is_blank, leaks.has_broken_markup, leaks.has_stray_closers)
+            )
+            if self.fault:
+                return
+            self.recovered = recovered
+        if self.recovered:
+            self.changes.note(table.MARKUP_CALL)
+        if leaks.has_broken_markup or len(self.recovered) < len(leaks.calls):
+            self.changes.note(table.MARKUP_RESIDUE)
+
+    def _find_fault(self, ending: Ending) -> Fault | None:
+        for fault in table.FAULTS:
+            if self.changes.allows(fault) and fault.is_found(self.question, ending):
+                if self._may_be_meant(fault):
+                    self.changes.note(table.EMPTY_ENDING)
+                    return None
+                self.changes.note(fault)
+                return fault
+        return None
+
+    def _may_be_meant(self, fault: Fault) -> bool:
+        is_empty_again = fault is table.EMPTY_ANSWER and fault in self._earlier_faults
+        is_allowed = self.changes.allows(table.EMPTY_ENDING)
+        return is_empty_again and is_allowed and self.question.follows_a_result
+
+
+def _without_repeats(recovered: list[Call], native_calls: list[Call]) -> list[Call]:
+    if not recovered:
+        return []
+    made = [(name, parse(arguments or "{}")) for name, arguments in native_calls]
+    return [call for call in recovered if (call.name, parse(call.arguments)) not in made]

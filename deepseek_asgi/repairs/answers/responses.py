@@ -1,0 +1,223 @@
+"""Answer repairs on a response and its events.
+
+Items that are held back or dropped leave gaps in `output_index`. The reader numbers them anew.
+"""
+
+from deepseek_asgi.formats.codec import JSON, decode, encode
+from deepseek_asgi.formats.events import FINAL_EVENTS
+from deepseek_asgi.repairs.answers.faults import Call
+from deepseek_asgi.repairs.answers.filter import RepairFilter, StreamedCall
+from deepseek_asgi.repairs.answers.question import CUSTOM_SCHEMA
+from deepseek_asgi.repairs.answers.repair import AnswerRepair
+from deepseek_asgi.repairs.answers.text_items import ITEM_ADDED, ITEM_DONE, TextItem
+
+_ARGUMENTS_DELTA = "response.function_call_arguments.delta"
+# The calls that a client runs, other than functions. They are only kept in order with those.
+_OTHER_CALLS = ("custom_tool_call", "tool_search_call", "apply_patch_call")
+
+
+class ResponsesRepairs(RepairFilter):
+    """Repairs one response."""
+
+    def __init__(self, repair: AnswerRepair) -> None:
+        super().__init__(repair)
+        # These go by the upstream's `output_index`. Each item is as it was last given.
+        self._items: dict[int, JSON] = {}
+        self._texts: dict[int, TextItem] = {}
+        self._functions: dict[int, StreamedCall] = {}
+        self._held_other_calls: set[int] = set()
+        self._done: set[int] = set()
+        self._passed: list[int] = []
+        self._held_events: list[JSON] = []
+
+    def whole(self, reply: JSON) -> JSON:
+        is_finished = reply.get("status") == "completed"
+        output = reply["output"]
+        for item in output:
+            if item["type"] in ("message", "reasoning"):
+                TextItem(self.repair, item).repair_whole(item)
+            elif item["type"] != "function_call":
+                self.repair.has_other_output = True
+            elif is_finished:
+                item["arguments"] = self.repair.arguments(item["name"], item.get("arguments") or "")
+        self.repair.end(_calls_in(output, "function_call", "custom_tool_call"), is_finished)
+        if self.changes:
+            kept = [item for item in output if not _is_blank_message(item)]
+            reply["output"] = kept + self._recovered_items(reply)
+        return reply
+
+    def events(self, events: list[JSON]) -> list[JSON]:
+        ready: list[JSON] = []
+        for position, event in enumerate(events):
+            if self.repair.is_settled and self._is_untouched():
+                return ready + events[position:]
+            if event["type"] in FINAL_EVENTS:
+                ready += self._finish(event)
+            elif "output_index" in event:
+                ready += self._take(event, event["output_index"])
+            else:
+                ready.append(event)
+        return ready + self._release_if_full()
+
+    def _is_untouched(self) -> bool:
+        """Return whether every item so far has been passed on in the upstream's order."""
+        return not self._calls and self._passed == list(self._items)
+
+    def _take(self, event: JSON, index: int) -> list[JSON]:
+        if event["type"] in (ITEM_ADDED, ITEM_DONE) and "item" in event:
+            self._note_item(event, index)
+        if index in self._texts:
+            return self._passing(self._texts[index].take(event))
+        if index in self._functions:
+            return self._take_function_event(event, self._functions[index])
+        if index in self._held_other_calls:
+            self._hold_event(event)
+            return []
+        return self._passing([event])
+
+    def _note_item(self, event: JSON, index: int) -> None:
+        is_new = index not in self._items
+        item = self._items[index] = event["item"]
+        if event["type"] == ITEM_DONE:
+            self._done.add(index)
+        if not is_new:
+            return
+        if item["type"] in ("message", "reasoning"):
+            self._texts[index] = TextItem(self.repair, item)
+        elif item["type"] == "function_call":
+            self._functions[index] = self._begin_call(item["name"], event)
+        else:
+            self.repair.has_other_output = True
+            if item["type"] in _OTHER_CALLS:
+                self._held_other_calls.add(index)
+
+    def _passing(self, events: list[JSON]) -> list[JSON]:
+        """Note the order in which the client learns of the items."""
+        for event in events:
+            if "item" in event and event["output_index"] not in self._passed:
+                self._passed.append(event["output_index"])
+        return events
+
+    # Calls.
+
+    def _take_function_event(self, event: JSON, call: StreamedCall) -> list[JSON]:
+        if event["type"] == _ARGUMENTS_DELTA:
+            piece = str(event.get("delta") or "").encode()
+            call.arguments += piece
+            if not call.is_held:
+                return [event]
+            self._held_bytes += len(piece)
+            return []
+        arguments = event.get("item", event).get("arguments")
+        if arguments and isinstance(arguments, str):
+            call.arguments[:] = arguments.encode()
+        if call.is_held:
+            self._hold_event(event)
+            return []
+        if not self.repair.is_usable(call.whole()):
+            # An agent runs a call once it is done, so that must wait for the answer's end.
+            self._awaits_the_end = True
+            self._hold_event(event)
+            return []
+        return [event]
+
+    def _hold_event(self, event: JSON) -> None:
+        self._held_events.append(event)
+        self._hold(len(str(event.get("delta", ""))))
+
+    def _is_whole(self, call: StreamedCall) -> bool:
+        return call.opening["output_index"] in self._done
+
+    def _take_held_events(self) -> list[JSON]:
+        events = []
+        for event in self._held_events:
+            call = self._functions.get(event["output_index"])
+            events += _with_arguments(event, call.arguments.decode()) if call else [event]
+        self._held_events = []
+        self._held_other_calls = set()
+        return self._passing(events)
+
+    def _recovered_items(self, response: JSON) -> list[JSON]:
+        items = []
+        for position, (name, arguments) in enumerate(self.repair.recovered):
+            new_id = self.repair.new_id(response.get("id"), position)
+            item = {"id": f"fc_{new_id}", "call_id": f"call_{new_id}", "status": "completed"}
+            if self.repair.question.schemas[name] is CUSTOM_SCHEMA:
+                text = str(decode(arguments)["input"])
+                items.append({"type": "custom_tool_call", **item, "name": name, "input": text})
+            else:
+                items.append(
+                    {"type": "function_call", **item, "name": name, "arguments": arguments}
+                )
+        return items
+
+    # The end.
+
+    def _finish(self, final: JSON) -> list[JSON]:
+        response = final["response"]
+        if not self._items:
+            self.whole(response)
+            return [final]
+        # A server may end a stream without saying that each item is done.
+        events = []
+        for index, item in enumerate(response["output"]):
+            if index in self._items and index not in self._done:
+                events += self._take(
+                    {"type": ITEM_DONE, "output_index": index, "item": item}, index
+                )
+        custom_calls = _calls_in(list(self._items.values()), "custom_tool_call")
+        events += self._end_calls(response.get("status") == "completed", custom_calls)
+        if not self.changes:
+            for text in self._texts.values():
+                events += self._passing(text.take_held_events())
+        for item in self._recovered_items(response):
+            index = max(self._items) + 1
+            self._items[index] = item
+            events += self._passing(_events_of(item, index))
+        if self.changes or self._passed != list(self._items):
+            response["output"] = [self._items[index] for index in self._passed]
+        return [*events, final]
+
+
+def _calls_in(items: list[JSON], *types: str) -> list[Call]:
+    return [
+        Call(item["name"], item.get("arguments") or "")
+        if item["type"] == "function_call"
+        else Call(item["name"], encode({"input": item.get("input")}).decode())
+        for item in items
+        if item["type"] in types
+    ]
+
+
+def _is_blank_message(item: JSON) -> bool:
+    if item["type"] != "message":
+        return False
+    parts = item["content"]
+    return all(
+        part["type"] == "output_text" and not (part.get("text") or "").strip() for part in parts
+    )
+
+
+def _with_arguments(event: JSON, arguments: str) -> list[JSON]:
+    """Return what stands for one held event of a function call, whose pieces were not kept."""
+    if event["type"] == ITEM_ADDED:
+        opening = {**event, "item": {**event["item"], "arguments": ""}}
+        place = {"item_id": event["item"].get("id"), "output_index": event["output_index"]}
+        return [opening, {"type": _ARGUMENTS_DELTA, **place, "delta": arguments}]
+    if event["type"].endswith(".done"):
+        event.get("item", event)["arguments"] = arguments
+    return [event]
+
+
+def _events_of(call: JSON, index: int) -> list[JSON]:
+    """Return the events that stream a whole call."""
+    field = "input" if "input" in call else "arguments"
+    kind = f"response.{call['type']}_{field}"
+    place = {"item_id": call["id"], "output_index": index}
+    opened = {**call, field: "", "status": "in_progress"}
+    return [
+        {"type": ITEM_ADDED, "output_index": index, "item": opened},
+        {"type": f"{kind}.delta", **place, "delta": call[field]},
+        {"type": f"{kind}.done", **place, field: call[field]},
+        {"type": ITEM_DONE, "output_index": index, "item": call},
+    ]

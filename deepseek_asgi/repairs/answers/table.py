@@ -1,0 +1,97 @@
+"""The table of answer repairs. `repair.py` applies them, the same for every format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from deepseek_asgi.repairs.answers import arguments, faults
+from deepseek_asgi.repairs.answers.faults import Ending
+from deepseek_asgi.repairs.answers.question import Question
+
+# How often one answer is asked for again, whatever the faults were.
+MAX_REPEATS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerRule:
+    """A named repair of answers."""
+
+    name: str
+    description: str
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentRule(AnswerRule):
+    """A repair of a call's arguments. It is given the tool's name and their text."""
+
+    repair: Callable[[Question, str, str], str]
+
+
+@dataclass(frozen=True, slots=True)
+class Fault(AnswerRule):
+    """A kind of unusable answer, after which the model is asked again."""
+
+    is_found: Callable[[Question, Ending], bool]
+    # For the error, after the words "The model".
+    what_it_did: str
+    repeats: int = MAX_REPEATS
+
+
+MARKUP_CALL = AnswerRule(
+    "markup-call",
+    "Makes a tool call of leaked DSML markup that calls a declared tool with all that it requires.",
+)
+MARKUP_RESIDUE = ArgumentRule(
+    "markup-residue",
+    "Drops stray closing tags, and markup that repeats a call, fails beside one or is cut off.",
+    arguments.without_closers,
+)
+ARGUMENTS_EMPTY = ArgumentRule(
+    "arguments-empty",
+    "Puts `{}` for empty arguments, where the tool requires none.",
+    arguments.filled_in,
+)
+ARGUMENTS_UNWRAPPED = ArgumentRule(
+    "arguments-unwrapped",
+    "Unwraps arguments that are inside `arguments` or `input`, or an array or object that is "
+    "inside a string, where the tool's schema refuses them as they are and takes them after.",
+    arguments.unwrapped,
+)
+CODE_FENCE = AnswerRule(
+    "code-fence", "Takes a code fence off a whole answer that must fit a schema."
+)
+
+ARGUMENTS_INVALID = Fault(
+    "arguments-invalid",
+    "Asks again after a call whose arguments are not JSON.",
+    faults.has_invalid_arguments,
+    "called a tool with arguments that are not JSON",
+)
+MARKUP_UNUSABLE = Fault(
+    "markup-unusable",
+    "Asks again after markup that was meant as a call and can't be made one.",
+    faults.has_failed_call,
+    "wrote tool-call markup as text, and it is not a whole call to a tool that it may use",
+)
+BLANK_JSON = Fault(
+    "blank-json",
+    "Asks again after a blank answer in JSON mode.",
+    faults.is_blank_json,
+    "gave a blank answer where JSON was asked for",
+)
+EMPTY_ANSWER = Fault(
+    "empty-answer",
+    "Asks again, once, after an answer that is empty or has only reasoning.",
+    faults.is_empty,
+    "stopped without an answer: it wrote nothing, or only reasoning",
+    repeats=1,
+)
+EMPTY_ENDING = AnswerRule(
+    "empty-ending",
+    "Lets a second empty answer pass if it follows a tool's result, since it may be meant.",
+)
+
+# Each in the order in which they act.
+ARGUMENT_RULES = (MARKUP_RESIDUE, ARGUMENTS_EMPTY, ARGUMENTS_UNWRAPPED)
+FAULTS = (ARGUMENTS_INVALID, MARKUP_UNUSABLE, BLANK_JSON, EMPTY_ANSWER)
+
+ANSWER_RULES = (MARKUP_CALL, *ARGUMENT_RULES, CODE_FENCE, *FAULTS, EMPTY_ENDING)
