@@ -309,7 +309,7 @@ def test_a_connection_is_used_again_after_a_stream_and_keeps_no_cookie(serve, ho
 
     async def app(scope, receive, send):
         seen.append((scope["client"], dict(scope["headers"]).get(b"cookie")))
-        body = b'data: {"choices":[{"delta":{},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
+        body = b'data: {"choices":[{"delta":{},"finish_reason":"length"}]}\n\ndata: [DONE]\n\n'
         await Response(body, headers={"set-cookie": "a=b"})(scope, receive, send)
 
     gateway = serve(base_url=host(app, lifespan="off").origin.replace("127.0.0.1", "localhost"))

@@ -29,7 +29,7 @@ class ChatRepairs(RepairFilter):
             self.repair.has_other_output = any(map(message.get, _OTHER_OUTPUT))
             self._repair_text(message)
             self._end_text(message)
-            calls = message.get("tool_calls") or []
+            calls = (self.repair.question.has_tools and message.get("tool_calls")) or []
             native_calls = [self._whole_call(call["function"], is_finished) for call in calls]
             self.repair.end(native_calls, is_finished)
             _append(message, "content", self.repair.take_blanks())
@@ -46,20 +46,24 @@ class ChatRepairs(RepairFilter):
         return Call(function["name"], repaired)
 
     def events(self, events: list[JSON]) -> list[JSON]:
-        ready: list[JSON] = []
-        for position, chunk in enumerate(events):
-            if self.repair.is_settled and not self._calls:
-                return ready + events[position:]
-            if not chunk["choices"]:
-                ready.append(chunk)
-                continue
-            choice = chunk["choices"][0]
-            if choice.get("finish_reason") or not _TEXT_FIELDS.issuperset(choice["delta"]):
-                ready += self._take_chunk(chunk, choice)
+        if self.repair.is_settled():
+            return events
+        ready = []
+        text_deltas = []
+        for chunk in events:
+            for choice in chunk["choices"]:
+                if choice.get("finish_reason") or not _TEXT_FIELDS.issuperset(choice["delta"]):
+                    if text_deltas:
+                        self._repair_together(text_deltas)
+                        text_deltas = []
+                    ready += self._take_chunk(chunk, choice)
+                    break
+                text_deltas.append(choice["delta"])
             else:
-                self._repair_text(choice["delta"])
                 ready.append(chunk)
-        return ready + self._release_if_full()
+        if text_deltas:
+            self._repair_together(text_deltas)
+        return ready + self._release_if_full() if self.holds_calls else ready
 
     def _take_chunk(self, chunk: JSON, choice: JSON) -> list[JSON]:
         """Take a chunk that has more than text."""
@@ -67,17 +71,32 @@ class ChatRepairs(RepairFilter):
             self._correct_finish_reason(choice)
             return [chunk]
         delta = choice["delta"]
-        pieces = delta.pop("tool_calls", None) or ()
-        passing = [piece for piece in pieces if self._take_piece(chunk, piece)]
-        if passing:
-            delta["tool_calls"] = passing
-        elif pieces and not (_holds_more(chunk, choice) or any(delta.values())):
-            return []
+        if delta.get("tool_calls") and self.repair.question.has_tools:
+            passing = [piece for piece in delta.pop("tool_calls") if self._take_piece(chunk, piece)]
+            if passing:
+                delta["tool_calls"] = passing
+            elif not (any(delta.values()) or _holds_more(chunk, choice)):
+                return []
         self.repair.has_other_output |= any(map(delta.get, _OTHER_OUTPUT))
         self._repair_text(delta)
         return self._finish(chunk, choice) if choice.get("finish_reason") else [chunk]
 
     # Text.
+
+    def _repair_together(self, deltas: list[JSON]) -> None:
+        """Repair the deltas of one read as one text, which is cheaper and gives the same result."""
+        if len(deltas) == 1:
+            self._repair_text(deltas[0])
+            return
+        given = {
+            field: "".join([each.get(field) or "" for each in deltas]) for field in _TEXT_FIELDS
+        }
+        repaired = dict(given)
+        self._repair_text(repaired)
+        if repaired != given:
+            for delta in deltas:
+                delta |= {field: "" for field, text in delta.items() if text}
+            deltas[-1] |= {field: text for field, text in repaired.items() if text}
 
     def _repair_text(self, delta: JSON) -> None:
         """Repair a delta or a whole message in place."""
@@ -116,10 +135,7 @@ class ChatRepairs(RepairFilter):
             call = self._calls_by_index[index] = self._begin_call(call_name(piece), opening)
         elif call.is_held and not _FIELDS_OF_PIECES.issuperset(piece):
             _first(call).update(without_nulls(without(piece, "id", "type", *_FIELDS_OF_PIECES)))
-        arguments = (piece.get("function", {}).get("arguments") or "").encode()
-        call.arguments += arguments
-        if call.is_held:
-            self._held_bytes += len(arguments)
+        if self._gather(call, piece.get("function", {}).get("arguments") or ""):
             return False
         piece["index"] = _first(call)["index"]
         return True
@@ -135,7 +151,10 @@ class ChatRepairs(RepairFilter):
         for call in held:
             _first(call)["function"]["arguments"] = call.arguments.decode()
         # Copies, since the reader edits what it is given.
-        return [_chunk_like(call.opening, {"tool_calls": [{**_first(call)}]}) for call in held]
+        chunks = [_chunk_like(call.opening, {"tool_calls": [{**_first(call)}]}) for call in held]
+        if chunks:
+            _append(chunks[0]["choices"][0]["delta"], "content", self.repair.take_blanks())
+        return chunks
 
     def _recovered_calls(self, answer: JSON) -> list[JSON]:
         return [
@@ -161,7 +180,7 @@ class ChatRepairs(RepairFilter):
         self._correct_finish_reason(choice)
         if not (calls and any(delta.values())):
             return [*calls, chunk]
-        # What else the chunk holds came before the calls.
+        # Text comes before calls, as in a whole answer.
         choice["delta"] = {}
         return [_chunk_like(chunk, delta), *calls, chunk]
 

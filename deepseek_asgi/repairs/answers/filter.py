@@ -9,7 +9,7 @@ from deepseek_asgi.repairs.answers.repair import AnswerRepair
 
 # Calls are held back so that they can still be repaired, or asked for again. The pipeline bounds
 # the time, and this the size.
-MAX_HELD_BYTES = 256 << 10
+MAX_HELD_CHARACTERS = 250_000
 
 
 class StreamedCall:
@@ -36,7 +36,7 @@ class RepairFilter(AnswerFilter, ABC):
         # Whether any of a call has been passed on. The model can't be asked again after that.
         self.has_passed_a_call = False
         self._calls: list[StreamedCall] = []
-        self._held_bytes = 0
+        self._held_size = 0
         self._awaits_the_end = False
 
     @property
@@ -56,7 +56,7 @@ class RepairFilter(AnswerFilter, ABC):
 
     def withheld_size(self) -> int:
         """Return about how many characters the model wrote that were not passed on."""
-        return self._held_bytes + self.repair.withheld_length()
+        return self._held_size + self.repair.withheld_length()
 
     @abstractmethod
     def _is_whole(self, call: StreamedCall) -> bool:
@@ -71,12 +71,19 @@ class RepairFilter(AnswerFilter, ABC):
         self._hold(len(name))
         return self._calls[-1]
 
+    def _gather(self, call: StreamedCall, piece: str) -> bool:
+        """Add to a call's arguments, and return whether they are held."""
+        call.arguments += piece.encode()
+        if call.is_held:
+            self._held_size += len(piece)
+        return call.is_held
+
     def _hold(self, size: int) -> None:
-        self._held_bytes += size
+        self._held_size += size
         self.holds_calls = not self._awaits_the_end
 
     def _release_if_full(self) -> list[JSON]:
-        return self.release() if self.holds_calls and self._held_bytes > MAX_HELD_BYTES else []
+        return self.release() if self._held_size > MAX_HELD_CHARACTERS else []
 
     def _end_calls(self, is_finished: bool, other_calls: list[Call]) -> list[JSON]:
         """Judge the answer. Unless it is unusable, return the events of the calls still held."""
@@ -95,5 +102,5 @@ class RepairFilter(AnswerFilter, ABC):
         self.has_passed_a_call |= bool(events)
         for call in self._calls:
             call.is_held = False
-        self._held_bytes = 0
+        self._held_size = 0
         return events

@@ -41,10 +41,13 @@ class AnswerRepair:
             self._text = MarkupScanner(leaks.may_take_from_text, leaks.judge_text)
             self._reasoning = MarkupScanner(leaks.may_take_from_reasoning, leaks.judge_reasoning)
 
-    @property
     def is_settled(self) -> bool:
-        """Whether nothing that may still come can need a repair."""
+        """Return whether nothing that may still come can need a repair."""
         return self._text is None and self._opening.is_over
+
+    def has_acted(self) -> bool:
+        """Return whether this attempt's answer may have been changed."""
+        return bool(self.changes.names or self._sent)
 
     # Reasoning and text.
 

@@ -3,13 +3,16 @@
 Items that are held back or dropped leave gaps in `output_index`. The reader numbers them anew.
 """
 
+from itertools import groupby
+
 from deepseek_asgi.formats.codec import JSON, decode, encode
+from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.events import FINAL_EVENTS
 from deepseek_asgi.repairs.answers.faults import Call
 from deepseek_asgi.repairs.answers.filter import RepairFilter, StreamedCall
 from deepseek_asgi.repairs.answers.question import CUSTOM_SCHEMA
 from deepseek_asgi.repairs.answers.repair import AnswerRepair
-from deepseek_asgi.repairs.answers.text_items import ITEM_ADDED, ITEM_DONE, TextItem
+from deepseek_asgi.repairs.answers.text_items import ITEM_ADDED, ITEM_DONE, TextItem, joined
 
 _ARGUMENTS_DELTA = "response.function_call_arguments.delta"
 # The calls that a client runs, other than functions. They are only kept in order with those.
@@ -27,20 +30,23 @@ class ResponsesRepairs(RepairFilter):
         self._functions: dict[int, StreamedCall] = {}
         self._held_other_calls: set[int] = set()
         self._done: set[int] = set()
-        self._passed: list[int] = []
+        # An ordered set.
+        self._passed: dict[int, None] = {}
         self._held_events: list[JSON] = []
 
     def whole(self, reply: JSON) -> JSON:
         is_finished = reply.get("status") == "completed"
+        has_tools = self.repair.question.has_tools
         output = reply["output"]
         for item in output:
             if item["type"] in ("message", "reasoning"):
                 TextItem(self.repair, item).repair_whole(item)
-            elif item["type"] != "function_call":
+            elif item["type"] != "function_call" or not has_tools:
                 self.repair.has_other_output = True
             elif is_finished:
                 item["arguments"] = self.repair.arguments(item["name"], item.get("arguments") or "")
-        self.repair.end(_calls_in(output, "function_call", "custom_tool_call"), is_finished)
+        calls = _calls_in(output, "function_call", "custom_tool_call") if has_tools else []
+        self.repair.end(calls, is_finished)
         if self.changes:
             kept = [item for item in output if not _is_blank_message(item)]
             reply["output"] = kept + self._recovered_items(reply)
@@ -48,20 +54,33 @@ class ResponsesRepairs(RepairFilter):
 
     def events(self, events: list[JSON]) -> list[JSON]:
         ready: list[JSON] = []
-        for position, event in enumerate(events):
-            if self.repair.is_settled and self._is_untouched():
-                return ready + events[position:]
-            if event["type"] in FINAL_EVENTS:
-                ready += self._finish(event)
-            elif "output_index" in event:
-                ready += self._take(event, event["output_index"])
+        taken_count = 0
+        for (kind, index), group in groupby(events, _kind_and_index):
+            # Nothing is left to do, unless an item was held back and so changed its place.
+            if self.repair.is_settled() and list(self._passed) == list(self._items):
+                return ready + events[taken_count:]
+            run = list(group)
+            taken_count += len(run)
+            if kind in FINAL_EVENTS:
+                ready += self._finish(run[0])
+            elif index is None:
+                ready += run
+            elif kind.endswith(".delta"):
+                ready += self._take_deltas(run, index)
             else:
-                ready.append(event)
-        return ready + self._release_if_full()
+                for event in run:
+                    ready += self._take(event, index)
+        return ready + self._release_if_full() if self.holds_calls else ready
 
-    def _is_untouched(self) -> bool:
-        """Return whether every item so far has been passed on in the upstream's order."""
-        return not self._calls and self._passed == list(self._items)
+    def _take_deltas(self, deltas: list[JSON], index: int) -> list[JSON]:
+        """Take deltas of one kind and one item together, which is cheaper than one by one."""
+        text = self._texts.get(index)
+        if text and deltas[0]["type"] == text.delta_type:
+            return self._passing(text.take_deltas(deltas))
+        call = self._functions.get(index)
+        if call and deltas[0]["type"] == _ARGUMENTS_DELTA:
+            return [] if self._gather(call, joined(deltas)) else deltas
+        return [each for event in deltas for each in self._take(event, index)]
 
     def _take(self, event: JSON, index: int) -> list[JSON]:
         if event["type"] in (ITEM_ADDED, ITEM_DONE) and "item" in event:
@@ -84,7 +103,7 @@ class ResponsesRepairs(RepairFilter):
             return
         if item["type"] in ("message", "reasoning"):
             self._texts[index] = TextItem(self.repair, item)
-        elif item["type"] == "function_call":
+        elif item["type"] == "function_call" and self.repair.question.has_tools:
             self._functions[index] = self._begin_call(item["name"], event)
         else:
             self.repair.has_other_output = True
@@ -92,22 +111,14 @@ class ResponsesRepairs(RepairFilter):
                 self._held_other_calls.add(index)
 
     def _passing(self, events: list[JSON]) -> list[JSON]:
-        """Note the order in which the client learns of the items."""
-        for event in events:
-            if "item" in event and event["output_index"] not in self._passed:
-                self._passed.append(event["output_index"])
+        """Note that the client gets these events of one item, and so learns of the item."""
+        if events:
+            self._passed.setdefault(events[0]["output_index"])
         return events
 
     # Calls.
 
     def _take_function_event(self, event: JSON, call: StreamedCall) -> list[JSON]:
-        if event["type"] == _ARGUMENTS_DELTA:
-            piece = str(event.get("delta") or "").encode()
-            call.arguments += piece
-            if not call.is_held:
-                return [event]
-            self._held_bytes += len(piece)
-            return []
         arguments = event.get("item", event).get("arguments")
         if arguments and isinstance(arguments, str):
             call.arguments[:] = arguments.encode()
@@ -130,12 +141,16 @@ class ResponsesRepairs(RepairFilter):
 
     def _take_held_events(self) -> list[JSON]:
         events = []
+        if not self.repair.has_acted():
+            # These are messages of blanks, which come before the calls.
+            for index in sorted(self._done & self._texts.keys()):
+                events += self._passing(self._texts[index].take_held_events())
         for event in self._held_events:
             call = self._functions.get(event["output_index"])
-            events += _with_arguments(event, call.arguments.decode()) if call else [event]
+            events += self._passing(_with_arguments(event, call) if call else [event])
         self._held_events = []
         self._held_other_calls = set()
-        return self._passing(events)
+        return events
 
     def _recovered_items(self, response: JSON) -> list[JSON]:
         items = []
@@ -167,14 +182,11 @@ class ResponsesRepairs(RepairFilter):
                 )
         custom_calls = _calls_in(list(self._items.values()), "custom_tool_call")
         events += self._end_calls(response.get("status") == "completed", custom_calls)
-        if not self.changes:
-            for text in self._texts.values():
-                events += self._passing(text.take_held_events())
         for item in self._recovered_items(response):
             index = max(self._items) + 1
             self._items[index] = item
             events += self._passing(_events_of(item, index))
-        if self.changes or self._passed != list(self._items):
+        if self.repair.has_acted() or list(self._passed) != list(self._items):
             response["output"] = [self._items[index] for index in self._passed]
         return [*events, final]
 
@@ -189,17 +201,19 @@ def _calls_in(items: list[JSON], *types: str) -> list[Call]:
     ]
 
 
+def _kind_and_index(event: JSON) -> tuple[str, int | None]:
+    return event["type"], event.get("output_index")
+
+
 def _is_blank_message(item: JSON) -> bool:
-    if item["type"] != "message":
+    if item["type"] != "message" or any(part["type"] != "output_text" for part in item["content"]):
         return False
-    parts = item["content"]
-    return all(
-        part["type"] == "output_text" and not (part.get("text") or "").strip() for part in parts
-    )
+    return not text_of(item["content"]).strip()
 
 
-def _with_arguments(event: JSON, arguments: str) -> list[JSON]:
+def _with_arguments(event: JSON, call: StreamedCall) -> list[JSON]:
     """Return what stands for one held event of a function call, whose pieces were not kept."""
+    arguments = call.arguments.decode()
     if event["type"] == ITEM_ADDED:
         opening = {**event, "item": {**event["item"], "arguments": ""}}
         place = {"item_id": event["item"].get("id"), "output_index": event["output_index"]}

@@ -1,10 +1,19 @@
 """Answer repairs on one message or piece of reasoning in a response."""
 
+from deepseek_asgi.errors import malformed_answer
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.answers.repair import AnswerRepair
 
 ITEM_ADDED = "response.output_item.added"
 ITEM_DONE = "response.output_item.done"
+
+
+def joined(deltas: list[JSON]) -> str:
+    """Return the text of some delta events."""
+    try:
+        return "".join([event.get("delta") or "" for event in deltas])
+    except TypeError:
+        raise malformed_answer("a delta is not a string") from None
 
 
 class TextItem:
@@ -17,7 +26,7 @@ class TextItem:
         self._repair = repair
         self._is_message = item["type"] == "message"
         self._part_type = "output_text" if self._is_message else "reasoning_text"
-        self._delta_type = f"response.{self._part_type}.delta"
+        self.delta_type = f"response.{self._part_type}.delta"
         self._feed = repair.text if self._is_message else repair.reasoning
         self._held_events: list[JSON] | None = [] if self._is_message else None
         self._has_words = False
@@ -35,15 +44,20 @@ class TextItem:
                 part["text"] = self._text_of_part(position, part["text"])
 
     def take(self, event: JSON) -> list[JSON]:
-        """Take one of the item's events, and return those that can be passed on now."""
-        if event["type"] == self._delta_type:
-            events = self._take_delta(event)
-        else:
-            events = self._take_other(event)
-        if self._held_events is None:
-            return events
-        self._held_events += events
-        return self.take_held_events() if self._has_words else []
+        """Take an event other than a delta of text, and return those that can be passed on now."""
+        return self._unless_held(self._take_other(event))
+
+    def take_deltas(self, deltas: list[JSON]) -> list[JSON]:
+        """Take deltas of text, and return the events that can be passed on now."""
+        given = joined(deltas)
+        text = self._feed(given)
+        if self._open_part is None:
+            self._open_part = bytearray()
+        self._open_part += text.encode()
+        if not text:
+            return []
+        self._has_words = True
+        return self._unless_held(deltas if text == given else [{**deltas[-1], "delta": text}])
 
     def take_held_events(self) -> list[JSON]:
         """Stop holding the item back, and return its events so far."""
@@ -51,15 +65,11 @@ class TextItem:
         self._held_events = None
         return events
 
-    def _take_delta(self, event: JSON) -> list[JSON]:
-        text = event["delta"] = self._feed(str(event.get("delta") or ""))
-        if self._open_part is None:
-            self._open_part = bytearray()
-        self._open_part += text.encode()
-        if not text:
-            return []
-        self._has_words = True
-        return [event]
+    def _unless_held(self, events: list[JSON]) -> list[JSON]:
+        if self._held_events is None:
+            return events
+        self._held_events += events
+        return self.take_held_events() if self._has_words else []
 
     def _take_other(self, event: JSON) -> list[JSON]:
         kind = event["type"]
@@ -90,7 +100,7 @@ class TextItem:
             "output_index": event["output_index"],
             "content_index": position,
         }
-        return [{"type": self._delta_type, **place, "delta": rest}] if rest else []
+        return [{"type": self.delta_type, **place, "delta": rest}] if rest else []
 
     def _text_of_part(self, position: int, given: str) -> str:
         if position not in self._parts:
