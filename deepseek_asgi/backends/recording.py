@@ -16,11 +16,10 @@ from msgspec import Struct
 from deepseek_asgi.backends.base import Backend, Batches, UpstreamRequest, UpstreamResponse
 from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamUnavailable
 from deepseek_asgi.formats.codec import JSON, decode_answer, encode
-from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.models import upstream_name
-from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PRO, PROMPT, Profile
+from deepseek_asgi.repairs.normal_form import normal_form
+from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.repairs.rule import ALL_FORMATS
-from deepseek_asgi.repairs.table import RULES_FOR_RECORDINGS
 
 FORMAT_VERSION = 1
 MAX_DIFFERENCES = 5
@@ -177,7 +176,9 @@ class Replay(Backend):
 
     def _normal_name(self, path: str, body: JSON | None) -> str:
         """Return a name that is the same for a request with and without the newer repairs."""
-        return _name(path, body and _with_newer_repairs(path, body, self.profile))
+        if body and path in _FORMATS:
+            body = normal_form(_FORMATS[path], body, self.profile)
+        return _name(path, body)
 
     def _not_recorded(self, request: UpstreamRequest) -> GatewayError:
         asked = dict(_leaves({"route": request.path, **(request.body or {})}))
@@ -211,21 +212,6 @@ def _name(path: str, body: JSON | None) -> str:
     """Return the start of the names of a request's files: its route, and a hash of it."""
     fingerprint = hashlib.sha256(encode([path, body], order="sorted")).hexdigest()[:16]
     return f"{path.split('/')[1]}-{fingerprint}"
-
-
-def _with_newer_repairs(path: str, body: JSON, profile: Profile) -> JSON:
-    """Return a repaired request with the repairs that it may have been made without."""
-    format = _FORMATS.get(path)
-    if format is None:
-        return body
-    # An upstream's own name doesn't say which model it is. Pro gets every repair that either does.
-    model = None if body.get("model") in profile.known_models else PRO
-    draft = Draft(format, body, profile=profile, underlying_model=model)
-    for rule in RULES_FOR_RECORDINGS:
-        is_relevant = not rule.when or not rule.when.isdisjoint(draft.traits)
-        if is_relevant and format in rule.formats and profile.uses(rule.name):
-            draft = rule.repair(draft)
-    return draft.body
 
 
 def _leaves(value: Any, place: str = "") -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Repairs of messages and content parts that DeepSeek can't take as they are."""
 
+from deepseek_asgi.formats.base import Dialect
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.responses import RESPONSES
@@ -10,6 +11,9 @@ from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, a_calling_turn, a_resul
 
 _PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 _PICTURE = {"type": "image_url", "image_url": {"url": _PIXEL}}
+_UNREADABLE = "[An attachment that this model can't read was here.]"
+# How OpenAI's ciphertexts begin.
+_CIPHERTEXT_START = "gAAAAA"
 
 
 @rule(
@@ -185,11 +189,38 @@ def _image_in(part: JSON) -> JSON | None:
 
 @rule(
     "unreadable-part",
-    "Puts a note for an image, sound or document in an earlier turn that the model can't read.",
+    "Puts a note for a part that the model can't read, in an earlier turn or in a tool result.",
     when="parts",
     example={"messages": [ASK, {"role": "assistant", "content": [_PICTURE]}, ASK]},
     refusal="Image in assistant message",
 )
 def unreadable_part(draft: Draft) -> Draft:
-    note = draft.dialect.text_part("[An attachment that this model can't read was here.]")
-    return draft.edit_parts(lambda part, item: note if why_unreadable(draft, part, item) else part)
+    dialect = draft.dialect
+    note = dialect.text_part(_UNREADABLE)
+
+    def readable(part: JSON, item: JSON) -> JSON:
+        if why_unreadable(draft, part, item):
+            return note
+        if part["type"] == dialect.text_part_type:
+            return part
+        # A tool passes on whatever it got, and DeepSeek would refuse the whole request.
+        is_result = dialect.result_id(item) is not None
+        # Of such a message, `late-system` keeps only the text.
+        is_system_on_pro = item.get("role") == "system" and draft.model == PRO
+        if is_result or (is_system_on_pro and part.get("text") is None):
+            return as_known_part(dialect, part)
+        return part
+
+    return draft.edit_parts(readable)
+
+
+def as_known_part(dialect: Dialect, part: JSON) -> JSON:
+    """Return an image or a file as it is. Any other part becomes its text, or else a note."""
+    kinds = ("image_url", "file") if dialect is CHAT else ("input_image", "input_file")
+    if part["type"] in kinds and (_image_in(part) or part.get("file_id") or part.get("file_data")):
+        return part
+    # Codex puts plain text in `encrypted_content`, unless one of OpenAI's models wrote it.
+    text = part.get("encrypted_content")
+    if not isinstance(text, str) or text.startswith(_CIPHERTEXT_START):
+        text = part.get("text")
+    return dialect.text_part(_UNREADABLE if text is None else text)

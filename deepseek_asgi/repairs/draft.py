@@ -18,10 +18,13 @@ from deepseek_asgi.repairs.schemas import SchemaChecker
 # The fields of items that rules ask about. A client's items may have any number of others.
 ITEM_FIELDS = frozenset(
     {
+        "audio",
         "call_id",
+        "encrypted_content",
         "function_call",
         "name",
         "output",
+        "parts",
         "prefix",
         "reasoning",
         "refusal",
@@ -110,6 +113,11 @@ class Draft(Struct, frozen=True, dict=True):
     @cached_property
     def calls(self) -> list[JSON]:
         return self.dialect.flat_calls(self.history)
+
+    @cached_property
+    def item_types(self) -> set[str]:
+        """The types of a Responses request's input items."""
+        return {item.get("type") or "message" for item in self.history}
 
     @cached_property
     def part_lists(self) -> list[tuple[int, str]]:

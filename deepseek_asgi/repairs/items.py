@@ -1,9 +1,10 @@
-"""Repairs that only Responses needs: for turns that span items, and for hosted tools."""
+"""Repairs that only Responses needs: for turns that span items, and types that DeepSeek lacks."""
 
 from itertools import groupby, pairwise
 
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.repairs.content import as_known_part
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.rule import ASK, a_call_item, rule
@@ -33,6 +34,20 @@ _UNREAD_ITEMS = (
     "apply_patch_call",
     "compaction",
     "program",
+)
+_READ_TOOLS = ("function", "custom", "tool_search", "web_search", "web_search_2025_08_26")
+_READ_ITEMS = frozenset(
+    {
+        "message",
+        "reasoning",
+        "function_call",
+        "function_call_output",
+        "custom_tool_call",
+        "custom_tool_call_output",
+        "tool_search_call",
+        "tool_search_output",
+        "web_search_call",
+    }
 )
 # The order of a turn's items.
 _REASONING, _TEXT, _CALL = range(3)
@@ -68,6 +83,21 @@ def hosted_tools(draft: Draft) -> Draft:
 
 
 @rule(
+    "unknown-tools",
+    "Reports a tool of a type that DeepSeek is not known to read. It is still sent.",
+    formats=(RESPONSES,),
+    when="tools",
+    example={"tools": [{"type": "telescope"}]},
+)
+def unknown_tools(draft: Draft) -> Draft:
+    unknown = {tool["type"] for tool in draft.tools}.difference(_READ_TOOLS)
+    if draft.model != PRO:
+        # Flash has DeepSeek's own hosted tools.
+        unknown = {kind for kind in unknown if not kind.startswith("deepseek_")}
+    return draft.report_if(unknown)
+
+
+@rule(
     "hosted-items",
     "Reports that the model doesn't see a hosted tool's earlier work, or a compacted history.",
     formats=(RESPONSES,),
@@ -78,8 +108,46 @@ def hosted_items(draft: Draft) -> Draft:
     unread: tuple[str, ...] = _UNREAD_ITEMS
     if draft.model != PRO:
         unread += ("web_search_call",)
-    kinds = {item.get("type") or "" for item in draft.history}
-    return draft.report_if(any(kind.startswith(unread) for kind in kinds))
+    return draft.report_if(any(kind.startswith(unread) for kind in draft.item_types))
+
+
+@rule(
+    "unknown-items",
+    "Reports an input item of a type that DeepSeek is not known to read. It is still sent.",
+    formats=(RESPONSES,),
+    when=".type",
+    example={"input": [{"type": "telescope_call"}, ASK]},
+)
+def unknown_items(draft: Draft) -> Draft:
+    unknown = draft.item_types - _READ_ITEMS
+    return draft.report_if(any(not kind.startswith(_UNREAD_ITEMS) for kind in unknown))
+
+
+@rule(
+    "agent-message",
+    "Sends what one of Codex's agents tells another as a user message. DeepSeek would drop it.",
+    formats=(RESPONSES,),
+    when=".type",
+    example={"input": [{"type": "agent_message", "author": "/root", "content": "Tell the time."}]},
+)
+def agent_message(draft: Draft) -> Draft:
+    if "agent_message" not in draft.item_types:
+        return draft
+    return draft.edit_items(
+        lambda item: _as_user_message(item) if item.get("type") == "agent_message" else item
+    )
+
+
+def _as_user_message(message: JSON) -> JSON:
+    label = f"Message from {message.get('author') or 'another agent'}"
+    if message.get("recipient"):
+        label += f" to {message['recipient']}"
+    content = message.get("content") or []
+    if isinstance(content, str):
+        content = [RESPONSES.text_part(content)]
+    parts = [RESPONSES.text_part(f"[{label}]")]
+    parts += [as_known_part(RESPONSES, part) for part in content]
+    return {"type": "message", "role": "user", "content": parts}
 
 
 @rule(

@@ -1,5 +1,6 @@
 """Reports of fields that DeepSeek ignores. They are still sent, in case it starts to heed them."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import FLASH, PRO
-from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, DIALECTS, Rule, rule
+from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, DIALECTS, Rule, a_tool, rule
 
 
 def _ignored(
@@ -38,6 +39,34 @@ def _top_p_is_ignored(top_p: float, draft: Draft) -> bool:
     if draft.model == PRO:
         return top_p != 1 and draft.thinks
     return draft.model == FLASH and top_p != 1 and (not draft.thinks or top_p < 0.95)
+
+
+def _ignored_summary(field: str) -> Rule:
+    """Make the rule for a field that asks for a summary. It has no example, as it seldom acts."""
+    ignored = _ignored(
+        f"reasoning.{field}",
+        "auto",
+        (RESPONSES,),
+        lambda value, draft: value and not draft.tool_view.reasoning_as_summary,
+        ", if `reasoning-as-summary` is switched off",
+    )
+    return dataclasses.replace(ignored, example=None)
+
+
+def _ignored_in_messages(field: str, sample: object) -> Rule:
+    """Make the rule for a field of a chat message that holds something for the model."""
+
+    def report(draft: Draft) -> Draft:
+        return draft.report_if(any(message.get(field) for message in draft.history))
+
+    as_rule = rule(
+        f"ignored-messages.{field}",
+        f"Reports that the model doesn't see a message's `{field}`.",
+        formats=(CHAT,),
+        when=f".{field}",
+        example={"messages": [{**ASK, field: sample}]},
+    )
+    return as_rule(report)
 
 
 @rule(
@@ -77,10 +106,12 @@ RULES = (
     _ignored("truncation", "auto", (RESPONSES,), lambda value, draft: value == "auto"),
     _ignored("context_management", [{"type": "compaction"}], (RESPONSES,)),
     _ignored("max_tool_calls", 1, (RESPONSES,)),
-    _ignored("reasoning.summary", "auto", (RESPONSES,)),
-    _ignored("reasoning.generate_summary", "auto", (RESPONSES,)),
+    _ignored_summary("summary"),
+    _ignored_summary("generate_summary"),
     _ignored("reasoning.context", "all_turns", (RESPONSES,)),
     _ignored("reasoning.mode", "pro", (RESPONSES,)),
     _ignored("text.verbosity", "low", (RESPONSES,)),
     _name,
+    _ignored_in_messages("audio", {"id": "audio_1"}),
+    _ignored_in_messages("tools", [a_tool()]),
 )

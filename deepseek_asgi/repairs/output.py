@@ -9,10 +9,13 @@ from deepseek_asgi.formats.limits import MAX_PROMPT_CHARACTERS
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, ASK, rule
+from deepseek_asgi.repairs.schemas import TooCostly
 from deepseek_asgi.repairs.strict import check_strict_size, is_enforceable
 from deepseek_asgi.repairs.tool_schemas import has_strict_tools
 
+JSON_INSTRUCTION = "Give your final answer as JSON."
 _NAMED_SCHEMA = {"name": "today", "schema": A_DAY}
+_WITHOUT_NUL = {"type": "object", "properties": {"path": {"pattern": r"^[^\0]+$"}}}
 
 
 def _with_instruction(draft: Draft, text: str) -> Draft:
@@ -94,6 +97,30 @@ def sloppy_output_schema(draft: Draft) -> Draft:
 
 
 @rule(
+    "output-pattern",
+    "Respells or leaves out a pattern that DeepSeek can't compile in an output schema.",
+    formats=(RESPONSES,),
+    when="text",
+    example={"text": {"format": {"type": "json_schema", "name": "a", "schema": _WITHOUT_NUL}}},
+    refusal="Invalid json schema",
+)
+def output_pattern(draft: Draft) -> Draft:
+    wanted = RESPONSES.output_format(draft.body)
+    given = wanted.get("schema")
+    # DeepSeek compiles no pattern of a strict schema.
+    if not given or wanted.get("strict") or b'"pattern' not in encode(given):
+        return draft
+    try:
+        [schema] = draft.schema_checker.tool_schemas([given])
+    except TooCostly:
+        # It is for DeepSeek to judge, then.
+        return draft
+    if schema is given:
+        return draft
+    return draft.edit(text={**draft.body["text"], "format": {**wanted, "schema": schema}})
+
+
+@rule(
     "json-word",
     'Asks for JSON in a system message, if the conversation\'s opening lacks the word "json".',
     when="response_format text",
@@ -112,7 +139,7 @@ def json_word(draft: Draft) -> Draft:
         texts.append(draft.body.get("instructions") or "")
     if any("json" in text[:MAX_PROMPT_CHARACTERS].lower() for text in texts):
         return draft
-    return _with_instruction(draft, "Give your final answer as JSON.")
+    return _with_instruction(draft, JSON_INSTRUCTION)
 
 
 @rule(

@@ -17,41 +17,6 @@ _SEED_LIMIT = 2**63
 
 
 @rule(
-    "thinking-boolean",
-    "Turns `thinking: true` or `false` into DeepSeek's object.",
-    formats=(CHAT,),
-    when="thinking",
-    example={"thinking": False},
-    refusal="invalid type: boolean",
-)
-def thinking_boolean(draft: Draft) -> Draft:
-    thinking = draft.body["thinking"]
-    if isinstance(thinking, dict) and "type" in thinking:
-        return draft
-    other_fields = thinking if isinstance(thinking, dict) else {}
-    mode = "enabled" if draft.thinks else "disabled"
-    return draft.edit(thinking={**other_fields, "type": mode})
-
-
-@rule(
-    "thinking-off",
-    "With the generic profile only: says that thinking is off in the words that such servers know.",
-    when="thinking reasoning_effort reasoning",
-)
-def thinking_off(draft: Draft) -> Draft:
-    # vLLM, SGLang and llama.cpp pass these to the chat template. DeepSeek's reads the first.
-    switches = {"thinking": False, "enable_thinking": False}
-    given = draft.body.get("chat_template_kwargs") or {}
-    if draft.thinks or not isinstance(given, dict) or given.keys() & switches:
-        return draft
-    draft = draft.edit(chat_template_kwargs=given | switches)
-    if draft.format is CHAT and draft.body.get("reasoning") is None:
-        # OpenRouter's switch.
-        return draft.edit(reasoning={"enabled": False})
-    return draft
-
-
-@rule(
     "max-completion-tokens",
     "Sends `max_completion_tokens`, which DeepSeek ignores, as `max_tokens`.",
     formats=(CHAT,),

@@ -42,8 +42,11 @@ class Profile:
         return rule_name in self.only_rules
 
 
-_RULES_FOR_ALL = frozenset({"lone-surrogate", "alias", "several-choices"})
-_RULES_FOR_OTHER_SERVERS = frozenset({"ask-for-usage", "thinking-off", "message-type"})
+_RULES_FOR_ALL = frozenset({"lone-surrogate", "alias", "several-choices", "tool-shape"})
+_RULES_FOR_ALL_SERVERS = frozenset({"agent-message", "reasoning-as-summary"})
+_RULES_FOR_OTHER_SERVERS = frozenset(
+    {"ask-for-usage", "thinking-off", "message-type", "repeated-summary"}
+)
 
 DEEPSEEK = Profile(
     "deepseek",
@@ -67,7 +70,9 @@ DEEPSEEK = Profile(
     has_balance_route=True,
 )
 GENERIC = Profile(
-    "generic", only_rules=_RULES_FOR_ALL | _RULES_FOR_OTHER_SERVERS, has_sparse_responses=True
+    "generic",
+    only_rules=_RULES_FOR_ALL | _RULES_FOR_ALL_SERVERS | _RULES_FOR_OTHER_SERVERS,
+    has_sparse_responses=True,
 )
 PROMPT = Profile(
     "prompt", only_rules=_RULES_FOR_ALL | {"max-completion-tokens"}, has_account_resources=False
@@ -79,6 +84,8 @@ TRANSLATOR = Profile(
     "translator",
     only_rules=frozenset(
         {
+            "agent-message",
+            "tool-search",
             "loaded-tools",
             "allowed-tools",
             "tool-namespaces",
@@ -91,6 +98,8 @@ TRANSLATOR = Profile(
             "separated-calls",
             "reasoning-restored",
             "reasoning-summary",
+            "reasoning-as-summary",
+            "encrypted-reasoning",
             "ignored-include",
             "ignored-truncation",
             "ignored-context_management",

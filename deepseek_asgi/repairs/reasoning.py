@@ -2,11 +2,14 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
+
+import msgspec
 
 from deepseek_asgi.formats.base import AssistantTurn
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.chat.reasoning import with_reasoning_content
-from deepseek_asgi.formats.codec import encode
+from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
@@ -17,6 +20,7 @@ _NO_REASONING_MARK = re.compile(r"call_\d+_ET_")
 
 _WITHOUT_REASONING = {"messages": [ASK, a_calling_turn("a", reasoning=None), a_result("a")]}
 _SUMMARY = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Look."}]}
+_REASONING = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Look."}]}
 
 
 def _turns_without_reasoning(draft: Draft) -> list[AssistantTurn]:
@@ -79,13 +83,80 @@ def reasoning_restored(draft: Draft) -> Draft:
     refusal="must be passed back",
 )
 def reasoning_summary(draft: Draft) -> Draft:
-    history = draft.history
-    summaries = {
-        turn.start: text_of(history[turn.start].get("summary"))
-        for turn in _turns_without_reasoning(draft)
-        if history[turn.start].get("type") == "reasoning"
-    }
-    return _with_reasoning(draft, {start: text for start, text in summaries.items() if text})
+    texts = {}
+    for turn in _turns_without_reasoning(draft):
+        # A turn opens with several reasoning items if the model was asked again within a stream.
+        positions = range(turn.start, len(draft.history))
+        items = takewhile(_is_reasoning, (draft.history[position] for position in positions))
+        text = "\n".join(filter(None, (text_of(item.get("summary")) for item in items)))
+        if text:
+            texts[turn.start] = text
+    return _with_reasoning(draft, texts)
+
+
+def _is_reasoning(item: JSON) -> bool:
+    return item.get("type") == "reasoning"
+
+
+@rule(
+    "repeated-summary",
+    "With the generic profile only: leaves out a summary that repeats the reasoning beside it.",
+    formats=(RESPONSES,),
+    when=".summary",
+)
+def repeated_summary(draft: Draft) -> Draft:
+    def once(item: JSON) -> JSON:
+        summary = item.get("summary")
+        if summary and text_of(summary) == text_of(item.get("content"), ""):
+            return {**item, "summary": []}
+        return item
+
+    return draft.edit_items(once)
+
+
+@rule(
+    "reasoning-as-summary",
+    "Gives the whole reasoning as the summary that was asked for, since DeepSeek writes none.",
+    formats=(RESPONSES,),
+    when="reasoning",
+    example={"reasoning": {"summary": "auto"}},
+)
+def reasoning_as_summary(draft: Draft) -> Draft:
+    reasoning = draft.body["reasoning"]
+    if not (reasoning.get("summary") or reasoning.get("generate_summary")):
+        return draft
+    view = msgspec.structs.replace(draft.tool_view, reasoning_as_summary=True)
+    return draft.replace(tool_view=view)
+
+
+@rule(
+    "encrypted-reasoning",
+    "Reports that the model doesn't see a turn's reasoning, which came back only encrypted.",
+    formats=(RESPONSES,),
+    when=".encrypted_content",
+    example={"input": [ASK, {"type": "reasoning", "encrypted_content": "a"}, ASK]},
+)
+def encrypted_reasoning(draft: Draft) -> Draft:
+    firsts = (draft.history[turn.start] for turn in draft.turns if turn.reasoning is None)
+    return draft.report_if(any(item.get("encrypted_content") for item in firsts))
+
+
+@rule(
+    "unread-reasoning",
+    "Reports earlier reasoning that DeepSeek leaves out: with thinking off, or without tools.",
+    formats=(RESPONSES,),
+    when=".type",
+    example={"input": [ASK, _REASONING, {"role": "assistant", "content": "Noon."}, ASK]},
+)
+def unread_reasoning(draft: Draft) -> Draft:
+    if not draft.thinks:
+        read_from = len(draft.history)
+    elif draft.body.get("tools") and draft.body.get("tool_choice") != "none":
+        return draft
+    else:
+        read_from = draft.last_user_position
+    unread = (turn.reasoning or "" for turn in draft.turns if turn.start < read_from)
+    return draft.report_if(any(text and not text.isspace() for text in unread))
 
 
 @rule(

@@ -1,6 +1,6 @@
 """Requests that can't or may not be served. They get a clear 400, not an answer that misleads."""
 
-from deepseek_asgi.errors import unsupported
+from deepseek_asgi.errors import bad_request, unsupported
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
@@ -12,6 +12,8 @@ def check_allowed(draft: Draft) -> None:
     """Raise if the owner's policy forbids the request, or the upstream can't serve it."""
     if not draft.format.history_field:
         return
+    if ".parts" in draft.traits:
+        _refuse_parts_for_content(draft)
     if draft.profile.has_account_resources:
         if not draft.policy.allow_server_tools:
             _refuse_server_tools(draft)
@@ -44,6 +46,18 @@ def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:
     if url is not None and not str(url)[:8].lower().startswith(("http://", "https://", "data:")):
         return "An image's URL must be http, https or a data URL."
     return None
+
+
+def _refuse_parts_for_content(draft: Draft) -> None:
+    """Refuse a message in the form of Gemini's or the AI SDK's, which would be read as empty."""
+    for position in range(draft.recalled_count, len(draft.history)):
+        item = draft.history[position]
+        content = item.get("content")
+        # An assistant's message that only calls tools is rightly empty.
+        is_blank = content is None or (not content and item.get("role") != "assistant")
+        if item.get("role") and item.get("parts") and is_blank:
+            message = "This message has `parts` and no `content`. Send its text as `content`."
+            raise bad_request(message, f"{_item_param(draft, position)}.parts")
 
 
 def _refuse_server_tools(draft: Draft) -> None:
@@ -101,11 +115,14 @@ def _refuse_new_unreadable_parts(draft: Draft) -> None:
 
 
 def _is_new(draft: Draft, position: int) -> bool:
-    """Return whether the item follows the model's last turn, and is no result of an earlier one."""
+    """Return whether the item is a message that follows the model's last turn.
+
+    A tool's result or another agent's message is not: no one is there to send it differently.
+    """
     if draft.turns and position <= draft.turns[-1].start:
         return False
-    is_result = draft.dialect.result_id(draft.history[position]) is not None
-    return not (is_result and position < draft.last_user_position)
+    item = draft.history[position]
+    return "role" in item and draft.dialect.result_id(item) is None
 
 
 def _item_param(draft: Draft, position: int) -> str:

@@ -10,10 +10,12 @@ from deepseek_asgi.repairs import (
     pairing,
     parameters,
     reasoning,
+    thinking,
     tool_choice,
     tool_forms,
     tool_groups,
     tool_schemas,
+    tool_search,
 )
 
 # These act first, since a caller's allowed models are checked on their result.
@@ -21,8 +23,9 @@ MODEL_RULES = (models.alias, models.retired_model)
 
 REQUEST_RULES = (
     content.lone_surrogate,
-    parameters.thinking_boolean,
-    parameters.thinking_off,
+    thinking.thinking_switch,
+    thinking.thinking_boolean,
+    thinking.thinking_off,
     parameters.max_completion_tokens,
     parameters.token_cap,
     parameters.top_p_zero,
@@ -37,12 +40,15 @@ REQUEST_RULES = (
     parameters.prefix_beta,
     # Tools come before the history, since a forced call decides whether there is thinking.
     cache.tool_order,
+    tool_forms.tool_shape,
     tool_forms.legacy_functions,
     content.call_shape,
     tool_groups.loaded_tools,
+    tool_search.tool_search,
     tool_choice.allowed_tools,
     tool_groups.tool_namespaces,
     items.hosted_tools,
+    items.unknown_tools,
     tool_forms.repeated_tool,
     tool_forms.custom_tools,
     tool_forms.tool_names,
@@ -53,6 +59,7 @@ REQUEST_RULES = (
     tool_schemas.strict_schema,
     tool_schemas.strict_mixed,
     # Single items.
+    items.agent_message,
     content.developer_role,
     content.old_prefix,
     content.refusal_text,
@@ -60,6 +67,7 @@ REQUEST_RULES = (
     content.part_shape,
     content.unreadable_part,
     items.hosted_items,
+    items.unknown_items,
     items.empty_input,
     items.message_type,
     # Their order. Reasoning is remembered by call id, so it goes back before any id changes.
@@ -72,11 +80,15 @@ REQUEST_RULES = (
     pairing.late_result,
     pairing.missing_result,
     reasoning.reasoning_summary,
+    reasoning.repeated_summary,
+    reasoning.encrypted_reasoning,
     reasoning.reasoning_missing,
+    reasoning.reasoning_as_summary,
     # The output format, and what it leaves of `strict`.
     output.json_schema,
     output.strict_output,
     output.sloppy_output_schema,
+    output.output_pattern,
     output.json_with_prefix,
     output.json_word,
     tool_schemas.strict_with_format,
@@ -84,6 +96,7 @@ REQUEST_RULES = (
     tool_schemas.strict_beta,
     # After the rules that go by the last user message, since on Responses it makes one.
     cache.late_system,
+    reasoning.unread_reasoning,
     *no_effect.RULES,
 )
 
@@ -91,11 +104,22 @@ TABLE = MODEL_RULES + REQUEST_RULES
 
 # A recording may have been made before these did what they do. A request that matches none as it is
 # gets compared again, with these applied to both sides. So each must be fit to run on a request
-# that is repaired, and change nothing the second time.
+# that is repaired, and change nothing the second time. `normal_form.py` undoes those that aren't.
 RULES_FOR_RECORDINGS = (
-    parameters.thinking_off,
+    thinking.thinking_off,
     parameters.user_id,
+    tool_groups.loaded_tools,
+    tool_search.tool_search,
+    # These act on the search that has become a function, and on the tools that it found.
+    tool_groups.tool_namespaces,
+    tool_forms.repeated_tool,
+    tool_forms.tool_names,
+    tool_schemas.parameters_root,
+    tool_schemas.strict_schema,
+    tool_schemas.strict_mixed,
+    tool_schemas.sloppy_schema,
+    output.output_pattern,
+    items.agent_message,
     items.message_type,
-    reasoning.reasoning_field,
     cache.late_system,
 )

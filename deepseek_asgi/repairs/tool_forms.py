@@ -10,9 +10,10 @@ from collections.abc import Callable
 import msgspec
 
 from deepseek_asgi.formats.chat import CHAT, legacy_call_ids
+from deepseek_asgi.formats.chat.tool_calls import arguments_text
 from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.formats.tool_view import ClientTool
+from deepseek_asgi.formats.tool_view import ClientTool, custom_input
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import NO_ARGUMENTS, a_tool, rule
 
@@ -35,6 +36,43 @@ def with_client_tools(draft: Draft, tools: dict[str, ClientTool]) -> Draft:
     if not tools:
         return draft
     return draft.replace(tool_view=draft.tool_view.with_tools(tools))
+
+
+@rule(
+    "tool-shape",
+    "Nests a tool or a `tool_choice` that came flat, as Responses has it and Cursor sends it.",
+    formats=(CHAT,),
+    when="tools tool_choice",
+    example={"tools": [{"type": "function", "name": "clock"}]},
+    refusal="missing field `function`",
+)
+def tool_shape(draft: Draft) -> Draft:
+    choice = draft.body.get("tool_choice")
+    if isinstance(choice, dict) and _is_flat(choice):
+        draft = draft.edit(tool_choice=_nested(choice))
+    tools = draft.body.get("tools") or []
+    flat_tools = [tool for tool in tools if not tool.get("function") and _is_flat(tool)]
+    if not flat_tools:
+        return draft
+    custom_names = {tool["name"] for tool in flat_tools if tool["type"] == "custom"}
+
+    def as_custom_call(call: JSON) -> JSON:
+        # Cursor sends a custom tool's earlier call as a function's, with the input as arguments.
+        if call["type"] == "custom" or call["name"] not in custom_names:
+            return call
+        text = custom_input(arguments_text(call.get("arguments")))
+        return {"type": "custom", "name": call["name"], "input": text}
+
+    draft = draft.edit(tools=[_nested(tool) if _is_flat(tool) else tool for tool in tools])
+    return draft.edit_calls(as_custom_call)
+
+
+def _is_flat(tool: JSON) -> bool:
+    return tool["type"] in ("function", "custom") and tool.get(tool["type"]) is None
+
+
+def _nested(flat: JSON) -> JSON:
+    return CHAT.wire_tool(without(flat, "function", "custom"))
 
 
 @rule(

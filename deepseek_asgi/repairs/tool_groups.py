@@ -5,6 +5,7 @@ from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.responses.shapes import TOOL_LISTS
 from deepseek_asgi.formats.tool_view import ClientTool
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.rule import ASK, rule
 from deepseek_asgi.repairs.tool_forms import GOOD_NAME, edit_mentions, with_client_tools
 
@@ -19,16 +20,26 @@ from deepseek_asgi.repairs.tool_forms import GOOD_NAME, edit_mentions, with_clie
 def loaded_tools(draft: Draft) -> Draft:
     history: list[JSON] = []
     loaded: list[JSON] = []
-    for item in draft.history:
-        tools = item.get("tools") if item.get("type") in TOOL_LISTS else None
-        if item.get("type") == "additional_tools":
-            loaded += tools or []
-        elif tools and item.get("call_id") and not _are_loaded_natively(draft, tools):
-            loaded += tools
-            names = ", ".join(tool.get("name") or tool["type"] for tool in tools)
-            history.append(RESPONSES.result(item["call_id"], f"Now available: {names}."))
-        else:
+    # DeepSeek reads a search's tools where they are, which keeps the prompt's prefix. But they get
+    # no repairs there, and none may repeat a function's name.
+    readable = _readable_searches(draft)
+    taken = set(_function_names(draft.tools))
+    left_in_place: set[str] = set()
+    for position, item in enumerate(draft.history):
+        if item.get("type") not in TOOL_LISTS:
             history.append(item)
+            continue
+        tools = item["tools"]
+        names = _function_names(tools)
+        are_new = taken.isdisjoint(names) and len(set(names)) == len(names)
+        taken.update(names)
+        if position in readable and are_new:
+            history.append(item)
+            left_in_place.update(names)
+            continue
+        if RESPONSES.result_id(item):
+            history.append(RESPONSES.result(item["call_id"], _announcement(tools)))
+        loaded += [tool for tool in tools if left_in_place.isdisjoint(_function_names([tool]))]
     loaded_names = {tool.get("name") for tool in loaded}
     declared = [
         tool
@@ -38,14 +49,52 @@ def loaded_tools(draft: Draft) -> Draft:
     return draft.with_history(history).with_tools(declared + list(map(_undeferred, loaded)))
 
 
-def _are_loaded_natively(draft: Draft, tools: list[JSON]) -> bool:
-    return "tool_search" in draft.profile.native_tools and all(map(_is_plain_tool, tools))
+def has_tool_search(draft: Draft) -> bool:
+    """Return whether the upstream itself reads a client's tool search and its items."""
+    return "tool_search" in draft.profile.native_tools and draft.model != PRO
+
+
+def _announcement(tools: list[JSON]) -> str:
+    """Return what the model is told of the tools that a search found."""
+    names = ", ".join(tool.get("name") or tool["type"] for tool in tools)
+    return f"Now available: {names}." if names else "No tools were found."
+
+
+def _function_names(tools: list[JSON]) -> list[str]:
+    return [tool["name"] for tool in tools if tool["type"] == "function"]
+
+
+def _readable_searches(draft: Draft) -> set[int]:
+    """Return the positions of the client's search outputs whose tools need no repair."""
+    if not has_tool_search(draft):
+        return set()
+    plain = {
+        position: _without_namespaces(item["tools"])
+        for position, item in enumerate(draft.history)
+        if item.get("type") == "tool_search_output"
+        and RESPONSES.result_id(item)
+        and all(map(_is_plain_tool, item["tools"]))
+    }
+    positions = [position for position, tools in plain.items() for _ in tools]
+    schemas = [tool.get("parameters") for tools in plain.values() for tool in tools]
+    repaired = draft.schema_checker.tool_schemas(schemas)
+    checked = zip(positions, schemas, repaired, strict=True)
+    return plain.keys() - {position for position, old, new in checked if new is not old}
+
+
+def _without_namespaces(tools: list[JSON]) -> list[JSON]:
+    return [inner for tool in tools for inner in tool.get("tools") or [tool]]
 
 
 def _is_plain_tool(tool: JSON) -> bool:
-    inner = tool.get("tools") or []
-    is_plain = tool["type"] != "custom" and GOOD_NAME.fullmatch(tool.get("name") or "")
-    return bool(is_plain) and all(map(_is_plain_tool, inner))
+    if tool["type"] not in ("function", "namespace") or not GOOD_NAME.fullmatch(tool["name"]):
+        return False
+    parameters = tool.get("parameters")
+    is_object = isinstance(parameters, dict) and parameters.get("type") == "object"
+    # A search is never strict, and DeepSeek refuses a mix.
+    if tool.get("strict") or not (is_object or parameters is None):
+        return False
+    return all(map(_is_plain_tool, tool.get("tools") or ()))
 
 
 def _undeferred(tool: JSON) -> JSON:

@@ -8,6 +8,8 @@ from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, NO_ARGUMENTS, a_tool, rule
 from deepseek_asgi.repairs.strict import check_strict_size, is_enforceable
 
+_TYPES_WITH_PARAMETERS = ("function", "tool_search")
+
 
 def _offered(draft: Draft) -> list[JSON]:
     """Return the tools that DeepSeek checks. Under `tool_choice: "none"` it checks none."""
@@ -21,7 +23,7 @@ def _edit_parameters(draft: Draft, edit: Callable[[object, JSON], object]) -> Dr
         return draft
     tools = []
     for tool in draft.tools:
-        if tool["type"] == "function" and tool.get("parameters") is not None:
+        if tool["type"] in _TYPES_WITH_PARAMETERS and tool.get("parameters") is not None:
             tool = {**tool, "parameters": edit(tool["parameters"], tool)}
         tools.append(tool)
     return draft.with_tools(tools)
@@ -118,10 +120,11 @@ def sloppy_schema(draft: Draft) -> Draft:
     repaired = draft.schema_checker.tool_schemas(given)
     if repaired is given:
         return draft
-    tools = [
-        tool if new is old or tool["type"] != "function" else {**tool, "parameters": new}
-        for tool, old, new in zip(draft.tools, given, repaired, strict=True)
-    ]
+    tools = []
+    for tool, old, new in zip(draft.tools, given, repaired, strict=True):
+        if new is not old and tool["type"] in _TYPES_WITH_PARAMETERS:
+            tool = {**tool, "parameters": new}
+        tools.append(tool)
     return draft.with_tools(tools)
 
 

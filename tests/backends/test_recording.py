@@ -9,6 +9,7 @@ import pytest
 from deepseek_asgi import ConfigurationError, DeepSeekClient
 from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.testing import Recorder, Replay, Reply, ToolCall
+from tests.backends.older_clients import CLIENTS
 from tests.support.samples import assistant, calling, result, tool, user
 from tests.support.servers import events_of, read_until
 
@@ -64,6 +65,23 @@ def test_version_1_matches_a_late_system_message(serve, folder, disabled):
     history = [user(), assistant(), {"role": "developer", "content": "Be brief."}, user()]
     assert "Late in chat." in gateway.chat(history, model=PRO).text
     assert "Late in Responses." in gateway.respond(input=history, model=PRO).text
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_version_1_serves_clients_whose_requests_are_now_repaired(serve, client):
+    reply = client(serve(backend=Replay(OLDER_REPAIRS / "clients")).post)
+    assert (reply.status_code, client.__name__ in reply.text) == (200, True), reply.text
+
+
+def test_the_second_comparison_still_tells_requests_apart(serve):
+    gateway = serve(backend=Replay(OLDER_REPAIRS / "clients"))
+    history = [user(), calling("a", reasoning=None), result("a")]
+    replies = [
+        gateway.chat(history, enable_thinking=True),
+        gateway.chat(history, thinking=False),
+        gateway.chat([user("Second.")], tools=[tool("b"), tool("c")]),
+    ]
+    assert [reply.json()["error"]["code"] for reply in replies] == ["not_recorded"] * 3
 
 
 def test_the_file_is_on_disk_before_the_last_event(serve, tmp_path):

@@ -27,7 +27,7 @@ _leaves = fields(
     const=_values,
     default=_values,
     format=one_of(["email", "date-time", None]),
-    pattern=one_of(["^a", "(", "(?=a)"]),
+    pattern=one_of(["^a", "(", "(?=a)", r"[^\0]"]),
     minimum=one_of([0, 1.5, 2**63]),
     exclusiveMaximum=one_of([9, True]),
     minLength=one_of([1, None]),
@@ -67,6 +67,7 @@ functions = fields({"name": names}, parameters=parameters, strict=one_of([True, 
 
 _text_parts = st.builds(lambda text: {"type": "text", "text": text}, texts)
 _contents = texts | st.lists(_text_parts, max_size=2)
+_odd_parts = st.lists(one_of([{"type": "input_audio"}, {"type": "resource"}]), max_size=2)
 _calls = st.builds(samples.call, ids, names) | fields(
     {"id": ids, "type": "custom", "custom": fields({"name": names, "input": texts})}
 )
@@ -81,7 +82,7 @@ messages = st.one_of(
         tool_calls=st.lists(_calls, max_size=3),
     ),
     fields({"role": "assistant", "function_call": fields({"name": names, "arguments": "{}"})}),
-    fields({"role": "tool", "tool_call_id": ids, "content": _contents}),
+    fields({"role": "tool", "tool_call_id": ids, "content": _contents | _odd_parts}),
     fields({"role": "function", "name": names, "content": texts | st.none()}),
 )
 
@@ -92,8 +93,10 @@ _shared = {
     "parallel_tool_calls": st.booleans(),
     "user": texts,
     "top_logprobs": one_of([0, 20]),
+    "enable_thinking": st.booleans(),
+    "chat_template_kwargs": one_of([{"thinking": False}, {"reasoning_effort": "low"}]),
 }
-_efforts = one_of(["none", "minimal", "high", "xhigh", None])
+_efforts = one_of(["none", "minimal", "high", "xhigh", "off", "auto", None])
 
 
 def _choices(mentions, allowed):
@@ -114,7 +117,7 @@ def chat_settings(draw):
             n=one_of([1, 2, None]),
             logprobs=st.booleans(),
             stream_options={"include_usage": True},
-            thinking=one_of([True, False, {"type": "enabled"}]),
+            thinking=one_of([True, False, {"type": "enabled"}, {"type": "auto"}, "off"]),
             reasoning_effort=_efforts,
             response_format=one_of([{"type": "text"}, {"type": "json_object"}])
             | output_schemas.map(samples.schema_format),
@@ -132,10 +135,19 @@ def chat_settings(draw):
                 "allowed_tools": {"mode": mode, "tools": some},
             },
         )
+        tools += draw(st.lists(st.just({"type": "custom", "name": "Patch"}), max_size=1))
         return request | draw(fields({"tools": tools}, tool_choice=choices))
     return request | draw(fields(functions=st.lists(functions, min_size=1, max_size=2)))
 
 
+_flat_functions = functions.map(lambda each: {"type": "function", **each})
+_found_tools = _flat_functions | fields(
+    {"type": "namespace", "name": "found", "tools": st.lists(_flat_functions, max_size=2)}
+)
+_search = {"call_id": ids | st.none(), "execution": one_of(["client", "server"])}
+_agent_parts = st.builds(
+    lambda text: [{"type": "encrypted_content", "encrypted_content": text}], texts
+)
 items = st.one_of(
     fields({"role": one_of(["system", "developer", "user", "assistant"]), "content": texts}),
     st.builds(samples.thought_item, texts),
@@ -145,6 +157,9 @@ items = st.one_of(
     fields({"type": "custom_tool_call", "call_id": ids, "name": names, "input": texts}),
     fields({"type": "custom_tool_call_output", "call_id": ids, "output": texts}),
     st.just({"type": "web_search_call", "id": "w", "status": "completed"}),
+    fields({"type": "agent_message", "content": _agent_parts}, author="/root"),
+    fields({"type": "tool_search_call", "arguments": {}, **_search}),
+    fields({"type": "tool_search_output", "tools": st.lists(_found_tools, max_size=2), **_search}),
 )
 
 
@@ -159,19 +174,19 @@ def responses_settings(draw):
             **_shared,
             instructions=texts,
             max_output_tokens=one_of([16, 10**6]),
-            reasoning=fields(effort=_efforts),
+            reasoning=fields(effort=_efforts, summary="auto", enabled=st.booleans()),
             text=fields(format=formats),
         )
     )
-    named = functions.map(lambda each: {"type": "function", **each}) | fields(
-        {"type": "custom", "name": names | st.just("apply_patch")}
-    )
+    named = _flat_functions | fields({"type": "custom", "name": names | st.just("apply_patch")})
     tools = draw(st.lists(named, max_size=3, unique_by=lambda each: each["name"]))
     mentions = [{"type": each["type"], "name": each["name"]} for each in tools]
     namespace = fields({"type": "namespace", "name": "n.s", "tools": st.lists(named, max_size=2)})
     tools += draw(
         st.lists(namespace | one_of([{"type": "web_search"}, {"type": "mcp"}]), max_size=1)
     )
+    search = fields({"type": "tool_search", "execution": "client"}, parameters=parameters)
+    tools += draw(st.lists(search, max_size=1))
     choices = _choices(
         mentions or [{"type": "file_search"}],
         lambda mode, some: {"type": "allowed_tools", "mode": mode, "tools": some},
@@ -180,7 +195,10 @@ def responses_settings(draw):
 
 
 def with_history(settings, field, item):
-    histories = st.lists(item, min_size=1, max_size=8)
+    # A hosted search is left out, so a history of nothing else is no input at all.
+    histories = st.lists(item, min_size=1, max_size=8).filter(
+        lambda history: any(not each.get("type", "").startswith("tool_search") for each in history)
+    )
     return st.builds(lambda request, history: {**request, field: history}, settings, histories)
 
 

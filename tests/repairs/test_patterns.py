@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from deepseek_asgi.repairs.schemas import SchemaChecker, TooCostly
 from deepseek_asgi.repairs.schemas.pattern_search import Search
 from deepseek_asgi.repairs.schemas.patterns import Pattern
+from tests.repairs.repairing import accepted
+from tests.support.samples import tool
 
 
 def words(count):
@@ -169,3 +171,39 @@ def test_rarer_patterns(source, text, verdict):
 def test_a_search_gives_up(source, text):
     with pytest.raises(TooCostly, match="8,000,000 steps"):
         Pattern(source).matches(text)
+
+
+def tool_with(pattern):
+    return tool(parameters={"type": "object", "properties": {"a": {"pattern": pattern}}})
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        (r"^[^\0]+$", r"^[^\u0000]+$"),
+        (r"[\0-\x1f]\0(?=a)", r"[\u0000-\x1f]\u0000(?=a)"),
+        (r"\b[\b]", r"\b[\u0008]"),
+        (r"\\0\b", r"\\0\b"),
+        (r"^[^\0]{1,20000}$", None),
+    ],
+)
+def test_escapes_that_deepseek_lacks_are_respelled(given, sent):
+    [repaired] = accepted(tools=[tool_with(given)]).tools
+    assert repaired["parameters"]["properties"]["a"].get("pattern") == sent
+
+
+def test_the_patterns_of_properties_and_of_an_output_schema_are_respelled_too():
+    schema = {"type": "object", "patternProperties": {r"[^\0]": {"type": "string"}}}
+    text = {"format": {"type": "json_schema", "name": "a", "schema": schema}}
+    search = {"type": "tool_search", "execution": "client", "parameters": schema}
+    body = accepted(input="a", text=text, tools=[search]).body
+    expected = {"type": "object", "patternProperties": {r"[^\u0000]": {"type": "string"}}}
+    assert body["text"]["format"]["schema"] == body["tools"][0]["parameters"] == expected
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_kept"), [("", True), ("{1,2}", True), ("{1,500}", False), (r"\0", False)]
+)
+def test_a_pattern_too_long_to_judge_is_kept_unless_it_looks_refusable(ending, is_kept):
+    pattern = "(" + "|".join(f"w{number}x" for number in range(2000)) + ")" + ending
+    assert (accepted(tools=[tool_with(pattern)]).changes == ()) == is_kept

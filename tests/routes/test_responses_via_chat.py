@@ -155,17 +155,17 @@ def test_what_chat_has_no_form_for_is_reported(gateway, upstream):
     reply = gateway.respond(
         [{"type": "web_search_call", "id": "ws_1"}, user()],
         model="deepseek-v4-pro",
-        tools=[{"type": "web_search"}, {"type": "tool_search", "execution": "client"}],
+        tools=[{"type": "web_search"}, {"type": "tool_search"}],
         tool_choice="required",
         include=["reasoning.encrypted_content"],
-        reasoning={"summary": "auto"},
+        reasoning={"mode": "pro"},
         top_logprobs=2,
         n=2,
     )
     assert changes_of(reply) == [
         "hosted-tools",
         "ignored-include",
-        "ignored-reasoning.summary",
+        "ignored-reasoning.mode",
         "responses-via-chat",
         "items-left-out",
         "ignored-top_logprobs",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from deepseek_asgi.formats.base import AssistantTurn, Dialect
 from deepseek_asgi.formats.chat import shapes
 from deepseek_asgi.formats.chat.reply import ChatReply
+from deepseek_asgi.formats.chat.thinking import MODES, OWN_IN_CHAT, foreign_switch
 from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.shapes import batch_of
 
@@ -32,7 +33,7 @@ class Chat(Dialect):
     blank_reasoning = ""
 
     def with_defaults(self, request: JSON, defaults: JSON) -> JSON:
-        if self.thinking(request) is not None:
+        if self.thinking(request) is not None or foreign_switch(request, OWN_IN_CHAT):
             defaults = without(defaults, "thinking", "reasoning_effort")
         if request.get("max_tokens") is not None:
             defaults = without(defaults, "max_completion_tokens")
@@ -106,7 +107,11 @@ class Chat(Dialect):
     def thinking(self, request: JSON) -> bool | None:
         thinking = request.get("thinking")
         if isinstance(thinking, dict):
-            return bool(thinking.get("type") != "disabled")
+            thinking = thinking.get("type", thinking.get("enabled"))
+            if not isinstance(thinking, str | bool):
+                return True
+        if isinstance(thinking, str):
+            return MODES.get(thinking, True)
         if thinking is not None:
             return bool(thinking)
         effort = request.get("reasoning_effort")

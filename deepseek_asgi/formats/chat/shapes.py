@@ -50,9 +50,13 @@ class Tool(Shape):
     function: ToolDefinition | None = None
     custom: ToolDefinition | None = None
     allowed_tools: "AllowedTools | None" = None
+    # Cursor sends a definition flat, as Responses has it.
+    name: str | None = None
+    description: str | None = None
+    format: JSON | None = None
 
     def __post_init__(self) -> None:
-        if self.type in ("function", "custom", "allowed_tools"):
+        if self.type == "allowed_tools" or (self.type in ("function", "custom") and not self.name):
             self.require(self.type)
 
 
@@ -85,7 +89,7 @@ class ChatRequest(ChoicesRequest, kw_only=True):
     max_completion_tokens: Annotated[float, Meta(ge=1, multiple_of=1)] | None = None
     logprobs: bool | None = None
     modalities: list[str] | None = None
-    thinking: bool | JSON | None = None
+    thinking: bool | Literal["enabled", "disabled", "auto", "on", "off"] | JSON | None = None
     reasoning_effort: str | None = None
     response_format: ResponseFormat | None = None
     tools: list[Tool] | None = None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from deepseek_asgi.formats import sse
 from deepseek_asgi.formats.base import AssistantTurn, Dialect
 from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.chat.thinking import OWN_IN_RESPONSES, foreign_switch
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import output, shapes
@@ -44,7 +45,8 @@ class Responses(Dialect):
         effort = defaults.get("reasoning_effort")
         if CHAT.thinking(defaults) is False:
             effort = "none"
-        if effort and self.thinking(request) is None:
+        is_unsaid = self.thinking(request) is None and not foreign_switch(request, OWN_IN_RESPONSES)
+        if effort and is_unsaid:
             request = _with_effort(request, effort)
         chat_only = ("max_completion_tokens", "max_tokens", "thinking", "reasoning_effort")
         return super().with_defaults(request, without(defaults, *chat_only))

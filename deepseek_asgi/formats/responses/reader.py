@@ -8,7 +8,8 @@ from deepseek_asgi.formats.endings import check_finish_reason
 from deepseek_asgi.formats.events import FINAL_EVENTS
 from deepseek_asgi.formats.reply import Reader
 from deepseek_asgi.formats.responses.output import CALL_TYPES, final_text, written_size
-from deepseek_asgi.formats.tool_view import ToolView, custom_input
+from deepseek_asgi.formats.responses.summary import ReasoningAsSummary
+from deepseek_asgi.formats.tool_view import ToolView, custom_input, search_arguments
 
 
 class ResponsesReader(Reader):
@@ -20,6 +21,7 @@ class ResponsesReader(Reader):
     def __init__(self, tools: ToolView, with_own_fields: Callable[[JSON], JSON]) -> None:
         self._tools = tools
         self._with_own_fields = with_own_fields
+        self._summary = ReasoningAsSummary() if tools.reasoning_as_summary else None
         self._output_size = 0
         # What an earlier attempt in the same stream has sent, if there was one.
         self._carried_output: list[JSON] | None = None
@@ -35,6 +37,8 @@ class ResponsesReader(Reader):
 
     def read_whole(self, reply: JSON) -> None:
         self.response = self._client_response(reply)
+        if self._summary:
+            self.response = self._summary.whole(self.response)
         self.usage = reply.get("usage")
 
     def read_events(self, events: list[JSON]) -> list[JSON]:
@@ -48,7 +52,8 @@ class ResponsesReader(Reader):
                 if self._carried_output is None:
                     ready.append({**event, "response": self._client_response(event["response"])})
             elif "output_index" in event:
-                ready += self._item_events(event)
+                item_events = self._item_events(event)
+                ready += self._summary.events(item_events) if self._summary else item_events
             else:
                 ready.append(event)
         return ready
@@ -116,6 +121,10 @@ class ResponsesReader(Reader):
         if item["type"] != "function_call":
             return item
         tool = self._tools[item["name"]]
+        if tool.search:
+            arguments = search_arguments(item.get("arguments") or "")
+            search = {"type": "tool_search_call", "execution": "client", "arguments": arguments}
+            return without(item, "name") | search
         item = {**item, "name": tool.name}
         if tool.namespace:
             item["namespace"] = tool.namespace
@@ -133,6 +142,9 @@ def _argument_events(event: JSON, call: JSON) -> list[JSON]:
             return [{**event, "name": call["name"]}]
         case "function_call":
             return [event]
+        case "tool_search_call":
+            # The specification has no events for its arguments, which come with the item.
+            return []
         case "custom_tool_call" if not is_done:
             # A custom tool's input can be unwrapped only once all of it is here.
             return []

@@ -40,12 +40,29 @@ _UNICODE_CLASSES = {
     r"\S": r"\P{White_Space}",
 }
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]{0,9}i")
+_ESCAPE_WITH_DIGITS = re.compile(r"\\(?:[0-9]+|.)", re.DOTALL)
+_CLASS_OR_ESCAPE = re.compile(r"\[(?:\\.|[^]\\])*+\]?|\\(?:[0-9]+|.)", re.DOTALL)
+# JavaScript's escapes that DeepSeek lacks. Outside a class, `\b` is a word's boundary.
+_CODES = {r"\0": r"\u0000"}
+_CODES_IN_A_CLASS = _CODES | {r"\b": r"\u0008"}
 _NESTING = {"group": 1, "lookaround": 1, "end": -1}
 
 
 def parsing_weight(source: str) -> int:
     """Return the part of a pattern's weight that is known without reading it."""
     return 70 + 6 * len(source) + source.count("\\") * (20 + len(source) // 50)
+
+
+def respelled(source: str) -> str:
+    """Return a pattern with `\\0` and `[\\b]` as character codes, which DeepSeek takes."""
+    if "\\0" not in source and "\\b" not in source:
+        return source
+
+    def respell(token: re.Match[str]) -> str:
+        codes = _CODES_IN_A_CLASS if token[0].startswith("[") else _CODES
+        return _ESCAPE_WITH_DIGITS.sub(lambda escape: codes.get(escape[0], escape[0]), token[0])
+
+    return _CLASS_OR_ESCAPE.sub(respell, source)
 
 
 def compiles(source: str, options: RegexOptions | None = None) -> bool:

@@ -46,7 +46,7 @@ def repaired(schema: JSON, inspection: Inspection) -> JSON:
     for subschema in document.reachable():
         if document.is_beyond_keywords(subschema):
             _remove_invalid_keywords(subschema, inspection.budget)
-        _remove_invalid_patterns(subschema, inspection)
+        _repair_patterns(subschema, inspection)
     for subschema in document.subschemas:
         for keyword in document.references:
             if keyword in subschema and document.target(subschema, keyword) is None:
@@ -71,12 +71,18 @@ def _remove_invalid_keywords(schema: JSON, budget: Budget) -> None:
             del schema[keyword]
 
 
-def _remove_invalid_patterns(schema: JSON, inspection: Inspection) -> None:
-    if "pattern" in schema and not inspection.is_valid_pattern(schema["pattern"]):
-        del schema["pattern"]
+def _repair_patterns(schema: JSON, inspection: Inspection) -> None:
+    """Respell each pattern that is not valid, or else remove it."""
+    if "pattern" in schema:
+        schema["pattern"] = inspection.valid_spelling(schema["pattern"])
+        if schema["pattern"] is None:
+            del schema["pattern"]
     for pattern in list(schema.get("patternProperties", ())):
-        if not inspection.is_valid_pattern(pattern):
-            del schema["patternProperties"][pattern]
+        spelling = inspection.valid_spelling(pattern)
+        if spelling != pattern:
+            subschema = schema["patternProperties"].pop(pattern)
+            if spelling is not None:
+                schema["patternProperties"].setdefault(spelling, subschema)
 
 
 def _fix_common_mistakes(schema: JSON) -> None:

@@ -24,12 +24,14 @@ from deepseek_asgi.repairs.schemas.patterns import (
     compiled_bytes,
     compiles,
     parsing_weight,
+    respelled,
 )
 
 # DeepSeek lets a pattern compile to 10 MiB. This leaves room for the error of our estimate.
 _UPSTREAM_BYTES = 10_430_000
 # The most that a unit of weight compiles to.
 _BYTES_PER_WEIGHT = 256
+_BYTES_PER_LETTER = 128
 _URI = re.compile(r"[\w.~:/?#@!$&'()*+,;=%-]*", re.ASCII)
 _METASCHEMA = re.compile(r"https?://json-schema\.org/")
 
@@ -68,6 +70,18 @@ class Inspection(ABC):
         if source not in self._valid_patterns:
             self._valid_patterns[source] = self._judge_pattern(source)
         return self._valid_patterns[source]
+
+    def valid_spelling(self, source: str) -> str | None:
+        """Return a pattern in a spelling that is valid, or None if it has none."""
+        if self.is_valid_pattern(source):
+            return source
+        if not self._can_afford(source):
+            return None
+        other = respelled(source)
+        return other if self.is_valid_pattern(other) else None
+
+    def _can_afford(self, pattern: str) -> bool:
+        return parsing_weight(pattern) <= self.budget.left // 4
 
     def _has_valid_parts(self, document: Document, schema: JSON) -> bool:
         for keyword in document.references:
@@ -109,19 +123,20 @@ class ToolInspection(Inspection):
         return document.target(schema, keyword) is not None or bool(_METASCHEMA.match(reference))
 
     def _judge_pattern(self, source: str) -> bool:
-        # What is too heavy to judge goes as it is, for DeepSeek to judge.
-        if parsing_weight(source) > self.budget.left // 4:
-            return True
+        if not self._can_afford(source):
+            return _may_go_unchecked(source)
         self.budget.spend(parsing_weight(source))
+        if respelled(source) != source:
+            return False
         pattern = Pattern(source)
         if not pattern.is_readable:
-            return True
+            return _may_go_unchecked(source)
         if not self._has_valid_syntax(pattern):
             return False
         try:
             return self._fits_upstream(pattern.as_deepseek_reads_it())
         except Unsupported:
-            return True
+            return _may_go_unchecked(source)
         except TooCostly:
             # It may be too large. A tool is better off without a pattern than refused.
             return False
@@ -145,7 +160,7 @@ class ToolInspection(Inspection):
 
     def _bytes_of_character(self, source: str) -> int:
         if source.isalnum():
-            return 128
+            return _BYTES_PER_LETTER
         if source not in self._character_bytes:
             units = 15 * (parsing_weight(source) + character_weight(source))
             # Enough is kept to repair the tools.
@@ -154,6 +169,15 @@ class ToolInspection(Inspection):
             self.budget.spend(units)
             self._character_bytes[source] = compiled_bytes(source)
         return self._character_bytes[source]
+
+
+def _may_go_unchecked(source: str) -> bool:
+    """Return whether a pattern that can't be judged shows no sign that DeepSeek would refuse it."""
+    if "\\0" in source.replace("\\\\", ""):
+        return False
+    # A count repeats the whole pattern at most, so one with fewer digits than this is harmless.
+    digits = len(str(_UPSTREAM_BYTES // (_BYTES_PER_LETTER * len(source) + 1)))
+    return not re.search(rf"[{{,][0-9]{{{max(digits, 2)},}}+[,}}]", source)
 
 
 class OutputInspection(Inspection):

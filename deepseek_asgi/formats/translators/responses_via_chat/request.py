@@ -49,6 +49,8 @@ def as_chat_request(request: JSON) -> Steps[TranslatedRequest]:
     items = [item for item in history if _has_chat_form(item)]
     if len(items) < len(history):
         changes.append("items-left-out")
+    if any(map(_loses_parts, items)):
+        changes.append("parts-left-out")
     yield
     if any(_is_unparsable(item.get("arguments")) for item in items):
         changes.append("arguments-wrapped")
@@ -77,6 +79,9 @@ def _parameters(request: JSON) -> JSON:
     reasoning = request.get("reasoning") or {}
     text = request.get("text") or {}
     parameters = {"reasoning_effort": reasoning.get("effort"), "verbosity": text.get("verbosity")}
+    if "enabled" in reasoning:
+        # OpenRouter's switch, which is the same in chat.
+        parameters["reasoning"] = {"enabled": reasoning["enabled"]}
     if request.get("max_output_tokens"):
         parameters["max_tokens"] = int(request["max_output_tokens"])
     output_format = RESPONSES.output_format(request)
@@ -103,6 +108,14 @@ def _tools(request: JSON) -> JSON:
 def _has_chat_form(item: JSON) -> bool:
     is_message = item.get("type") in ("message", None) and bool(item.get("role"))
     return is_message or RESPONSES.is_by_model(item) or RESPONSES.result_id(item) is not None
+
+
+def _loses_parts(item: JSON) -> bool:
+    """Return whether one of the model's items has more than text, which is all that chat takes."""
+    content = item.get("content")
+    if not isinstance(content, list) or all(part.get("text") is not None for part in content):
+        return False
+    return RESPONSES.is_by_model(item)
 
 
 def _messages(items: list[JSON]) -> Steps[list[JSON]]:
