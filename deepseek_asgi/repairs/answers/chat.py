@@ -49,7 +49,7 @@ class ChatRepairs(RepairFilter):
         if self.repair.is_settled():
             return events
         ready = []
-        text_deltas = []
+        text_deltas: list[JSON] = []
         for chunk in events:
             for choice in chunk["choices"]:
                 if choice.get("finish_reason") or not _TEXT_FIELDS.issuperset(choice["delta"]):
@@ -88,9 +88,7 @@ class ChatRepairs(RepairFilter):
         if len(deltas) == 1:
             self._repair_text(deltas[0])
             return
-        given = {
-            field: "".join([each.get(field) or "" for each in deltas]) for field in _TEXT_FIELDS
-        }
+        given = {field: _joined(deltas, field) for field in _TEXT_FIELDS}
         repaired = dict(given)
         self._repair_text(repaired)
         if repaired != given:
@@ -198,6 +196,10 @@ def _first(call: StreamedCall) -> JSON:
 def _holds_more(chunk: JSON, choice: JSON) -> bool:
     """Return whether a chunk is of use even with an empty delta."""
     return bool(choice.get("finish_reason") or choice.get("logprobs") or chunk.get("usage"))
+
+
+def _joined(deltas: list[JSON], field: str) -> str:
+    return "".join([delta.get(field) or "" for delta in deltas])
 
 
 def _append(delta: JSON, field: str, text: str) -> None:

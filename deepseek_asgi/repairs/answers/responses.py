@@ -176,7 +176,7 @@ class ResponsesRepairs(RepairFilter):
         # A server may end a stream without saying that each item is done.
         events = []
         for index, item in enumerate(response["output"]):
-            if index in self._items and index not in self._done:
+            if index not in self._done:
                 events += self._take(
                     {"type": ITEM_DONE, "output_index": index, "item": item}, index
                 )
