@@ -251,3 +251,12 @@ def test_any_order_of_any_names_is_restored(first, data):
     order = asyncio.run(restore()) or range(len(later))
     assert sorted(order) == list(range(len(later)))
     assert [later[position] for position in order] == first
+
+
+def test_the_command_keeps_the_order_across_workers_and_a_restart(command, send):
+    first = command("--workers", 2)
+    # Each request has a connection of its own, so that either worker may take it.
+    first.http.headers["connection"] = "close"
+    assert {send(first, names) for names in permutations("cab")} == {"cab"}
+    first.process.__exit__()
+    assert send(command(), "abc") == "cab"
