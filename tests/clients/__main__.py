@@ -5,18 +5,29 @@ import sys
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from deepseek_asgi.testing import Simulator
-from tests.clients import failures, isolation
-from tests.clients.catalogue import CLIENTS, Client
+from tests.clients import failures, isolation, reuse
+from tests.clients.catalogue import CLIENTS, CONTROLS, Client
 from tests.clients.failures import FailureScenario
 from tests.clients.installation import install
-from tests.clients.processes import Failure, gateway, run_driver
+from tests.clients.processes import FLASH, PRO, Failure, gateway, run_driver
+from tests.clients.reuse import CacheMiss, Turn
 from tests.clients.scenarios import Scenario, check
+from tests.clients.tap import tap
 from tests.support.judge import judge
 
 # Failures are mostly pauses between retries, so a few are played at a time.
 FAILURES_AT_ONCE = 5
+
+
+class Stage(NamedTuple):
+    """A running gateway, its upstream, and the API that the upstream is to be sent."""
+
+    upstream: Simulator
+    base_url: str
+    upstream_api: str
 
 
 def main() -> int:
@@ -32,21 +43,24 @@ def main() -> int:
     print(isolation.enter(), flush=True)
 
     clients = [client for client in CLIENTS if client.name in chosen]
+    outcomes: list[bool] = []
+    turns: list[Turn] = []
     with Simulator(judge=judge) as upstream:
         with gateway(upstream.url) as base_url:
-            outcomes = [
-                play(client, scenario, upstream, base_url, client.api)
-                for client in clients
-                for scenario in client.scenarios
-            ]
+            for client in clients:
+                outcomes += play_all(client, Stage(upstream, base_url, client.api), turns)
         print("Responses, from an upstream that is sent only chat:", flush=True)
         with gateway(upstream.url, "--responses-via-chat") as base_url:
-            outcomes += [
-                play(client, scenario, upstream, base_url, "chat")
-                for client in clients
-                if client.api == "responses"
-                for scenario in client.scenarios
-            ]
+            for client in clients:
+                if client.api == "responses":
+                    outcomes += play_all(client, Stage(upstream, base_url, "chat"), turns)
+        print("With a repair switched off, the cache must be lost:", flush=True)
+        outcomes += [
+            play_control(client, scenario, upstream, repair)
+            for repair, name, scenario in CONTROLS
+            for client in clients
+            if client.name == name
+        ]
     print("An upstream that fails, or is slow, every time:", flush=True)
     with ThreadPoolExecutor(FAILURES_AT_ONCE) as pool:
         plays = []
@@ -60,22 +74,57 @@ def main() -> int:
             outcomes += [report(*each.result()) for each in plays]
         finally:
             pool.shutdown(cancel_futures=True)
+    counted = [turn for turn in turns if not turn.excuses]
+    print(
+        f"Prompts: the least of {len(counted)} turns {reuse.describe(counted)} of the one before. "
+        f"In {len(turns) - len(counted)} more, the client changed it."
+    )
     print(f"{outcomes.count(True)} of {len(outcomes)} passed")
     return 0 if all(outcomes) else 1
 
 
-def play(
-    client: Client, scenario: Scenario, upstream: Simulator, base_url: str, upstream_api: str
-) -> bool:
-    upstream.reset()
-    upstream.script(*scenario.replies)
-    started, failure = time.monotonic(), None
-    try:
-        result = run_driver([*client.command, client.api, scenario.name], base_url)
-        check(scenario, upstream_api, list(upstream.requests), result)
-    except Failure as error:
-        failure = error
-    return report(describe(client, scenario.name, started), failure)
+def play_all(client: Client, stage: Stage, all_turns: list[Turn]) -> list[bool]:
+    """Play a client's scenarios, and add the turns that follow another to `all_turns`."""
+    outcomes = []
+    for scenario in client.scenarios:
+        # The models differ in how they render a history, so a single request is played on one.
+        for model in (FLASH, PRO) if len(scenario.replies) > 1 else (FLASH,):
+            started, turns, failure = time.monotonic(), [], None
+            try:
+                turns = play(client, scenario, model, stage)
+            except Failure as error:
+                failure = error
+            all_turns += turns
+            line = f"{describe(client, scenario.name, started)}  {model}  {reuse.describe(turns)}"
+            outcomes.append(report(line.rstrip(), failure))
+    return outcomes
+
+
+def play(client: Client, scenario: Scenario, model: str, stage: Stage) -> list[Turn]:
+    """Return how much each turn reused of the one before, or raise `Failure`."""
+    stage.upstream.reset()
+    stage.upstream.script(*scenario.replies)
+    command = [*client.command, client.api, scenario.action or scenario.name]
+    with tap(stage.base_url) as (base_url, sent):
+        result = run_driver(command, base_url, model)
+    received = list(stage.upstream.requests)
+    check(scenario, stage.upstream_api, model, received, result)
+    return reuse.measure(sent, received)
+
+
+def play_control(client: Client, scenario: Scenario, upstream: Simulator, repair: str) -> bool:
+    """Show that the measure of reuse can fail, and that this repair is what keeps it from that."""
+    started, finding, failure = time.monotonic(), "", None
+    with gateway(upstream.url, settings={"DEEPSEEK_ASGI_DISABLED_REPAIRS": repair}) as base_url:
+        try:
+            play(client, scenario, PRO, Stage(upstream, base_url, client.api))
+            failure = Failure("The cache was not lost.")
+        except CacheMiss as miss:
+            finding = str(miss).partition(":")[0]
+        except Failure as error:
+            failure = error
+    line = f"{describe(client, scenario.name, started)}  without {repair}: {finding}"
+    return report(line, failure)
 
 
 def play_failure(

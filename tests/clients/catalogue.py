@@ -15,6 +15,11 @@ from tests.clients.failures import (
 )
 from tests.clients.installation import HERE, PYTHON
 from tests.clients.scenarios import (
+    FOLLOW_UP,
+    LEAKED_CALL,
+    LEAKED_COMMAND,
+    NEW_PROMPT,
+    SHELL_FOLLOW_UP,
     SHELL_TOOLS,
     STREAM,
     STREAM_IN_ONE_PIECE,
@@ -24,13 +29,15 @@ from tests.clients.scenarios import (
     Scenario,
 )
 
+_USUAL = (STREAM, TOOLS, FOLLOW_UP, LEAKED_CALL, STRUCTURED)
+
 
 class Client(NamedTuple):
     name: str
     api: str
     command: Sequence[str | Path]
     failures: Sequence[FailureScenario]
-    scenarios: Sequence[Scenario] = (STREAM, TOOLS, STRUCTURED)
+    scenarios: Sequence[Scenario] = _USUAL
     failures_via_chat: Sequence[FailureScenario] = ()
 
 
@@ -53,11 +60,18 @@ _NODE_FAILURES = (
         cut_body_error="TypeError", cut_body_words="terminated", bad_json_error="SyntaxError"
     ),
 )
-_BY_TOOL = (STREAM, TOOLS, STRUCTURED_BY_TOOL)
+_BY_TOOL = (STREAM, TOOLS, FOLLOW_UP, LEAKED_CALL, STRUCTURED_BY_TOOL)
+_WITH_NEW_PROMPT = (*_USUAL, NEW_PROMPT)
 
 CLIENTS = (
-    Client("openai-python", "chat", _python("openai_python"), _PYTHON_FAILURES),
-    Client("openai-python", "responses", _python("openai_python"), (*_PYTHON_FAILURES, CUT_STREAM)),
+    Client("openai-python", "chat", _python("openai_python"), _PYTHON_FAILURES, _WITH_NEW_PROMPT),
+    Client(
+        "openai-python",
+        "responses",
+        _python("openai_python"),
+        (*_PYTHON_FAILURES, CUT_STREAM),
+        _WITH_NEW_PROMPT,
+    ),
     Client("openai-node", "chat", _NODE, _NODE_FAILURES),
     Client("openai-node", "responses", _NODE, (*_NODE_FAILURES, CUT_STREAM)),
     Client("agents-sdk", "responses", _python("agents_sdk"), (*REFUSALS, CUT_STREAM)),
@@ -69,7 +83,14 @@ CLIENTS = (
         "responses",
         _python("codex"),
         (*CODEX_REFUSALS, CODEX_CUT_STREAM),
-        (STREAM_IN_ONE_PIECE, SHELL_TOOLS, STRUCTURED),
+        (STREAM_IN_ONE_PIECE, SHELL_TOOLS, SHELL_FOLLOW_UP, LEAKED_COMMAND, STRUCTURED),
         failures_via_chat=CODEX_REFUSALS,
     ),
+)
+
+# With one of these repairs switched off, this client must lose the cache on Pro in this scenario.
+CONTROLS = (
+    ("late-system", "codex", SHELL_FOLLOW_UP),
+    ("late-system", "langchain", FOLLOW_UP),
+    ("tool-order", "langchain", FOLLOW_UP),
 )

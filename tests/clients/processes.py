@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tests.clients.installation import ROOT, VENV
 
-MODEL = "deepseek-flash"
+FLASH, PRO = "deepseek-flash", "deepseek-v4-pro"
 CALLER_KEY = "key-of-the-caller"
 UPSTREAM_KEY = "key-of-the-gateway"
 TIMEOUT_SECONDS = 120
@@ -63,9 +63,9 @@ def gateway(upstream_url: str, *flags: str, settings: Mapping[str, str] = {}) ->
             sys.exit(f"{text}The gateway logged an exception.")
 
 
-def run_driver(command: Sequence[str | Path], base_url: str) -> object:
+def run_driver(command: Sequence[str | Path], base_url: str, model: str = FLASH) -> object:
     """What the client gave the driver: a result, or `Raised`."""
-    variables = {"BASE_URL": base_url, "API_KEY": CALLER_KEY, "MODEL": MODEL, **_NO_CALLING_HOME}
+    variables = {"BASE_URL": base_url, "API_KEY": CALLER_KEY, "MODEL": model, **_NO_CALLING_HOME}
     with _process(command, variables, stderr=subprocess.PIPE) as driver:
         try:
             output, errors = driver.communicate(timeout=TIMEOUT_SECONDS)

@@ -7,10 +7,11 @@ gives one view of both APIs: the conversation as the model would get it.
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from deepseek_asgi.testing import Reply, ToolCall
 from deepseek_asgi.testing.script import Received
-from tests.clients.processes import MODEL, UPSTREAM_KEY, Failure, Raised
+from tests.clients.processes import UPSTREAM_KEY, Failure, Raised
 from tests.support.judge import convert, refusal, rendered_prompt
 
 _PATHS = {"chat": "/chat/completions", "responses": "/responses"}
@@ -26,9 +27,13 @@ class Scenario:
     # What the client's tools give, and how to take it out of the message that carries it.
     tool_results: Sequence[str] = ()
     unwrap: Callable[[str], str] = str
+    # The driver's function, if it isn't named after the scenario.
+    action: str = ""
 
 
-def check(scenario: Scenario, api: str, requests: list[Received], result: object) -> None:
+def check(
+    scenario: Scenario, api: str, model: str, requests: list[Received], result: object
+) -> None:
     refusals = [refusal(request.path, request.body) for request in requests]
     _expect("The judge's refusals", list(filter(None, refusals)), [])
     if isinstance(result, Raised):
@@ -36,7 +41,7 @@ def check(scenario: Scenario, api: str, requests: list[Received], result: object
     _expect("The number of upstream requests", len(requests), len(scenario.replies))
     for request in requests:
         _expect("The path", request.path.removeprefix("/beta"), _PATHS[api])
-        _expect("The model", request.body["model"], MODEL)
+        _expect("The model", request.body["model"], model)
         _expect("The key", request.headers["authorization"], f"Bearer {UPSTREAM_KEY}")
     scenario.check_upstream(scenario, requests)
     _expect("The client's result", result, scenario.result)
@@ -78,6 +83,47 @@ def _schema_reached_the_model(scenario: Scenario, requests: list[Received]) -> N
     _expect("Fields of the schema that the model isn't shown", missing, [])
 
 
+def _leaked_call_came_back(
+    call: ToolCall, result: str, scenario: Scenario, requests: list[Received]
+) -> None:
+    messages = convert(requests[-1].path, requests[-1].body).conversation.messages
+    steps = list(_steps_in(messages, scenario.unwrap))
+    _expect("The roles of the steps", [step[0] for step in steps], ["assistant", "tool"])
+    # The call's id is the gateway's own.
+    call_id = steps[1][1]
+    made = ("assistant", scenario.replies[0].reasoning, [(call_id, call.name, call.arguments)])
+    _expect("The steps", steps, [made, ("tool", call_id, result)])
+    texts = [message.content or "" for message in messages if message.role == "assistant"]
+    _expect("Earlier answers with markup", [text for text in texts if "DSML" in text], [])
+
+
+def _leak(call: ToolCall, tool_result: str, **fields: object) -> Scenario:
+    """A scenario in which the model writes a call into its text, as V4.1 spells one."""
+    lines = [f'<｜DSML｜ invoke name="{call.name}">']
+    lines += [
+        f'<｜DSML｜ parameter name="{name}" string="true">{value}</｜DSML｜ parameter>'
+        for name, value in call.arguments.items()
+    ]
+    markup = "\n".join(["<｜DSML｜ calls>", *lines, "</｜DSML｜ invoke>", "</｜DSML｜ calls>"])
+    replies = [Reply(f"{_PREAMBLE}\n\n{markup}", reasoning="I need a tool."), Reply(_ANSWER)]
+    came_back = partial(_leaked_call_came_back, call, tool_result)
+    return replace(Scenario("leaked-call", replies, _ANSWER, came_back), **fields)
+
+
+def _model_was_shown(*texts: str) -> Callable[[Scenario, list[Received]], None]:
+    def check_last_prompt(scenario: Scenario, requests: list[Received]) -> None:
+        prompt = rendered_prompt(requests[-1].path, requests[-1].body)
+        missing = [text for text in texts if text not in prompt]
+        _expect("Texts that the model isn't shown", missing, [])
+
+    return check_last_prompt
+
+
+def _command_output(content: str) -> str:
+    """Codex puts timings and the exit code above it."""
+    return content.rpartition("\nOutput:\n")[2]
+
+
 def _tool_loop(first: ToolCall, second: ToolCall) -> list[Reply]:
     return [
         Reply(reasoning="I need Ada's city first.", tool_calls=[first]),
@@ -87,6 +133,8 @@ def _tool_loop(first: ToolCall, second: ToolCall) -> list[Reply]:
 
 
 _ANSWER = "It snows in Zürich ❄"
+_PREAMBLE = "Let me look."
+_SECOND_ANSWER = "It still snows."
 _FORECAST = {"city": "Zürich", "celsius": -3, "warnings": ["ice", "wind"]}
 
 STREAM = Scenario(
@@ -104,14 +152,57 @@ TOOLS = Scenario(
     _each_step_came_back,
     tool_results=["Zürich", "Snow, -3 °C"],
 )
-# Codex brings its own tools, and puts timings and the exit code above a command's output.
+# Codex brings its own tools.
 SHELL_TOOLS = replace(
     TOOLS,
     replies=_tool_loop(
         ToolCall("exec_command", {"cmd": "cat Ada.txt"}),
         ToolCall("exec_command", {"cmd": "cat Zürich.txt"}),
     ),
-    unwrap=lambda content: content.rpartition("\nOutput:\n")[2],
+    unwrap=_command_output,
+)
+
+
+def _second_loop(call: ToolCall) -> list[Reply]:
+    return [
+        Reply(reasoning="It may have changed.", tool_calls=[call]),
+        Reply(_SECOND_ANSWER, reasoning="It has not."),
+    ]
+
+
+# After a tool loop, the driver adds a system message and a question, and reverses its tools.
+FOLLOW_UP = Scenario(
+    "follow-up",
+    [*TOOLS.replies, *_second_loop(ToolCall("get_weather", {"city": "Zürich"}))],
+    [_ANSWER, _SECOND_ANSWER],
+    _model_was_shown(_ANSWER, "Answer in one sentence.", "And now?"),
+    action="follow_up",
+)
+# Codex is resumed with another sandbox, which it tells the model in a developer message.
+SHELL_FOLLOW_UP = replace(
+    FOLLOW_UP,
+    replies=[
+        *SHELL_TOOLS.replies,
+        *_second_loop(ToolCall("exec_command", {"cmd": "cat Zürich.txt"})),
+    ],
+    check_upstream=_model_was_shown(_ANSWER, "`read-only`", "`workspace-write`", "And now?"),
+)
+# The driver asks again under another system prompt, so the cache is lost by the client's own doing.
+NEW_PROMPT = Scenario(
+    "new-prompt",
+    [Reply(_ANSWER), Reply(_SECOND_ANSWER)],
+    [_ANSWER, _SECOND_ANSWER],
+    _model_was_shown("Answer in one sentence."),
+    action="new_prompt",
+)
+
+LEAKED_CALL = _leak(ToolCall("find_city", {"person": "Ada"}), "Zürich", action="tools")
+LEAKED_COMMAND = _leak(
+    ToolCall("exec_command", {"cmd": "printf 'Snow' | tee forecast.txt"}),
+    "Snow",
+    action="write_file",
+    unwrap=_command_output,
+    result={"messages": [_PREAMBLE, _ANSWER], "files": {"forecast.txt": "Snow"}, "markup": []},
 )
 
 STRUCTURED = Scenario(

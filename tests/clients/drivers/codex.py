@@ -6,7 +6,7 @@ from string import Template
 
 from ..installation import NODE_MODULES
 from . import task
-from .task import QUESTION, Forecast
+from .task import NEXT_QUESTION, QUESTION, Forecast
 
 template = Template(Path(__file__).with_suffix(".toml").read_text())
 config = Path.home() / ".codex" / "config.toml"
@@ -14,10 +14,10 @@ config.parent.mkdir()
 config.write_text(template.substitute(MODEL=task.MODEL, BASE_URL=task.BASE_URL))
 
 
-def codex_exec(*options):
-    """The agent's messages."""
+def run_codex(*options, prompt=QUESTION):
+    """The events that Codex printed."""
     command = [NODE_MODULES / ".bin" / "codex", "exec", "--strict-config", "--skip-git-repo-check"]
-    done = subprocess.run([*command, "--json", *options, QUESTION], stdout=subprocess.PIPE)
+    done = subprocess.run([*command, "--json", *options, prompt], stdout=subprocess.PIPE)
     events = [json.loads(line) for line in done.stdout.splitlines()]
     if done.returncode:
         reasons = [event["error"]["message"] for event in events if event["type"] == "turn.failed"]
@@ -25,6 +25,14 @@ def codex_exec(*options):
             raise RuntimeError(reasons[0])
         # Without a failed turn, Codex itself went wrong, and has said why on stderr.
         sys.exit(done.stdout.decode())
+    return events
+
+
+def codex_exec(*options, prompt=QUESTION):
+    return messages_in(run_codex(*options, prompt=prompt))
+
+
+def messages_in(events):
     items = [event["item"] for event in events if event["type"] == "item.completed"]
     return [item["text"] for item in items if item["type"] == "agent_message"]
 
@@ -40,6 +48,22 @@ def tools():
     return answer
 
 
+def follow_up():
+    first = tools()
+    sandbox = ("-c", "sandbox_mode=workspace-write")
+    [second] = codex_exec("resume", "--last", *sandbox, prompt=NEXT_QUESTION)
+    return [first, second]
+
+
+def write_file():
+    events = run_codex("--sandbox", "workspace-write")
+    return {
+        "messages": [text.strip() for text in messages_in(events)],
+        "files": {file.name: file.read_text() for file in Path().glob("*.txt")},
+        "markup": [event for event in events if "DSML" in json.dumps(event)],
+    }
+
+
 def structured():
     schema = Forecast.model_json_schema() | {"additionalProperties": False}
     Path("schema.json").write_text(json.dumps(schema))
@@ -47,4 +71,4 @@ def structured():
     return json.loads(answer)
 
 
-task.run(stream, tools, structured)
+task.run(stream, tools, follow_up, write_file, structured)

@@ -6,6 +6,10 @@ const client = new OpenAI({ baseURL: process.env.BASE_URL, apiKey: process.env.A
 const model = process.env.MODEL;
 
 const ask = { role: "user", content: "What is the weather where Ada lives?" };
+const news = [
+  { role: "system", content: "Answer in one sentence." },
+  { role: "user", content: "And now?" },
+];
 const Forecast = z.object({ city: z.string(), celsius: z.int(), warnings: z.array(z.string()) });
 const functions = [
   {
@@ -37,6 +41,14 @@ const chat = {
     return client.chat.completions.runTools({ model, messages: [ask], tools, stream: true }).finalContent();
   },
 
+  async follow_up() {
+    const tools = functions.map(zodFunction);
+    const first = client.chat.completions.runTools({ model, messages: [ask], tools, stream: true });
+    const answer = await first.finalContent();
+    const next = { model, messages: [...first.messages, ...news], tools: tools.toReversed(), stream: true };
+    return [answer, await client.chat.completions.runTools(next).finalContent()];
+  },
+
   async structured() {
     const response_format = zodResponseFormat(Forecast, "forecast");
     const reply = await client.chat.completions.parse({ model, messages: [ask], response_format });
@@ -56,14 +68,19 @@ const responses = {
     return pieces;
   },
 
-  async tools() {
-    const tools = functions.map(zodResponsesFunction);
+  async follow_up() {
     const input = [ask];
+    const answer = await responses.tools(input);
+    return [answer, await responses.tools([...input, ...news], functions.toReversed())];
+  },
+
+  async tools(input = [ask], declared = functions) {
+    const tools = declared.map(zodResponsesFunction);
     for (;;) {
       const response = await client.responses.create({ model, input, tools });
       const calls = response.output.filter((item) => item.type === "function_call");
-      if (calls.length === 0) return response.output_text;
       input.push(...response.output);
+      if (calls.length === 0) return response.output_text;
       for (const call of calls) {
         const output = functions.find(({ name }) => name === call.name).function(JSON.parse(call.arguments));
         input.push({ type: "function_call_output", call_id: call.call_id, output });

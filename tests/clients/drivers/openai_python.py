@@ -2,7 +2,7 @@ from openai import OpenAI, pydantic_function_tool
 from pydantic import BaseModel
 
 from . import task
-from .task import MODEL, QUESTION, Forecast
+from .task import MODEL, NEXT_QUESTION, NOTE, QUESTION, Forecast
 
 client = OpenAI(base_url=task.BASE_URL, api_key=task.API_KEY)
 
@@ -21,6 +21,8 @@ TOOLS = [
     pydantic_function_tool(City, name="get_weather"),
 ]
 ASK = {"role": "user", "content": QUESTION}
+NEWS = [{"role": "developer", "content": NOTE}, {"role": "user", "content": NEXT_QUESTION}]
+PROMPTS = ("You forecast the weather.", NOTE)
 
 
 def call(function):
@@ -36,14 +38,26 @@ class Chat:
         with client.chat.completions.stream(model=MODEL, messages=[ASK]) as events:
             return [each.delta for each in events if each.type == "content.delta" and each.delta]
 
+    def new_prompt(self):
+        histories = ([{"role": "system", "content": prompt}, ASK] for prompt in PROMPTS)
+        replies = [client.chat.completions.create(model=MODEL, messages=each) for each in histories]
+        return [reply.choices[0].message.content for reply in replies]
+
     def tools(self):
+        return self.tool_loop([ASK], TOOLS)
+
+    def follow_up(self):
         messages = [ASK]
+        first = self.tool_loop(messages, TOOLS)
+        return [first, self.tool_loop(messages + NEWS, TOOLS[::-1])]
+
+    def tool_loop(self, messages, tools):
         while True:
-            reply = client.chat.completions.parse(model=MODEL, messages=messages, tools=TOOLS)
+            reply = client.chat.completions.parse(model=MODEL, messages=messages, tools=tools)
             message = reply.choices[0].message
+            messages.append(message)
             if not message.tool_calls:
                 return message.content
-            messages.append(message)
             messages += [
                 {"role": "tool", "tool_call_id": each.id, "content": call(each.function)}
                 for each in message.tool_calls
@@ -62,18 +76,29 @@ class Responses:
         with client.responses.stream(model=MODEL, input=QUESTION) as events:
             return [each.delta for each in events if each.type == "response.output_text.delta"]
 
+    def new_prompt(self):
+        return [self.whole(instructions=prompt) for prompt in PROMPTS]
+
     def tools(self):
+        return self.tool_loop(QUESTION, TOOLS).output_text
+
+    def follow_up(self):
+        first = self.tool_loop(QUESTION, TOOLS)
+        second = self.tool_loop(NEWS, TOOLS[::-1], previous_response_id=first.id)
+        return [first.output_text, second.output_text]
+
+    def tool_loop(self, news, tools, **options):
         """The gateway keeps the history here. The Node driver sends it whole."""
-        response = client.responses.parse(model=MODEL, input=QUESTION, tools=TOOLS)
+        response = client.responses.parse(model=MODEL, input=news, tools=tools, **options)
         while calls := [item for item in response.output if item.type == "function_call"]:
             results = [
                 {"type": "function_call_output", "call_id": each.call_id, "output": call(each)}
                 for each in calls
             ]
             response = client.responses.parse(
-                model=MODEL, input=results, tools=TOOLS, previous_response_id=response.id
+                model=MODEL, input=results, tools=tools, previous_response_id=response.id
             )
-        return response.output_text
+        return response
 
     def structured(self):
         response = client.responses.parse(model=MODEL, input=QUESTION, text_format=Forecast)
@@ -88,4 +113,4 @@ def impatient():
     return api.whole(timeout=3)
 
 
-task.run(impatient, api.whole, api.stream, api.tools, api.structured)
+task.run(impatient, api.whole, api.stream, api.tools, api.follow_up, api.new_prompt, api.structured)

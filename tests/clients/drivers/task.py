@@ -13,6 +13,8 @@ BASE_URL, API_KEY, MODEL = os.environ["BASE_URL"], os.environ["API_KEY"], os.env
 API, ACTION = sys.argv[1:]
 
 QUESTION = "What is the weather where Ada lives?"
+NOTE = "Answer in one sentence."
+NEXT_QUESTION = "And now?"
 CITIES = {"Ada": "Zürich"}
 WEATHER = {"Zürich": "Snow, -3 °C"}
 

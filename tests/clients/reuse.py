@@ -1,0 +1,99 @@
+"""How much of each turn's prompt the next one starts with, which is what DeepSeek's cache can hit.
+
+The prompts are rendered by DeepSeek's own library from the requests that reached the upstream.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.testing.script import Received
+from tests.clients.processes import Failure
+from tests.support.judge import rendered_prompt
+
+LEAST_SHARE = 0.99
+# The fields, other than tools and the history, that DeepSeek writes into a prompt's start.
+_PROMPT_FIELDS = (
+    *("model", "instructions", "thinking", "reasoning", "reasoning_effort"),
+    *("tool_choice", "response_format", "text"),
+)
+
+
+class CacheMiss(Failure):
+    """A turn lost the cache, and nothing that the client sent accounts for it."""
+
+
+class Turn(NamedTuple):
+    """A request that follows another."""
+
+    # The share of the previous prompt's characters that this one starts with.
+    share: float
+    # What the client changed, if the share is too small for that reason.
+    excuses: Sequence[str] = ()
+
+
+def measure(sent: Sequence[JSON], received: Sequence[Received]) -> list[Turn]:
+    """Compare each turn with the one before. `sent` has the client's own requests."""
+    if len(sent) != len(received):
+        raise Failure(f"The client sent {len(sent)} requests, for {len(received)} upstream.")
+    prompts = [rendered_prompt(request.path, request.body) for request in received]
+    turns = []
+    for number, (earlier, later) in enumerate(pairwise(prompts), start=1):
+        shared = len(os.path.commonprefix([earlier, later]))
+        share = shared / len(earlier)
+        if share >= LEAST_SHARE:
+            turns.append(Turn(share))
+        elif excuses := list(client_changes(sent[number - 1], sent[number])):
+            turns.append(Turn(share, excuses))
+        else:
+            around = slice(max(0, shared - 40), shared + 80)
+            raise CacheMiss(
+                f"Request {number + 1} reuses {share:.1%} of the prompt before it:\n"
+                f"  before {earlier[around]!r}\n  now    {later[around]!r}"
+            )
+    return turns
+
+
+def client_changes(earlier: JSON, later: JSON) -> Iterator[str]:
+    """Name what a client changed of its earlier request.
+
+    Adding to the history is no change, whatever the role, and nor is another order of the tools.
+    """
+    for field in _PROMPT_FIELDS:
+        if earlier.get(field) != later.get(field):
+            yield field
+    if _as_set(earlier.get("tools")) != _as_set(later.get("tools")):
+        yield "tools"
+    if later.get("previous_response_id") or later.get("conversation_id"):
+        return
+    for field in ("messages", "input"):
+        old, new = _items(earlier.get(field)), _items(later.get(field))
+        for position, item in enumerate(old):
+            if new[position : position + 1] != [item]:
+                yield f"{field}[{position}]"
+                break
+
+
+def _as_set(tools: list[JSON] | None) -> frozenset[object]:
+    return frozenset(
+        (json.dumps({**tool, "tools": None}), _as_set(tool.get("tools"))) for tool in tools or ()
+    )
+
+
+def _items(history: str | list[JSON] | None) -> list[JSON]:
+    return [{"role": "user", "content": history}] if isinstance(history, str) else history or []
+
+
+def describe(turns: Sequence[Turn]) -> str:
+    """The least share of the turns that count, and the reason for each that doesn't."""
+    shares = [turn.share for turn in turns if not turn.excuses]
+    parts = [f"reused {min(shares):.2%}"] if shares else []
+    parts += [
+        f"{turn.share:.2%} after the client changed {', '.join(turn.excuses)}"
+        for turn in turns
+        if turn.excuses
+    ]
+    return "; ".join(parts)

@@ -1,0 +1,64 @@
+"""A relay in front of the gateway that keeps what a client sent, and changes no byte of it."""
+
+import json
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+import httptools
+
+from deepseek_asgi.formats.codec import JSON
+
+
+class _Bodies:
+    """Gathers the JSON bodies of the requests on one connection."""
+
+    def __init__(self, bodies: list[JSON]) -> None:
+        self._bodies = bodies
+        self._body = b""
+
+    def on_body(self, data: bytes) -> None:
+        self._body += data
+
+    def on_message_complete(self) -> None:
+        if self._body:
+            self._bodies.append(json.loads(self._body))
+        self._body = b""
+
+
+def _pump(
+    source: socket.socket, target: socket.socket, watch: Callable[[bytes], object] = len
+) -> None:
+    with suppress(OSError):
+        while data := source.recv(65536):
+            watch(data)
+            target.sendall(data)
+    with suppress(OSError):
+        target.shutdown(socket.SHUT_WR)
+
+
+@contextmanager
+def tap(base_url: str) -> Iterator[tuple[str, list[JSON]]]:
+    """Give a base URL to use in place of this one, and the list that the bodies are added to."""
+    url = urlsplit(base_url)
+    bodies: list[JSON] = []
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            parser = httptools.HttpRequestParser(_Bodies(bodies))
+            with socket.create_connection((url.hostname, url.port)) as gateway:
+                replies = threading.Thread(target=_pump, args=(gateway, self.request), daemon=True)
+                replies.start()
+                _pump(self.request, gateway, parser.feed_data)
+                replies.join()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}{url.path}", bodies
+        finally:
+            server.shutdown()
