@@ -26,7 +26,7 @@ def switch_of(draft: Draft) -> Switch | None:
 
 @rule(
     "thinking-switch",
-    "Heeds other vendors' [switches for thinking](#thinking), such as `enable_thinking`.",
+    "Heeds other vendors' switches for thinking, such as `enable_thinking`.",
     when=" ".join(SWITCH_FIELDS),
     example={"enable_thinking": False},
     understood=lambda reply: not reply["choices"][0]["message"].get("reasoning_content"),
