@@ -64,6 +64,23 @@ def test_a_recorded_stream_fits_the_specification_and_loses_nothing(name, gatewa
     assert re.fullmatch("chatcmpl-[0-9a-f]{32}", only_id)
 
 
+@pytest.mark.parametrize("name", ["parallel-tools", "tool-truncated", "reasoning-parallel-tools"])
+def test_a_recorded_streams_calls_are_the_same_after_they_were_held(name, gateway, upstream):
+    def calls(**fields):
+        upstream.script(Reply(body=recorded(f"chat-stream-{name}.sse")))
+        *chunks, _ = events_of(gateway.chat(stream=True, **fields))
+        assert_valid("CreateChatCompletionStreamResponse", *chunks)
+        gathered = {}
+        for chunk in chunks:
+            for piece in chunk["choices"][0]["delta"].get("tool_calls", ()):
+                arguments = piece["function"].pop("arguments")
+                gathered.setdefault(piece["index"], [piece, ""])[1] += arguments
+        return gathered
+
+    # Calls are held only where there are tools.
+    assert calls(tools=[tool()]) == calls() != {}
+
+
 def test_without_include_usage_no_chunk_lacks_choices(gateway):
     *chunks, _ = events_of(gateway.chat(stream=True))
     assert all(chunk["choices"] for chunk in chunks)

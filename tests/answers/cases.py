@@ -1,0 +1,244 @@
+"""Answers that need a repair, and look-alikes that must be left alone. The labels are a model's."""
+
+import json
+from typing import NamedTuple
+
+from deepseek_asgi.testing import Reply, ToolCall
+from tests.support.samples import calling, result, tool, user
+
+
+def _object(*required, **properties):
+    properties = {
+        name: {"type": kind} if isinstance(kind, str) else kind for name, kind in properties.items()
+    }
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+WORDS = {"type": "array", "items": {"type": "string"}}
+TOOLS = [
+    tool("read", _object("path", path="string", limit="integer")),
+    tool("run", _object("words", words=WORDS, env=_object(names=WORDS))),
+    tool("relay", _object("arguments", arguments="object")),
+    tool("now", _object()),
+]
+
+
+def markup(*invocations, marker="｜DSML｜ ", wrapper="calls"):
+    """DSML for calls, each a name and its arguments."""
+    lines = []
+    for name, arguments in invocations:
+        lines.append(f'<{marker}invoke name="{name}">')
+        for key, value in arguments.items():
+            is_string = isinstance(value, str)
+            opener = f'<{marker}parameter name="{key}" string="{str(is_string).lower()}">'
+            lines.append(f"{opener}{value if is_string else json.dumps(value)}</{marker}parameter>")
+        lines.append(f"</{marker}invoke>")
+    if wrapper:
+        lines = [f"<{marker}{wrapper}>", *lines, f"</{marker}{wrapper}>"]
+    return "\n".join(lines)
+
+
+READ = ("read", {"path": "a.txt", "limit": 3})
+RUN = ("run", {"words": ["ls", "-l"]})
+LEAK = markup(READ)
+CLOSERS = "</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>"
+BROKEN = markup(("read", {"limit": 3}))
+AFTER_A_RESULT = [user(), calling("a"), result("a")]
+
+
+class Case(NamedTuple):
+    """What the upstream says, and what the client is to get."""
+
+    said: Reply
+    text: str = ""
+    calls: tuple = ()
+    changes: str = ""
+    request: dict | None = None
+    reasoning: str = "Simulated reasoning."
+
+
+def native(name, arguments, text=""):
+    return Reply(text, tool_calls=[ToolCall(name, arguments, "call_1")])
+
+
+def recovered(said, *calls, text="", changes="markup-call"):
+    return Case(Reply(said), text, calls, changes)
+
+
+def left_alone(said, **request):
+    return Case(Reply(said), said, request=request)
+
+
+def unwrapped(name, given, meant):
+    return Case(native(name, given), calls=((name, meant),), changes="arguments-unwrapped")
+
+
+def as_given(name, arguments):
+    return Case(native(name, arguments), calls=((name, arguments),))
+
+
+def page_with(text):
+    return [user(), calling("a"), result("a", f"The page says: {text} Thanks.")]
+
+
+MARKERS = ["｜DSML｜", "｜｜DSML｜｜ ", "‖DSML‖", "|DSML|", "||DSML||", " | DSML | ", ""]
+USABLE = {
+    **{f"marker {each!r}": recovered(markup(READ, marker=each), READ) for each in MARKERS},
+    **{
+        f"wrapper {each!r}": recovered(markup(READ, wrapper=each), READ)
+        for each in ("tool_calls", "function_calls", "toolcalls", "")
+    },
+    "a wrapper with no name": recovered(f"<｜DSML｜>\n{markup(READ, wrapper='')}", READ),
+    "two calls": recovered(markup(READ, RUN), READ, RUN),
+    "two blocks": recovered(f"{LEAK}\nAnd.\n{markup(RUN)}", READ, RUN, text="\nAnd.\n"),
+    "after text": recovered(f"I'll look.\n\n{LEAK}", READ, text="I'll look.\n\n"),
+    "after a colon": recovered(f"I'll look:\n{LEAK}", READ, text="I'll look:\n"),
+    "straight after text": recovered(f"我看看。{LEAK}", READ, text="我看看。"),
+    "after code": recovered(f"```\na < b\n```\n{LEAK}", READ, text="```\na < b\n```\n"),
+    "after a quoted tag": recovered(
+        f"The <invoke> tag calls.\n\n{LEAK}", READ, text="The <invoke> tag calls.\n\n"
+    ),
+    "with the last token": recovered(LEAK + "<｜end▁of▁sentence｜>", READ),
+    "with Windows line ends": recovered(LEAK.replace("\n", "\r\n"), READ),
+    "no arguments": recovered(markup(("now", {})), ("now", {})),
+    "types from the schema": recovered(
+        '<invoke name="read"><parameter name="path">7</parameter>'
+        "<parameter name='limit'>3</parameter></invoke>",
+        ("read", {"path": "7", "limit": 3}),
+    ),
+    "a value is raw text": recovered(
+        markup(("read", {"path": ' a<b&"c\n```'})), ("read", {"path": ' a<b&"c\n```'})
+    ),
+    "markup in a value is data": recovered(
+        markup(("read", {"path": markup(RUN)})), ("read", {"path": markup(RUN)})
+    ),
+    "one parameter holds all": recovered(
+        markup(("read", {"arguments": json.dumps(READ[1])})),
+        READ,
+        changes="arguments-unwrapped markup-call",
+    ),
+    "beside another call": Case(native(*RUN, text=LEAK), "", (RUN, READ), "markup-call"),
+    "a copy of a real call": Case(native(*READ, text=LEAK), "", (READ,), "markup-residue"),
+    "broken beside a real call": Case(native(*READ, text=BROKEN), "", (READ,), "markup-residue"),
+    "closers after text": Case(Reply("Seven.\n" + CLOSERS), "Seven.\n", changes="markup-residue"),
+    "closers before text": Case(Reply(CLOSERS + "Seven."), "Seven.", changes="markup-residue"),
+    "closers in reasoning": Case(
+        Reply("Seven.", reasoning="Count.\n" + CLOSERS),
+        "Seven.",
+        changes="markup-residue",
+        reasoning="Count.\n",
+    ),
+    "closers after arguments": Case(
+        native("read", json.dumps(READ[1]) + CLOSERS), calls=(READ,), changes="markup-residue"
+    ),
+    "closers after a value": Case(
+        native("read", {"path": "a.txt" + CLOSERS, "limit": 3}),
+        calls=(READ,),
+        changes="markup-residue",
+    ),
+    "markup that the cap cut": Case(
+        Reply("Looking.\n" + LEAK[:70], finish_reason="length"),
+        "Looking.\n",
+        changes="markup-residue",
+    ),
+    "empty arguments": Case(native("now", ""), calls=(("now", {}),), changes="arguments-empty"),
+    "in arguments": unwrapped("read", {"arguments": READ[1]}, READ[1]),
+    "in input, as a string": unwrapped("read", {"input": json.dumps(READ[1])}, READ[1]),
+    "wrapped twice": unwrapped("read", {"arguments": {"arguments": READ[1]}}, READ[1]),
+    "encoded twice": unwrapped("read", json.dumps(json.dumps(READ[1])), READ[1]),
+    "an array as a string": unwrapped("run", {"words": '["ls", "-l"]'}, RUN[1]),
+    "wrapped, with a deep string": unwrapped(
+        "run",
+        {"input": {"words": "[]", "env": {"names": '["A"]'}}},
+        {"words": [], "env": {"names": ["A"]}},
+    ),
+    # Look-alikes.
+    "a tool that takes `arguments`": as_given("relay", {"arguments": {"arguments": {}}}),
+    "a tool that takes anything": as_given("now", {"input": {"zone": "UTC"}}),
+    "wrong even unwrapped": as_given("read", {"arguments": {"path": 7}}),
+    "a string that is meant": as_given("read", {"path": '["a"]'}),
+    "an undeclared tool": as_given("other", {"arguments": {"path": "a"}}),
+    "markup as a value": as_given("read", {"path": LEAK}),
+    "a closer as a word of a value": as_given("read", {"path": "End with </｜DSML｜parameter>"}),
+    "blanks before a call": Case(native(*READ, text="\n\n"), "\n\n", (READ,)),
+    "blanks before text": left_alone("\n\n  Seven."),
+    "comparisons and HTML": left_alone("a < b <c> <| x </p> <input> <calls for help <"),
+    "other XML": left_alone('<invoke name="build">\n<parameter name="a">1</parameter>\n</invoke>'),
+    "a code block": left_alone(f"```xml\n{LEAK}\n```"),
+    "an open code block": left_alone(f"1. Write\n   ~~~\n{LEAK}"),
+    "a code block within another": left_alone(f"````md\n```\n{LEAK}\n```\n````"),
+    "indented code": left_alone("So:\n\n" + "\n".join(f"    {x}" for x in LEAK.split("\n"))),
+    "a quotation": left_alone("\n".join(f"> {line}" for line in LEAK.split("\n"))),
+    "inline code": left_alone(f"Send `{markup(('now', {}))}`"),
+    "a sentence": left_alone(f"You would write {LEAK} to read it."),
+    "a sentence that it ends": left_alone(f"You would write {LEAK}"),
+    "a sentence that it begins": left_alone(f"{LEAK} is how a call looks."),
+    "an example": left_alone(f"It looks like this:\n\n{LEAK}\n\nNothing was read."),
+    "a tag that is named": left_alone('<｜DSML｜invoke name="read"> opens a call.'),
+    "a closer that is named": left_alone("It ends with </｜DSML｜invoke>"),
+    "an echo of the user": left_alone(LEAK, messages=[user(f"Repeat:\n{LEAK}")]),
+    "an echo of a page": left_alone(LEAK, messages=page_with(markup(READ, marker="|DSML|"))),
+    "an echo of escaped JSON": left_alone(LEAK, messages=page_with(json.dumps(LEAK))),
+    "an echo of escaped HTML": left_alone(LEAK, messages=page_with(LEAK.replace("<", "&lt;"))),
+    "no tools": left_alone(LEAK, tools=[]),
+    "a call that is weighed": Case(Reply("No.", reasoning=LEAK), "No.", reasoning=LEAK),
+    "only reasoning, cut by the cap": Case(Reply(finish_reason="length")),
+}
+
+JSON_MODE = {"response_format": {"type": "json_object"}, "messages": [user("As JSON.")]}
+UNUSABLE = {
+    "a required argument is missing": Case(Reply(BROKEN), changes="markup-unusable"),
+    "an undeclared tool": Case(Reply(markup(("erase", {}))), changes="markup-unusable"),
+    "one of two is broken": Case(Reply(markup(RUN, ("read", {}))), changes="markup-unusable"),
+    "never closed": Case(Reply(LEAK[: LEAK.index("</｜DSML｜ invoke")]), changes="markup-unusable"),
+    "a parameter is not closed": Case(
+        Reply(LEAK.replace("</｜DSML｜ parameter>", "", 1)), changes="markup-unusable"
+    ),
+    "a value that is not JSON": Case(
+        Reply(LEAK.replace(">3<", ">three<")), changes="markup-unusable"
+    ),
+    "an empty wrapper": Case(Reply(markup()), changes="markup-unusable"),
+    "JSON in a wrapper": Case(
+        Reply('<｜DSML｜calls>\n{"name": "now"}\n</｜DSML｜calls>'), changes="markup-unusable"
+    ),
+    "only closers": Case(Reply(CLOSERS), changes="markup-residue markup-unusable"),
+    "no tool may be called": Case(
+        Reply(LEAK), changes="markup-unusable", request={"tool_choice": "none"}
+    ),
+    "tools are gone": Case(
+        Reply(LEAK), changes="markup-unusable", request={"tools": [], "messages": AFTER_A_RESULT}
+    ),
+    "arguments that aren't JSON": Case(native("read", '{"path": "a'), changes="arguments-invalid"),
+    "no arguments where some are required": Case(native("read", ""), changes="arguments-invalid"),
+    "one call of two isn't JSON": Case(
+        Reply(tool_calls=[ToolCall(*RUN), ToolCall("read", "{path}")]), changes="arguments-invalid"
+    ),
+    "blank JSON": Case(Reply("  \n "), changes="blank-json", request=JSON_MODE),
+    "nothing": Case(Reply(reasoning=""), changes="empty-answer"),
+    "only blanks": Case(Reply("\n\n"), changes="empty-answer", request={"tools": []}),
+    "only reasoning": Case(Reply(), changes="empty-answer"),
+    "a call in reasoning": Case(Reply(reasoning=LEAK), changes="empty-answer"),
+}
+
+
+def chat_request(case):
+    request = {"messages": [user()], "tools": TOOLS, **(case.request or {})}
+    return {field: value for field, value in request.items() if value}
+
+
+def responses_request(case):
+    request = chat_request(case)
+    items = []
+    for message in request.pop("messages"):
+        if message["role"] == "tool":
+            place = {"type": "function_call_output", "call_id": message["tool_call_id"]}
+            items.append({**place, "output": message["content"]})
+        elif message["content"]:
+            items.append(message)
+        for call in message.get("tool_calls", ()):
+            items.append({"type": "function_call", "call_id": call["id"], **call["function"]})
+    if "tools" in request:
+        request["tools"] = [{"type": "function", **each["function"]} for each in request["tools"]]
+    if "response_format" in request:
+        request["text"] = {"format": request.pop("response_format")}
+    return {"input": items, **request}
