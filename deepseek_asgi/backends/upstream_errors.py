@@ -181,7 +181,10 @@ class ErrorReader:
             return None
         # A shorter key is a placeholder, and hiding it would only garble the message.
         if len(self.api_key) >= 8:
-            text = text.replace(self.api_key, "****").replace(self.api_key[-4:], "****")
+            end = self.api_key[-4:]
+            # Digits are the key's end only after a mask. Elsewhere they are part of a count.
+            quoted_end = rf"(?:(?<=[*…])|(?<=\.\.)){end}" if end.isdecimal() else re.escape(end)
+            text = re.sub(quoted_end, "****", text.replace(self.api_key, "****"))
         return text[:MAX_MESSAGE_LENGTH]
 
 

@@ -78,6 +78,9 @@ class Intake:
         if events:
             events = self.reader.read_events(events)
         self.reader.end()
+        if self.repairs and self.repairs.has_passed_a_bad_answer():
+            # A translator has just said that each call is done, on which an agent would run it.
+            return []
         return events
 
     def _take_whole(self, reply: JSON) -> None:

@@ -70,7 +70,7 @@ class Repeats:
             return False
         fault = repairs.repair.fault
         message = f"The model {fault.what_it_did}."
-        if repairs.has_passed_a_call:
+        if repairs.has_passed_a_bad_answer():
             raise _unusable(f"{message} It can't be asked again, since a call has been streamed.")
         if self._count == MAX_REPEATS or self._faults.count(fault) == fault.repeats:
             raise _unusable(f"{message} It was asked {self._count + 1} times.")

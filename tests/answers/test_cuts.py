@@ -48,7 +48,7 @@ def outcome(format, case, cut=None, batch_size=1):
     sent += intake.finish()
     changes = sorted(intake.repairs.changes)
     if intake.repairs.repair.fault:
-        assert not intake.repairs.has_passed_a_call
+        assert not intake.repairs.has_passed_a_bad_answer()
         return changes
     [items] = reply.outputs()
     text = "".join(text_of(each.get("content"), "") for each in items if "role" in each)

@@ -38,7 +38,8 @@ def overflow(prompt):
             status=400,
         ),
         Reply(
-            "maximum context length of 1000 tokens. A total of 1200 tokens: 700 tokens from the input messages",
+            "maximum context length of 1000 tokens. You requested a total of 1200 tokens: "
+            "700 tokens from the input messages",
             status=400,
         ),
     ],
@@ -70,6 +71,12 @@ def test_otherwise_the_overflow_is_the_clients(serve, upstream, script, disabled
     upstream.script(*map(overflow, script))
     error = serve(disabled_repairs=disabled).chat(max_tokens=500).json()["error"]
     assert (error["code"], len(upstream.requests)) == ("context_length_exceeded", len(script))
+
+
+def test_a_key_that_ends_in_digits_garbles_no_count_and_is_still_hidden(serve, upstream):
+    upstream.script(Reply("Key ****1000, or sk-...1000, has 1000 or 21000.", status=400))
+    error = serve(api_key="sk-abcdef1000").chat().json()["error"]
+    assert error["message"] == "Key ********, or sk-...****, has 1000 or 21000."
 
 
 def test_an_overflow_that_was_recorded_with_no_second_request_replays_as_it_was(serve):

@@ -33,8 +33,7 @@ class RepairFilter(AnswerFilter, ABC):
         self.repair = repair
         # Whether there are calls that `release` would pass on.
         self.holds_calls = False
-        # Whether any of a call has been passed on. The model can't be asked again after that.
-        self.has_passed_a_call = False
+        self._has_passed_a_call = False
         self._calls: list[StreamedCall] = []
         self._held_size = 0
         self._awaits_the_end = False
@@ -53,6 +52,10 @@ class RepairFilter(AnswerFilter, ABC):
             self._awaits_the_end = True
             return []
         return self._pass_calls()
+
+    def has_passed_a_bad_answer(self) -> bool:
+        """Return whether the answer is unusable, and the client has some of its calls already."""
+        return self._has_passed_a_call and self.repair.fault is not None
 
     def withheld_size(self) -> int:
         """Return about how many characters the model wrote that were not passed on."""
@@ -99,7 +102,7 @@ class RepairFilter(AnswerFilter, ABC):
 
     def _pass_calls(self) -> list[JSON]:
         events = self._take_held_events()
-        self.has_passed_a_call |= bool(events)
+        self._has_passed_a_call |= bool(events)
         for call in self._calls:
             call.is_held = False
         self._held_size = 0
