@@ -15,7 +15,7 @@ from deepseek_asgi.repairs.answers import repair_filter
 from deepseek_asgi.repairs.answers.filter import MAX_HELD_CHARACTERS
 from deepseek_asgi.repairs.answers.opening import MAX_HELD_LENGTH
 from deepseek_asgi.repairs.answers.scanner import MAX_BLOCK_LENGTH
-from deepseek_asgi.repairs.answers.tags import MAX_TAG_LENGTH
+from deepseek_asgi.repairs.answers.tags import MAX_TAG_LENGTH, MAX_TAGS
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.testing import Reply, ToolCall, writing
 from tests.answers import cases
@@ -145,6 +145,13 @@ def test_what_is_held_of_text_is_bounded():
     long_value = "x" * MAX_BLOCK_LENGTH
     closed = Case(Reply(f"{unmarked}{long_value}</parameter></invoke>"))
     assert outcome(CHAT, closed) == ["markup-unusable"]
+
+
+def test_the_work_on_a_loop_of_tags_is_bounded():
+    closer = "</｜DSML｜invoke>"
+    looping = Case(Reply("Seven.\n" + closer * (MAX_TAGS + 2)))
+    for cut in (None, cut_at(range(0, 200_000, 1001))):
+        assert outcome(CHAT, looping, cut)[1] == "Seven.\n" + closer * 2
 
 
 def test_what_is_held_of_a_call_is_bounded():

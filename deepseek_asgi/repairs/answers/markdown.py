@@ -4,6 +4,7 @@ import re
 from enum import Enum, auto
 
 _FENCE = re.compile(r"[\s>*+-]*+(?:\d++[.)] ++)?(`{3,}+(?![^`]*+`)|~{3,})")
+_BLANK_LINES = re.compile(r"\n\s*\n")
 _BACKTICKS = re.compile("`+")
 _COLONS = (":", "：")
 _SENTENCE_ENDS = (*_COLONS, *".!?…。！？")
@@ -37,7 +38,7 @@ class Markdown:
         """Take more text, and return the place that follows it."""
         if text.strip():
             self.follows_colon = text.rstrip().endswith(_COLONS)
-        *ended_lines, rest = text.split("\n")
+        *ended_lines, rest = _BLANK_LINES.sub("\n\n", text).split("\n")
         for piece in ended_lines:
             self._take(piece)
             self._follows_blank_line = not self._line.strip()

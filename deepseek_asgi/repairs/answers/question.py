@@ -15,6 +15,8 @@ from deepseek_asgi.repairs.schemas.assertions import Mismatch
 
 # The CPU time for all of one answer's validations. Once it is used up, arguments stay as they are.
 VALIDATION_SECONDS = 0.1
+# For all of one answer's searches for an echo. Past this, any markup is taken for one.
+MAX_BYTES_SEARCHED = 50_000_000
 # What a custom tool is to the model.
 CUSTOM_SCHEMA = {
     "type": "object",
@@ -40,6 +42,7 @@ class Question:
         # Where there have been no tools, markup can only be something that was asked for.
         self.has_tools = not _TOOL_TRAITS.isdisjoint(draft.traits)
         self._seconds_left = VALIDATION_SECONDS
+        self._bytes_searched = 0
 
     @cached_property
     def schemas(self) -> dict[str, JSON]:
@@ -84,7 +87,10 @@ class Question:
             self._seconds_left -= time.thread_time() - started
 
     def holds(self, markup: str) -> bool:
-        """Return whether the request has this markup, as a web page in a tool's result might."""
+        """Return whether the request may have this markup, as a page in a tool's result might."""
+        self._bytes_searched += len(self._letters_of_markup)
+        if self._bytes_searched > MAX_BYTES_SEARCHED:
+            return True
         return _letters_of(markup) in self._letters_of_markup
 
     @cached_property

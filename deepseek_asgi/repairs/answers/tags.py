@@ -11,10 +11,13 @@ A server that fails to parse it passes it on as text, often with other bars, or 
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 # The patterns below match nothing that is longer.
 MAX_TAG_LENGTH = 400
+# Only a model in a loop writes more, and reading them would hold up other requests.
+MAX_TAGS = 10_000
 END_OF_SENTENCE = "<｜end▁of▁sentence｜>"
 
 _BARS = "[｜‖| ]"
@@ -39,7 +42,7 @@ _STARTS_OF_NAMES = frozenset(
     for start in (f"<{name}", f"</{name}", END_OF_SENTENCE[:-1])
     for length in range(1, len(start) + 1)
 )
-_ATTRIBUTE = re.compile(r"""(\w+) ?= ?(["'])(.*?)\2""")
+_ATTRIBUTE = re.compile(r""" (\w++) ?= ?(["'])(.*?)\2""")
 
 
 class Tag(NamedTuple):
@@ -68,11 +71,15 @@ class Tag(NamedTuple):
 
 
 class TagSplitter:
-    """Splits text, which may be cut anywhere, into tags and the text between them."""
+    """Splits text, which may be cut anywhere, into tags and the text between them.
+
+    Whatever follows the first `MAX_TAGS` tags is text.
+    """
 
     def __init__(self) -> None:
         # What may be the start of a tag.
         self.held = ""
+        self._tags_left = MAX_TAGS
 
     def split(self, piece: str, *, is_last: bool = False) -> Iterator[str | Tag]:
         """Take the next piece, and yield all that can be told by now."""
@@ -84,7 +91,8 @@ class TagSplitter:
             self.held = text[last_start:]
             text = text[:last_start]
         done = 0
-        for match in _TAG.finditer(text):
+        for match in islice(_TAG.finditer(text), self._tags_left):
+            self._tags_left -= 1
             yield text[done : match.start()]
             name = match["marked_name"] or match["plain_name"] or ""
             yield Tag(match[0], name, has_marker=match["marked_name"] is not None)
