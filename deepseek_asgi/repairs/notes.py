@@ -21,7 +21,7 @@ NOTES = MappingProxyType(
         "responses-via-chat": "The request went to the upstream as a chat completion.",
         "items-left-out": "Input items that chat has no form for were left out.",
         "arguments-wrapped": "An earlier call's arguments were not JSON, and went in an object.",
-        "parts-left-out": "Images, files or tool calls were left out of the single prompt.",
+        "parts-left-out": "Parts that a single prompt or a chat message can't hold were left out.",
         "labels-quoted": "Lines that look like role labels were quoted in the single prompt.",
     }
 )

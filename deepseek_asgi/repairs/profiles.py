@@ -29,6 +29,8 @@ class Profile:
     has_account_resources: bool = True
     # Whether its responses and their events may lack ids, positions and a true status.
     has_sparse_responses: bool = False
+    # Whether its answers get the answer repairs, some of which send the same request again.
+    has_answers_repaired: bool = True
 
     # Whether it needs a key, which may then be read from DEEPSEEK_API_KEY.
     needs_deepseek_key: bool = False
@@ -75,7 +77,11 @@ GENERIC = Profile(
     has_sparse_responses=True,
 )
 PROMPT = Profile(
-    "prompt", only_rules=_RULES_FOR_ALL | {"max-completion-tokens"}, has_account_resources=False
+    "prompt",
+    only_rules=_RULES_FOR_ALL | {"max-completion-tokens"},
+    has_account_resources=False,
+    # It has no tools, and a thread on its side would hold a repeated question twice.
+    has_answers_repaired=False,
 )
 
 # What a translator takes: plain functions, and turns in one piece. Once the request is translated,

@@ -14,18 +14,19 @@ from deepseek_asgi.formats.translators import Translator
 from deepseek_asgi.repairs.content import lone_surrogate
 from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.models import retired_model, with_upstream_name
+from deepseek_asgi.repairs.notes import REPAIRS
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, TRANSLATOR, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
 from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
 from deepseek_asgi.repairs.schemas import SchemaChecker
-from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES, TABLE
+from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES
 
 
 class Repairer:
     """Applies the rules that the owner has not switched off."""
 
     def __init__(self, policy: Policy) -> None:
-        unknown = policy.disabled - {rule.name for rule in TABLE}
+        unknown = policy.disabled - REPAIRS.keys()
         if unknown:
             raise ConfigurationError(
                 f"disabled_repairs names no repair called {min(unknown)!r}. "

@@ -1,5 +1,7 @@
 """Writes the table in docs/compatibility.md. Run it with `make generated`."""
 
+from deepseek_asgi.repairs.amendments import AMENDMENTS
+from deepseek_asgi.repairs.answers.table import ANSWER_RULES
 from deepseek_asgi.repairs.notes import NOTES
 from deepseek_asgi.repairs.table import TABLE
 from tests.support.shared import ROOT
@@ -18,7 +20,12 @@ def page():
         routes = ", ".join(each.name for each in rule.formats)
         error = f"…{rule.refusal}…" if rule.refusal else ""
         lines.append(f"| `{rule.name}` | {routes} | {rule.description} | {error} |")
+    for title, table in (("refused requests", AMENDMENTS), ("answers", ANSWER_RULES)):
+        lines += ["", f"### Repairs of {title}", "", "| Name | What it does |", "|---|---|"]
+        lines += [f"| `{rule.name}` | {rule.description} |" for rule in table]
     lines += [
+        "",
+        "### Other names",
         "",
         "These names can appear too. They are not repairs, and can't be switched off.",
         "Nor can a further `ignored-NAME` from a translation or a single-prompt backend.",

@@ -4,7 +4,10 @@ import sys
 import pytest
 
 from deepseek_asgi import GatewayError
+from deepseek_asgi.repairs.amendments import AMENDMENTS
+from deepseek_asgi.repairs.answers.table import ANSWER_RULES
 from deepseek_asgi.repairs.draft import Policy
+from deepseek_asgi.repairs.notes import NOTES, REPAIRS
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.repairs.table import TABLE
 from tests.repairs import compatibility_page
@@ -68,7 +71,7 @@ def test_the_generic_profile_leaves_requests_alone(serve, upstream):
 
 def test_the_docs_are_up_to_date():
     assert compatibility_page.PAGE.read_text() == compatibility_page.page()
-    assert len({rule.name for rule in TABLE}) == len(TABLE)
+    assert len(REPAIRS | NOTES) == sum(map(len, (TABLE, AMENDMENTS, ANSWER_RULES, NOTES)))
 
 
 def test_every_real_request_is_served_faithfully(standin, command):

@@ -17,13 +17,12 @@ from deepseek_asgi.repairs.answers.responses import ResponsesRepairs
 from deepseek_asgi.repairs.answers.sparse_responses import SparseResponses
 from deepseek_asgi.repairs.answers.table import CODE_FENCE, Fault
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.repairs.profiles import PROMPT
 
 
 def repair_filter(draft: Draft, earlier_faults: Sequence[Fault], sent: str) -> RepairFilter | None:
     """Return the filter that applies the table to one attempt, if the table applies to it."""
     has_one_choice = (draft.body.get("n") or 1) == 1
-    if draft.profile is PROMPT or not (draft.format.history_field and has_one_choice):
+    if not (draft.profile.has_answers_repaired and draft.format.history_field and has_one_choice):
         return None
     repair = AnswerRepair(draft, earlier_faults, sent)
     return ChatRepairs(repair) if draft.format is CHAT else ResponsesRepairs(repair)
