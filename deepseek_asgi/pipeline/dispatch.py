@@ -55,7 +55,7 @@ class Dispatch:
         observers: Observers,
     ) -> None:
         self.attempts: list[Attempt] = []
-        # The run sets this once a stream has begun. No failure is retried or failed over after.
+        # The run sets this once a stream has begun. That ends failover, and most retries.
         self.response_started = False
         self._pipeline = pipeline
         self._run_id = run_id
@@ -206,8 +206,9 @@ class Dispatch:
                         if events:
                             yield events
                 except GatewayError as error:
-                    is_amended = not attempt.has_received() and repeats.amends(error)
-                    if is_amended or await self._pause_for_retry(attempt, error, backoff):
+                    if not attempt.has_received() and repeats.amend(error):
+                        continue
+                    if await self._pause_for_retry(attempt, error, backoff, repeats.count > 0):
                         continue
                     raise
                 if not await self._asks_again(repeats, intake):
@@ -215,11 +216,12 @@ class Dispatch:
                 backoff = Backoff(upstream.backend.max_retries, has_fallback)
 
     async def _asks_again(self, repeats: Repeats, intake: Intake) -> bool:
-        if repeats.is_unusable(intake.repairs):
+        if repeats.repeat_if_unusable(intake.repairs):
             return True
         if repeats.draft.answer_schema is None:
             return False
-        return await self._resources.paced(repeats.misses_schema(intake.reader.final_text()))
+        text = intake.reader.final_text()
+        return await self._resources.paced(repeats.repeat_if_off_schema(text))
 
     async def _fetch_from(
         self, upstream: Upstream, request: UpstreamRequest, has_fallback: bool
@@ -263,14 +265,17 @@ class Dispatch:
             logger.warning("%s: %d tokens were not counted yet: %s", self._run_id, tokens, error)
 
     async def _pause_for_retry(
-        self, attempt: Attempt, error: GatewayError, backoff: Backoff
+        self, attempt: Attempt, error: GatewayError, backoff: Backoff, is_repeat: bool = False
     ) -> bool:
-        """Pause if a failed attempt is to be made again, and return whether it is."""
+        """Pause if a failed attempt is to be made again, and return whether it is.
+
+        A repeat is made within a stream that has begun, so its retries can be too.
+        """
         delay = backoff.next_delay(error)
-        if delay is None or attempt.has_received() or self.response_started:
+        if delay is None or attempt.has_received() or (self.response_started and not is_repeat):
             return False
         await attempt.upstream.backend.pause(delay)
-        return not self.response_started
+        return is_repeat or not self.response_started
 
     # What there is to report.
 

@@ -30,8 +30,9 @@ class Repeats:
         self.body = draft.body | draft.fan_out[choice]
         # The names of the changes that have been made to it.
         self.changes: list[str] = []
+        # How often the model has been asked again.
+        self.count = 0
         self._on_refused_image = on_refused_image
-        self._count = 0
         self._faults: list[Fault] = []
         self._sent_text = ""
         self._refusal: GatewayError | None = None
@@ -40,7 +41,7 @@ class Repeats:
         """Return the answer repairs for the next attempt."""
         return repair_filter(self.draft, self._faults, self._sent_text)
 
-    def amends(self, error: GatewayError) -> bool:
+    def amend(self, error: GatewayError) -> bool:
         """Change a request that was refused, if that may help, and return whether it was."""
         if error.code == "not_recorded" and self._refusal:
             # A recording may have been made before there was an amendment for its error.
@@ -64,29 +65,29 @@ class Repeats:
             return True
         return False
 
-    def is_unusable(self, repairs: RepairFilter | None) -> bool:
-        """Return whether an answer has to be asked for again, and raise if it can't be."""
+    def repeat_if_unusable(self, repairs: RepairFilter | None) -> bool:
+        """Count a repeat if an answer needs one, and return whether it does. Too many raise."""
         if repairs is None or repairs.repair.fault is None:
             return False
         fault = repairs.repair.fault
         message = f"The model {fault.what_it_did}."
         if repairs.has_passed_a_bad_answer():
             raise _unusable(f"{message} It can't be asked again, since a call has been streamed.")
-        if self._count == MAX_REPEATS or self._faults.count(fault) == fault.repeats:
-            raise _unusable(f"{message} It was asked {self._count + 1} times.")
-        self._count += 1
+        if self.count == MAX_REPEATS or self._faults.count(fault) == fault.repeats:
+            raise _unusable(f"{message} It was asked {self.count + 1} times.")
+        self.count += 1
         self._faults.append(fault)
         if self.body.get("stream"):
             self._sent_text = repairs.repair.sent_text()
         return True
 
-    def misses_schema(self, text: str | None) -> Steps[bool]:
-        """Return whether a final text has to be asked for again, and raise if it can't be."""
-        may_ask_again = self._count < MAX_REPEATS
+    def repeat_if_off_schema(self, text: str | None) -> Steps[bool]:
+        """Do the same for a final text that doesn't fit the output schema."""
+        may_ask_again = self.count < MAX_REPEATS
         corrected = yield from schema_correction(self.draft, self.body, text, may_ask_again)
         if corrected is None:
             return False
-        self._count += 1
+        self.count += 1
         self.body = corrected
         self.changes.append("schema-retry")
         return True

@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from deepseek_asgi.testing import Reply, ToolCall
-from tests.support.samples import calling, result, tool, user
+from tests.support.samples import assistant, calling, result, tool, user
 
 
 def _object(*required, **properties):
@@ -90,7 +90,27 @@ USABLE = {
     },
     "a wrapper with no name": recovered(f"<｜DSML｜>\n{markup(READ, wrapper='')}", READ),
     "two calls": recovered(markup(READ, RUN), READ, RUN),
-    "two blocks": recovered(f"{LEAK}\nAnd.\n{markup(RUN)}", READ, RUN, text="\nAnd.\n"),
+    "two blocks": recovered(f"{LEAK}\n\n{markup(RUN)}", READ, RUN),
+    "the same call twice": recovered(markup(READ, READ), READ, READ),
+    **{
+        f"straight after {each!r}": recovered(each + LEAK, READ, text=each)
+        for each in ("Reading `a.txt`", "Reading (again)", "**Reading**", "好的，", "On it 👍")
+    },
+    "after a word about examples": recovered(
+        f"I'll read an example file:\n{LEAK}", READ, text="I'll read an example file:\n"
+    ),
+    "after an example": recovered(
+        f"Like so:\n{markup(RUN)}\nNow I'll read.\n\n{LEAK}",
+        READ,
+        text=f"Like so:\n{markup(RUN)}\nNow I'll read.\n\n",
+    ),
+    "no marker, in `tool_call`": recovered(markup(READ, marker="", wrapper="tool_call"), READ),
+    "another value than a page has": Case(
+        Reply(markup(("read", {"path": "甲"}))),
+        calls=(("read", {"path": "甲"}),),
+        changes="markup-call",
+        request={"messages": page_with(markup(("read", {"path": "乙"})))},
+    ),
     "after text": recovered(f"I'll look.\n\n{LEAK}", READ, text="I'll look.\n\n"),
     "after a colon": recovered(f"I'll look:\n{LEAK}", READ, text="I'll look:\n"),
     "straight after text": recovered(f"我看看。{LEAK}", READ, text="我看看。"),
@@ -112,15 +132,26 @@ USABLE = {
     "markup in a value is data": recovered(
         markup(("read", {"path": markup(RUN)})), ("read", {"path": markup(RUN)})
     ),
-    "one parameter holds all": recovered(
-        markup(("read", {"arguments": json.dumps(READ[1])})),
-        READ,
-        changes="arguments-unwrapped markup-call",
+    "one parameter holds all": recovered(markup(("read", {"arguments": READ[1]})), READ),
+    "one parameter holds all that is optional": recovered(
+        markup(("now", {"arguments": '{"zone": "UTC"}'})), ("now", {"zone": "UTC"})
+    ),
+    "a parameter that is named `arguments`": recovered(
+        markup(("relay", {"arguments": {"a": 1}})), ("relay", {"arguments": {"a": 1}})
+    ),
+    "wrapped within markup": recovered(
+        markup(("read", {"input": READ[1]})), READ, changes="arguments-unwrapped markup-call"
     ),
     "beside another call": Case(native(*RUN, text=LEAK), "", (RUN, READ), "markup-call"),
     "a copy of a real call": Case(native(*READ, text=LEAK), "", (READ,), "markup-residue"),
     "broken beside a real call": Case(native(*READ, text=BROKEN), "", (READ,), "markup-residue"),
     "closers after text": Case(Reply("Seven.\n" + CLOSERS), "Seven.\n", changes="markup-residue"),
+    "closers without a marker": Case(
+        Reply("Seven.\n</parameter>\n</invoke>"), "Seven.\n", changes="markup-residue"
+    ),
+    "a closer straight after code": Case(
+        Reply("See `a`</｜DSML｜parameter>"), "See `a`", changes="markup-residue"
+    ),
     "closers before text": Case(Reply(CLOSERS + "Seven."), "Seven.", changes="markup-residue"),
     "closers in reasoning": Case(
         Reply("Seven.", reasoning="Count.\n" + CLOSERS),
@@ -174,12 +205,35 @@ USABLE = {
     "a sentence that it ends": left_alone(f"You would write {LEAK}"),
     "a sentence that it begins": left_alone(f"{LEAK} is how a call looks."),
     "an example": left_alone(f"It looks like this:\n\n{LEAK}\n\nNothing was read."),
+    **{
+        f"an example after {each!r}": left_alone(f"{each}\n\n{LEAK}")
+        for each in ("For example:", "It would look like this.", "## Example", "**示例：**")
+    },
+    "an example under a heading": left_alone(f"## Reading\n\n{LEAK}\n\nThat reads it."),
+    "two examples": left_alone(f"To read:\n{LEAK}\n\nTo run:\n{markup(RUN)}"),
+    "in quotes": left_alone(f'It wrote "{LEAK}'),
+    "the end of a quotation": left_alone(f"> It wrote this. {markup(('now', {}))}"),
+    "the closers of other XML": left_alone('<parameter name="a">1</parameter>\n</calls>\nSo.'),
+    "calls as the prompt asks for them": left_alone(
+        markup(("build", {}), marker=""), messages=[user('Call with <invoke name="TOOL">.')]
+    ),
+    "a tag that a capital follows": left_alone("<｜DSML｜tool_calls> Opens the calls."),
     "a tag that is named": left_alone('<｜DSML｜invoke name="read"> opens a call.'),
     "a closer that is named": left_alone("It ends with </｜DSML｜invoke>"),
     "an echo of the user": left_alone(LEAK, messages=[user(f"Repeat:\n{LEAK}")]),
     "an echo of a page": left_alone(LEAK, messages=page_with(markup(READ, marker="|DSML|"))),
     "an echo of escaped JSON": left_alone(LEAK, messages=page_with(json.dumps(LEAK))),
     "an echo of escaped HTML": left_alone(LEAK, messages=page_with(LEAK.replace("<", "&lt;"))),
+    "an echo in another order": left_alone(
+        LEAK, messages=page_with(markup(("read", {"limit": 3, "path": "a.txt"})))
+    ),
+    "an echo with added attributes": left_alone(
+        LEAK, messages=page_with(LEAK.replace(' string="true"', ""))
+    ),
+    "an echo of escaped Chinese": left_alone(
+        markup(("read", {"path": "甲é"})),
+        messages=page_with(json.dumps(markup(("read", {"path": "甲é"})))),
+    ),
     "no tools": left_alone(LEAK, tools=[]),
     "a call that is weighed": Case(Reply("No.", reasoning=LEAK), "No.", reasoning=LEAK),
     "only reasoning, cut by the cap": Case(Reply(finish_reason="length")),
@@ -189,6 +243,14 @@ JSON_MODE = {"response_format": {"type": "json_object"}, "messages": [user("As J
 UNUSABLE = {
     "a required argument is missing": Case(Reply(BROKEN), changes="markup-unusable"),
     "an undeclared tool": Case(Reply(markup(("erase", {}))), changes="markup-unusable"),
+    "an undeclared tool, with no marker": Case(
+        Reply(markup(("erase", {}), marker="")), changes="markup-unusable"
+    ),
+    "an earlier leak is imitated": Case(
+        Reply(LEAK),
+        changes="markup-unusable",
+        request={"messages": [user(), assistant(LEAK), user("Try again.")]},
+    ),
     "one of two is broken": Case(Reply(markup(RUN, ("read", {}))), changes="markup-unusable"),
     "never closed": Case(Reply(LEAK[: LEAK.index("</｜DSML｜ invoke")]), changes="markup-unusable"),
     "a parameter is not closed": Case(

@@ -88,7 +88,7 @@ FRAGMENTS = [
     *CLOSERS.split("\n"),
     *(LEAK, cases.BROKEN, cases.markup(cases.RUN, marker=""), "<｜end▁of▁sentence｜>"),
     *("\n", "\n\n", " ", "    ", "`", "```", "~~~", "<", "</", "<｜", "<｜DSML", "<invoke", ">"),
-    *("Look.", "so", ":", "世界", "x" * 350),
+    *("Look.", "so", ":", "For example", '"', "</parameter>", "</invoke>", "世界", "x" * 350),
 ]
 TEXTS = st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join)
 ARGUMENTS = st.sampled_from(['{"path": "a"}', '{"input": {"path": "a"}}', "{", "", "{}" + CLOSERS])

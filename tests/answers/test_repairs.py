@@ -13,6 +13,7 @@ from deepseek_asgi.testing import Recorder, Replay, Reply, ToolCall
 from tests.answers.cases import (
     AFTER_A_RESULT,
     BROKEN,
+    JSON_MODE,
     LEAK,
     READ,
     TOOLS,
@@ -112,6 +113,49 @@ def test_a_stream_does_not_repeat_what_it_has_said(route, upstream, again, strea
     upstream.script(Reply(f"I look.\n\n{BROKEN}"), native(*READ, text=again))
     got = route.ask(PLAIN)
     assert (got.text, got.calls) == (streamed if route.stream else again, (READ,))
+
+
+@pytest.mark.parametrize("after", ["\nDone.", " Done."])
+def test_a_call_that_the_answer_goes_on_after_is_made_only_if_it_comes_again(
+    route, upstream, after
+):
+    doubtful = Reply(f"I look.\n{LEAK}{after}")
+    upstream.script(doubtful, Reply("I look. That was an example."))
+    assert route.ask(PLAIN).calls == ()
+    route.gateway.records.clear()
+    upstream.script(doubtful, doubtful)
+    got = route.ask(PLAIN)
+    assert (got.text, got.calls) == (f"I look.\n{after}", (READ,))
+    assert route.changes() == "markup-unusable markup-call"
+
+
+def test_a_call_that_a_later_block_repeats_is_made_once(route, upstream):
+    upstream.answer = lambda request: Reply(f"{LEAK}\nAgain.\n{LEAK}")
+    assert route.ask(PLAIN).calls == (READ,)
+
+
+def test_a_bad_call_that_the_client_would_never_see_is_no_fault(route, upstream):
+    upstream.script(Reply(tool_calls=[ToolCall(*READ), ToolCall("read", "{")]))
+    assert route.ask(PLAIN, parallel_tool_calls=False).calls == (READ,)
+    assert len(upstream.requests) == 1
+
+
+def test_a_stream_never_passes_off_the_texts_of_two_attempts_as_json(route, upstream):
+    case = Case(Reply(), request=JSON_MODE)
+    upstream.script(Reply(f"I look.\n{BROKEN}"), native(*READ, text="Once more."))
+    assert route.ask(case).calls == (READ,)
+    upstream.script(Reply(f"I look.\n{BROKEN}"), Reply("{}"))
+    if route.stream:
+        assert "streamed already" in route.error(case)[0]["message"]
+    else:
+        assert route.ask(case).text == "{}"
+
+
+def test_a_repeat_that_meets_a_busy_upstream_is_retried(route, upstream):
+    route.gateway = route.start(max_retries=1)
+    upstream.script(Reply(BROKEN), Reply("Busy.", status=503), Reply("Seven."))
+    assert route.ask(PLAIN).text == "Seven."
+    assert route.record().attempts == 3
 
 
 def test_every_attempt_is_counted_and_charged(route, upstream):

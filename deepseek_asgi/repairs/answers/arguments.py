@@ -60,7 +60,7 @@ def without_closers(question: Question, name: str, text: str) -> str:
 
 def _value_without_closers(question: Question, value: Any) -> Any:
     closers = _CLOSERS_AFTER_VALUE.search(value) if isinstance(value, str) else None
-    if closers is None or "DSML" in value[: closers.start()] or question.holds(value):
+    if closers is None or "DSML" in value[: closers.start()] or question.echoes.was_shown(value):
         return value
     return value[: closers.start()]
 

@@ -16,6 +16,14 @@ class Invocation:
     # As it was written. It stays empty if the element is never closed.
     text: str = ""
 
+    def pieces(self) -> list[str]:
+        """Return the parts by which it is known again, whatever the order of its parameters."""
+        if not self.is_well_formed:
+            return [self.text]
+        next_tag = "<parameter" if self.parameters else "</invoke>"
+        parameters = [f"{opener.text}{value}</parameter>" for opener, value in self.parameters]
+        return [f"<invoke name={self.name}>{next_tag}", *parameters]
+
 
 class Block:
     """A run of markup. It ends at the first word that is outside an `invoke` element."""
@@ -25,6 +33,9 @@ class Block:
         self.tag_count = 0
         self.has_marker = False
         self.has_opener = False
+        # Whether it opens an element such as `calls`.
+        self.has_wrapper = False
+        self.closes_invoke = False
         # Whether it has a parameter that is outside any `invoke`.
         self.has_loose_parameter = False
         # The blanks since its last tag.
@@ -72,9 +83,8 @@ class Block:
         self.has_marker |= tag.has_marker
         if not tag.is_closer:
             self._open(tag, start)
-        elif self._open_invocation and tag.name == "invoke":
-            self._open_invocation.text = self.text(self._invocation_start)
-            self._open_invocation = None
+        elif tag.name == "invoke":
+            self._close_invocation()
 
     def _is_only_named(self, invocation: Invocation, words: str) -> bool:
         """Return whether a sentence goes on after an opening tag, and not its arguments."""
@@ -95,6 +105,14 @@ class Block:
             self.invocations.append(self._open_invocation)
         elif tag.name == "parameter":
             self.has_loose_parameter = True
+        else:
+            self.has_wrapper = True
+
+    def _close_invocation(self) -> None:
+        self.closes_invoke = True
+        if self._open_invocation:
+            self._open_invocation.text = self.text(self._invocation_start)
+            self._open_invocation = None
 
     def _take_tag_in_value(self, tag: Tag, start: int) -> None:
         """A value may quote markup, so only the closer that pairs with its opener ends it."""

@@ -22,6 +22,8 @@ class Ending(NamedTuple):
     is_blank: bool
     has_broken_markup: bool
     has_stray_closers: bool
+    # Whether it has no call, and adds words to those that an earlier attempt has streamed.
+    adds_to_sent_text: bool
 
 
 def has_invalid_arguments(question: Question, ending: Ending) -> bool:
@@ -39,6 +41,11 @@ def has_failed_call(question: Question, ending: Ending) -> bool:
 def is_blank_json(question: Question, ending: Ending) -> bool:
     """Return whether JSON was asked for, and nothing came."""
     return _lacks_text(question, ending) and question.wants_json
+
+
+def is_restarted_json(question: Question, ending: Ending) -> bool:
+    """Return whether JSON was asked for, and the client has the text of two attempts."""
+    return ending.adds_to_sent_text and question.wants_json
 
 
 def is_empty(question: Question, ending: Ending) -> bool:

@@ -49,7 +49,7 @@ class RepairFilter(AnswerFilter, ABC):
         self._repair_calls(whole_calls)
         if not all(self.repair.is_usable(call.whole()) for call in whole_calls):
             # Nobody waits for these, since the model will be asked again.
-            self._awaits_the_end = True
+            self._hold_until_the_end()
             return []
         return self._pass_calls()
 
@@ -84,6 +84,10 @@ class RepairFilter(AnswerFilter, ABC):
     def _hold(self, size: int) -> None:
         self._held_size += size
         self.holds_calls = not self._awaits_the_end
+
+    def _hold_until_the_end(self) -> None:
+        self._awaits_the_end = True
+        self.holds_calls = False
 
     def _release_if_full(self) -> list[JSON]:
         return self.release() if self._held_size > MAX_HELD_CHARACTERS else []

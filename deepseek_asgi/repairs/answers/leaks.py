@@ -5,6 +5,7 @@ from deepseek_asgi.repairs.answers.arguments import NOT_JSON, parse
 from deepseek_asgi.repairs.answers.block import Block, Invocation
 from deepseek_asgi.repairs.answers.changes import Changes
 from deepseek_asgi.repairs.answers.faults import Call
+from deepseek_asgi.repairs.answers.intent import Intent
 from deepseek_asgi.repairs.answers.question import Question
 from deepseek_asgi.repairs.answers.scanner import Verdict
 from deepseek_asgi.repairs.answers.table import MARKUP_CALL, MARKUP_RESIDUE, MARKUP_UNUSABLE
@@ -14,14 +15,18 @@ MAX_CALLS = 128
 
 
 class Leaks:
-    """Is shown each block of markup, and gathers the calls that they spell."""
+    """Is shown each block of markup, and gathers the calls that they spell.
 
-    def __init__(self, question: Question, changes: Changes) -> None:
+    `is_repeat` says that the model has been asked again because of its markup.
+    """
+
+    def __init__(self, question: Question, changes: Changes, is_repeat: bool) -> None:
         self.calls: list[Call] = []
         self.has_broken_markup = False
         self.has_stray_closers = False
         self._question = question
         self._changes = changes
+        self._is_repeat = is_repeat
         self._invocations_seen = 0
 
     # In reasoning, a model may weigh a call that it doesn't mean to make.
@@ -30,7 +35,7 @@ class Leaks:
         """Return whether a block that has begun may be kept from the client."""
         return not block.has_opener and self._changes.allows(MARKUP_RESIDUE)
 
-    def judge_reasoning(self, block: Block) -> Verdict:
+    def judge_reasoning(self, block: Block, intent: Intent) -> Verdict:
         """Say what becomes of a block that has ended."""
         return self._drop_closers()
 
@@ -38,10 +43,12 @@ class Leaks:
         """Return whether a block that has begun may be kept from the client."""
         if block.has_marker or not block.invocations:
             return True
-        # Without a marker, only the name of a tool tells it from other XML.
-        return block.invocations[0].name in self._question.schemas
+        # Without a marker, it may be other XML, or a way to call that the prompt asks for.
+        if block.invocations[0].name in self._question.schemas:
+            return True
+        return block.has_wrapper and not self._question.describes_invoke
 
-    def judge_text(self, block: Block) -> Verdict:
+    def judge_text(self, block: Block, intent: Intent) -> Verdict:
         """Say what becomes of a block that has ended."""
         if not block.has_opener:
             self.has_stray_closers = True
@@ -51,14 +58,24 @@ class Leaks:
         self._invocations_seen += len(block.invocations)
         if self._invocations_seen > MAX_CALLS:
             return self._drop_broken_markup()
-        if self._is_echo(block):
+        echoes = self._question.echoes
+        pieces_of_calls = _pieces_of_calls(block)
+        if any(echoes.was_shown(*pieces) for pieces in pieces_of_calls):
             return Verdict.PASS
+        if any(echoes.was_written(*pieces) for pieces in pieces_of_calls):
+            # The model is imitating an earlier leak. That is no answer, and an echo is never run.
+            return self._drop_broken_markup()
         calls = [call for call in map(self._call_of, block.invocations) if call]
         if not calls or len(calls) < len(block.invocations) or block.has_loose_parameter:
             return self._drop_broken_markup()
         if not self._changes.allows(MARKUP_CALL):
             return Verdict.PASS
-        self.calls += calls
+        if intent is Intent.DOUBTFUL and not self._is_repeat:
+            return self._drop_broken_markup(Verdict.TAKE)
+        new_calls = [call for call in calls if call not in self.calls]
+        if new_calls != calls:
+            self._changes.note(MARKUP_RESIDUE)
+        self.calls += new_calls
         return Verdict.TAKE
 
     def _drop_closers(self) -> Verdict:
@@ -67,17 +84,11 @@ class Leaks:
         self._changes.note(MARKUP_RESIDUE)
         return Verdict.TAKE
 
-    def _drop_broken_markup(self) -> Verdict:
+    def _drop_broken_markup(self, verdict: Verdict = Verdict.TAKE_WITH_THE_REST) -> Verdict:
         if not self._changes.allows(MARKUP_UNUSABLE):
             return Verdict.PASS
         self.has_broken_markup = True
-        return Verdict.TAKE_WITH_THE_REST
-
-    def _is_echo(self, block: Block) -> bool:
-        texts = [each.text for each in block.invocations if each.text]
-        if not texts and block.invocations:
-            texts = [block.text()]
-        return any(map(self._question.holds, texts))
+        return verdict
 
     def _call_of(self, invocation: Invocation) -> Call | None:
         """Return the call that some markup spells, if it is a whole one that may be made."""
@@ -95,6 +106,12 @@ class Leaks:
         return None
 
 
+def _pieces_of_calls(block: Block) -> list[list[str]]:
+    """Return, for each call in a block, what a request would hold if the call were an echo."""
+    closed = [each.pieces() for each in block.invocations if each.text]
+    return [[block.text()]] if block.invocations and not closed else closed
+
+
 def _arguments_of(invocation: Invocation, schema: JSON) -> JSON | None:
     """Return the arguments that some markup spells, or None if it spells them wrongly."""
     arguments = {}
@@ -108,11 +125,19 @@ def _arguments_of(invocation: Invocation, schema: JSON) -> JSON | None:
         if value is NOT_JSON and is_string == "false" and not takes_string:
             return None
         arguments[name] = text if value is NOT_JSON else value
+    if list(arguments) == ["arguments"] and _property(schema, "arguments") is None:
+        # In one form of the markup, a single parameter holds them all.
+        inner = parse(invocation.parameters[0][1])
+        return inner if isinstance(inner, dict) else arguments
     return arguments
 
 
-def _takes_string(schema: JSON, name: str) -> bool:
+def _property(schema: JSON, name: str) -> object:
     properties = schema.get("properties")
-    found = properties.get(name) if isinstance(properties, dict) else None
+    return properties.get(name) if isinstance(properties, dict) else None
+
+
+def _takes_string(schema: JSON, name: str) -> bool:
+    found = _property(schema, name)
     kinds = found.get("type") if isinstance(found, dict) else None
     return kinds == "string" or (isinstance(kinds, list) and "string" in kinds)

@@ -3,11 +3,13 @@
 import re
 from enum import Enum, auto
 
+FULL_STOPS = ".!?…。！？"
+
 _FENCE = re.compile(r"[\s>*+-]*+(?:\d++[.)] ++)?(`{3,}+(?![^`]*+`)|~{3,})")
 _BLANK_LINES = re.compile(r"\n\s*\n")
 _BACKTICKS = re.compile("`+")
-_COLONS = (":", "：")
-_SENTENCE_ENDS = (*_COLONS, *".!?…。！？")
+_SENTENCE_ENDS = (*FULL_STOPS, ":", "：")
+_OPENING_MARK = re.compile(r"""(?:(?:^|\s)["'*_]|[“‘(\[（「【《])["'*_]*+\Z""")
 # As much of a line's end as is looked at.
 _LINE_END_LENGTH = 80
 
@@ -18,7 +20,7 @@ class Place(Enum):
     CODE = auto()
     PARAGRAPH_START = auto()
     LINE_START = auto()
-    # Within a line: after a full stop, or straight after a word with no space between.
+    # Within a line: after a full stop, or straight after the last word with no space between.
     SENTENCE_END = auto()
     SENTENCE = auto()
 
@@ -27,17 +29,14 @@ class Markdown:
     """Follows a text as it is written. It must not be cut inside a run of backticks."""
 
     def __init__(self) -> None:
-        # Whether the last thing that was written, blanks aside, is a colon.
-        self.follows_colon = False
         self._fence = ""
         self._inline_code = ""
         self._line = ""
+        self._is_quotation = False
         self._follows_blank_line = True
 
     def advance(self, text: str) -> Place:
         """Take more text, and return the place that follows it."""
-        if text.strip():
-            self.follows_colon = text.rstrip().endswith(_COLONS)
         *ended_lines, rest = _BLANK_LINES.sub("\n\n", text).split("\n")
         for piece in ended_lines:
             self._take(piece)
@@ -49,6 +48,8 @@ class Markdown:
         return self._place()
 
     def _take(self, piece: str) -> None:
+        if not self._line:
+            self._is_quotation = piece.lstrip().startswith(">")
         fence = None if self._line else _FENCE.match(piece)
         if fence and not self._fence:
             self._fence = fence[1]
@@ -66,8 +67,10 @@ class Markdown:
         line = self._line
         if self._fence or self._inline_code:
             return Place.CODE
+        if self._is_quotation or _OPENING_MARK.search(line):
+            return Place.SENTENCE
         if line.strip():
-            is_end = line[-1].isalnum() or line.rstrip().endswith(_SENTENCE_ENDS)
+            is_end = not line[-1].isspace() or line.rstrip().endswith(_SENTENCE_ENDS)
             return Place.SENTENCE_END if is_end else Place.SENTENCE
         if len(line.expandtabs(4)) >= 4:
             return Place.CODE

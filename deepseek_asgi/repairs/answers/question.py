@@ -1,22 +1,19 @@
 """`Question`: what the repairs of an answer need to know of the request."""
 
-import re
-import string
 import time
 from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any
 
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.repairs.answers.echoes import Echoes
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.schemas import Validation
 from deepseek_asgi.repairs.schemas.assertions import Mismatch
 
 # The CPU time for all of one answer's validations. Once it is used up, arguments stay as they are.
 VALIDATION_SECONDS = 0.1
-# For all of one answer's searches for an echo. Past this, any markup is taken for one.
-MAX_BYTES_SEARCHED = 50_000_000
 # What a custom tool is to the model.
 CUSTOM_SCHEMA = {
     "type": "object",
@@ -25,9 +22,6 @@ CUSTOM_SCHEMA = {
 }
 
 _TOOL_TRAITS = frozenset({"tools", ".tools", ".tool_calls", ".call_id"})
-# An echo may be spaced, escaped and marked otherwise than what it echoes.
-_NOT_COMPARED = re.compile(rb"\\++(?:u[0-9a-fA-F]{4}|[nrt])?|&#?\w{1,8};|DSML")
-_NOT_ALPHANUMERIC = bytes(set(range(256)) - set((string.ascii_letters + string.digits).encode()))
 
 
 class CannotValidate(Exception):
@@ -42,7 +36,6 @@ class Question:
         # Where there have been no tools, markup can only be something that was asked for.
         self.has_tools = not _TOOL_TRAITS.isdisjoint(draft.traits)
         self._seconds_left = VALIDATION_SECONDS
-        self._bytes_searched = 0
 
     @cached_property
     def schemas(self) -> dict[str, JSON]:
@@ -86,23 +79,22 @@ class Question:
         finally:
             self._seconds_left -= time.thread_time() - started
 
-    def holds(self, markup: str) -> bool:
-        """Return whether the request may have this markup, as a page in a tool's result might."""
-        self._bytes_searched += len(self._letters_of_markup)
-        if self._bytes_searched > MAX_BYTES_SEARCHED:
-            return True
-        return _letters_of(markup) in self._letters_of_markup
+    @cached_property
+    def echoes(self) -> Echoes:
+        """The markup that the request itself holds."""
+        return Echoes(self.draft)
 
     @cached_property
-    def _letters_of_markup(self) -> bytes:
-        draft = self.draft
-        sources = [*draft.history, draft.body.get("instructions"), *draft.tools]
-        return b" ".join(_letters_of(each) for each in sources if _may_hold_markup(each))
+    def describes_invoke(self) -> bool:
+        """Whether the request has `invoke` tags, as a prompt with tools of its own would."""
+        return self.echoes.was_shown("<invoke name=")
 
     @property
     def wants_json(self) -> bool:
         """Whether the answer has to be JSON."""
-        return bool(self.draft.dialect.output_format(self.draft.body).get("type", "text") != "text")
+        draft = self.draft
+        kind = draft.dialect.output_format(draft.body).get("type", "text")
+        return kind != "text" or draft.answer_schema is not None
 
     @property
     def follows_a_result(self) -> bool:
@@ -112,12 +104,3 @@ class Question:
             if item.get("role") not in ("system", "developer", "latest_reminder"):
                 return item.get("role") == "function" or draft.dialect.result_id(item) is not None
         return False
-
-
-def _may_hold_markup(value: object) -> bool:
-    encoded = encode(value)
-    return b"DSML" in encoded or b"invoke" in encoded
-
-
-def _letters_of(value: object) -> bytes:
-    return _NOT_COMPARED.sub(b"", encode(value)).translate(None, _NOT_ALPHANUMERIC)

@@ -34,7 +34,8 @@ class AnswerRepair:
         self._earlier_faults = earlier_faults
         self._sent = sent
         self._opening = Opening(sent)
-        leaks = self._leaks = Leaks(self.question, self.changes)
+        is_repeat = table.MARKUP_UNUSABLE in earlier_faults
+        leaks = self._leaks = Leaks(self.question, self.changes, is_repeat)
         self._text: MarkupScanner | None = None
         self._reasoning: MarkupScanner | None = None
         if self.question.has_tools:
@@ -105,11 +106,7 @@ class AnswerRepair:
         leaks = self._leaks
         if is_finished:
             recovered = _without_repeats(leaks.calls, native_calls)
-            has_output = self._opening.has_text or self.has_other_output
-            is_blank = not (has_output or native_calls or recovered)
-            self.fault = self._find_fault(
-                Ending(native_calls, is_blank, leaks.has_broken_markup, leaks.has_stray_closers)
-            )
+            self.fault = self._find_fault(self._ending(native_calls, recovered))
             if self.fault:
                 return
             self.recovered = recovered
@@ -117,6 +114,19 @@ class AnswerRepair:
             self.changes.note(table.MARKUP_CALL)
         if leaks.has_broken_markup or len(self.recovered) < len(leaks.calls):
             self.changes.note(table.MARKUP_RESIDUE)
+
+    def _ending(self, native_calls: list[Call], recovered: list[Call]) -> Ending:
+        if self.question.draft.tool_view.first_call_only:
+            # The client never sees the others.
+            native_calls = native_calls[:1]
+        is_only_text = not (native_calls or recovered or self.has_other_output)
+        return Ending(
+            native_calls,
+            is_blank=is_only_text and not self._opening.has_text,
+            has_broken_markup=self._leaks.has_broken_markup,
+            has_stray_closers=self._leaks.has_stray_closers,
+            adds_to_sent_text=is_only_text and self._opening.is_over and bool(self._sent),
+        )
 
     def _find_fault(self, ending: Ending) -> Fault | None:
         for fault in table.FAULTS:

@@ -127,7 +127,7 @@ class ResponsesRepairs(RepairFilter):
             return []
         if not self.repair.is_usable(call.whole()):
             # An agent runs a call once it is done, so that must wait for the answer's end.
-            self._awaits_the_end = True
+            self._hold_until_the_end()
             self._hold_event(event)
             return []
         return [event]

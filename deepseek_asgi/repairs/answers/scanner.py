@@ -1,12 +1,13 @@
 """`MarkupScanner`, which finds leaked markup in a text and holds it until it is known what it is.
 
-Markup in code, or with a sentence around it, is being talked about, and is left alone.
+Markup that is being talked about is left alone: in code, in a sentence, or by `intent.py`.
 """
 
 from collections.abc import Callable
 from enum import Enum, auto
 
 from deepseek_asgi.repairs.answers.block import Block
+from deepseek_asgi.repairs.answers.intent import LEAD_IN_SIZE, Intent, Surroundings, intent_of
 from deepseek_asgi.repairs.answers.markdown import Markdown, Place
 from deepseek_asgi.repairs.answers.tags import Tag, TagSplitter
 
@@ -31,12 +32,12 @@ class MarkupScanner:
     """
 
     def __init__(
-        self, may_take: Callable[[Block], bool], judge: Callable[[Block], Verdict]
+        self, may_take: Callable[[Block], bool], judge: Callable[[Block, Intent], Verdict]
     ) -> None:
         # All that has been given back. It is read as Markdown only when a tag comes.
         self.passed = bytearray()
         # Whether nothing is held, so that a piece without `<` would pass as it is.
-        self.is_idle = True
+        self._is_idle = True
         self._may_take = may_take
         self._judge = judge
         self._splitter = TagSplitter()
@@ -48,17 +49,18 @@ class MarkupScanner:
         self._drops_the_rest = False
         # Once an opening tag has been quoted, the next tags are part of the quotation.
         self._is_quoting = False
+        self._has_shown_example = False
 
     def feed(self, piece: str) -> str:
         """Take the next piece, and return the text that can be passed on now."""
-        if self.is_idle and "<" not in piece:
+        if self._is_idle and "<" not in piece:
             self.passed += piece.encode()
             return piece
         return self._scan(piece, is_last=False)
 
     def flush(self) -> str:
         """Return what is still to be passed on when the text has ended."""
-        return "" if self.is_idle else self._scan("", is_last=True)
+        return "" if self._is_idle else self._scan("", is_last=True)
 
     def withheld_length(self) -> int:
         """Return how many characters of markup have not been given back."""
@@ -72,17 +74,17 @@ class MarkupScanner:
             else:
                 self._take_text(token)
             if self._block and len(self._block) > MAX_BLOCK_LENGTH:
-                self._end_block(self._block, is_followed=False)
+                self._end_block(self._block, next_character="")
         if is_last and self._block:
-            self._end_block(self._block, is_followed=False)
-        self.is_idle = not (self._block or self._splitter.held or self._drops_the_rest)
+            self._end_block(self._block, next_character="")
+        self._is_idle = not (self._block or self._splitter.held or self._drops_the_rest)
         return self.passed[start:].decode()
 
     def _take_text(self, text: str) -> None:
         if self._block:
             text = self._block.take_text(text)
             if text:
-                self._end_block(self._block, is_followed=True)
+                self._end_block(self._block, next_character=text[0])
         self._pass(text)
 
     def _take_tag(self, tag: Tag) -> None:
@@ -99,7 +101,7 @@ class MarkupScanner:
         place = self._markdown.advance(self.passed[self._bytes_read :].decode())
         self._bytes_read = len(self.passed)
         is_inner = tag.is_closer or tag.name == "parameter"
-        if place is Place.CODE or (is_inner and not tag.has_marker):
+        if place is Place.CODE or (is_inner and not _may_be_stray(tag)):
             return None
         if place is Place.SENTENCE and not tag.is_closer:
             self._is_quoting = True
@@ -109,16 +111,20 @@ class MarkupScanner:
         self._block_place = place
         return None if self._is_quoting else Block()
 
-    def _end_block(self, block: Block, is_followed: bool) -> None:
-        is_left_alone = self._drops_the_rest or self._is_talked_about(block, is_followed)
-        verdict = Verdict.PASS if is_left_alone else self._judge(block)
+    def _end_block(self, block: Block, next_character: str) -> None:
+        lead_in = self.passed[-LEAD_IN_SIZE:].decode(errors="ignore")
+        around = Surroundings(self._block_place, lead_in, next_character, self._has_shown_example)
+        intent = intent_of(block, around)
+        self._has_shown_example |= intent is Intent.TALKED_ABOUT and block.has_opener
+        is_left_alone = self._drops_the_rest or intent is Intent.TALKED_ABOUT
+        verdict = Verdict.PASS if is_left_alone else self._judge(block, intent)
         if verdict is Verdict.PASS:
             self._give_back(block)
             return
         self._drops_the_rest = verdict is Verdict.TAKE_WITH_THE_REST
         self._block = None
         self._taken_length += len(block)
-        if is_followed:
+        if next_character:
             self._pass(block.blanks)
 
     def _give_back(self, block: Block) -> None:
@@ -132,11 +138,7 @@ class MarkupScanner:
         else:
             self.passed += text.encode()
 
-    def _is_talked_about(self, block: Block, is_followed: bool) -> bool:
-        line_goes_on = is_followed and "\n" not in block.blanks
-        if not block.has_opener:
-            is_a_word = self._block_place is Place.SENTENCE or (line_goes_on and bool(block.blanks))
-            return block.tag_count == 1 and is_a_word
-        # An example is introduced, and then talked of. A call ends the answer.
-        is_example = is_followed and self._markdown.follows_colon
-        return line_goes_on or is_example
+
+def _may_be_stray(tag: Tag) -> bool:
+    """Return whether a closer or a parameter may be what is left of a call."""
+    return tag.has_marker or (tag.is_closer and tag.name in ("parameter", "invoke"))

@@ -28,7 +28,7 @@ class ArgumentRule(AnswerRule):
 
 @dataclass(frozen=True, slots=True)
 class Fault(AnswerRule):
-    """A kind of unusable answer, after which the model is asked again."""
+    """A kind of unusable answer, after which the model is asked again `repeats` times."""
 
     is_found: Callable[[Question, Ending], bool]
     # For the error, after the words "The model".
@@ -78,6 +78,13 @@ BLANK_JSON = Fault(
     faults.is_blank_json,
     "gave a blank answer where JSON was asked for",
 )
+RESTARTED_JSON = Fault(
+    "restarted-json",
+    "Ends a stream in an error if its JSON follows text that an unusable attempt has sent.",
+    faults.is_restarted_json,
+    "wrote its JSON after the text of an unusable attempt, which had been streamed already",
+    repeats=0,
+)
 EMPTY_ANSWER = Fault(
     "empty-answer",
     "Asks again, once, after an answer that is empty or has only reasoning.",
@@ -92,6 +99,6 @@ EMPTY_ENDING = AnswerRule(
 
 # Each in the order in which they act.
 ARGUMENT_RULES = (MARKUP_RESIDUE, ARGUMENTS_EMPTY, ARGUMENTS_UNWRAPPED)
-FAULTS = (ARGUMENTS_INVALID, MARKUP_UNUSABLE, BLANK_JSON, EMPTY_ANSWER)
+FAULTS = (ARGUMENTS_INVALID, MARKUP_UNUSABLE, BLANK_JSON, RESTARTED_JSON, EMPTY_ANSWER)
 
 ANSWER_RULES = (MARKUP_CALL, *ARGUMENT_RULES, CODE_FENCE, *FAULTS, EMPTY_ENDING)

@@ -22,7 +22,7 @@ END_OF_SENTENCE = "<｜end▁of▁sentence｜>"
 
 _BARS = "[｜‖| ]"
 MARKER = f"{_BARS}{{1,6}}DSML{_BARS}{{0,6}}+"
-_PLAIN_NAMES = ("invoke", "parameter", "calls", "tool_calls", "function_calls")
+_PLAIN_NAMES = ("invoke", "parameter", "calls", "tool_call", "tool_calls", "function_calls")
 _PLAIN_NAME = "|".join(_PLAIN_NAMES)
 _ATTRIBUTES = r"[^<>\n]{0,330}+"
 
