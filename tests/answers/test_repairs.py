@@ -153,9 +153,13 @@ def test_a_stream_never_passes_off_the_texts_of_two_attempts_as_json(route, upst
 
 def test_a_repeat_that_meets_a_busy_upstream_is_retried(route, upstream):
     route.gateway = route.start(max_retries=1)
-    upstream.script(Reply(BROKEN), Reply("Busy.", status=503), Reply("Seven."))
-    assert route.ask(PLAIN).text == "Seven."
+    upstream.script(Reply(f"I look.\n{BROKEN}"), Reply("Busy.", status=503), Reply("Seven."))
+    got = route.ask(PLAIN)
+    assert got.text == ("I look.\nSeven." if route.stream else "Seven.")
     assert route.record().attempts == 3
+    resume_field = "conversation_id" if route.is_chat else "previous_response_id"
+    route.ask(PLAIN, **{resume_field: got.stored_id})
+    assert ("I look." in json.dumps(upstream.requests[-1].body)) == route.stream
 
 
 def test_every_attempt_is_counted_and_charged(route, upstream):

@@ -33,7 +33,8 @@ class ResponsesReader(Reader):
 
     def carry_on(self, earlier: "ResponsesReader") -> None:
         """Add to the output that an earlier attempt has streamed, in the same response."""
-        self._carried_output = earlier.response.get("output", [])
+        # An attempt that the upstream refused has only what was carried to it.
+        self._carried_output = earlier.response.get("output") or earlier._carried_output or []
 
     def read_whole(self, reply: JSON) -> None:
         self.response = self._client_response(reply)
