@@ -275,6 +275,7 @@ class Dispatch:
         if delay is None or attempt.has_received() or (self.response_started and not is_repeat):
             return False
         await attempt.upstream.backend.pause(delay)
+        # The stream may have begun during the pause.
         return is_repeat or not self.response_started
 
     # What there is to report.

@@ -20,6 +20,7 @@ TOOLS = [
     tool("run", _object("words", words=WORDS, env=_object(names=WORDS))),
     tool("relay", _object("arguments", arguments="object")),
     tool("now", _object()),
+    tool("find", _object(name={"anyOf": [{"type": "string"}, {"type": "null"}]})),
 ]
 
 
@@ -99,6 +100,28 @@ USABLE = {
     "after a word about examples": recovered(
         f"I'll read an example file:\n{LEAK}", READ, text="I'll read an example file:\n"
     ),
+    **{
+        f"announced by {each!r}": recovered(f"{each}\n\n{LEAK}", READ, text=f"{each}\n\n")
+        for each in (
+            "Let me see what the config looks like.",
+            "It failed. Let me check what the file looks like:",
+            "I'll read one of the tests as an example.",
+            "Examples are in the docs folder.",
+            "I won't run the tests. I'll read the file.",
+            "I would like to read it.",
+            "好的。我先看一下示例。",
+            "让我运行这个示例：",
+        )
+    },
+    "announced, with text after it": recovered(
+        f"I'll read it:\n{LEAK}\nOne moment.", READ, text="I'll read it:\n\nOne moment."
+    ),
+    "two that are each announced": recovered(
+        f"First I'll read:\n{LEAK}\nThen I'll run:\n{markup(RUN)}",
+        READ,
+        RUN,
+        text="First I'll read:\n\nThen I'll run:\n",
+    ),
     "after an example": recovered(
         f"Like so:\n{markup(RUN)}\nNow I'll read.\n\n{LEAK}",
         READ,
@@ -126,6 +149,10 @@ USABLE = {
         "<parameter name='limit'>3</parameter></invoke>",
         ("read", {"path": "7", "limit": 3}),
     ),
+    "an optional string": recovered(
+        '<invoke name="find"><parameter name="name">123</parameter></invoke>',
+        ("find", {"name": "123"}),
+    ),
     "a value is raw text": recovered(
         markup(("read", {"path": ' a<b&"c\n```'})), ("read", {"path": ' a<b&"c\n```'})
     ),
@@ -143,14 +170,20 @@ USABLE = {
         markup(("read", {"input": READ[1]})), READ, changes="arguments-unwrapped markup-call"
     ),
     "beside another call": Case(native(*RUN, text=LEAK), "", (RUN, READ), "markup-call"),
-    "a copy of a real call": Case(native(*READ, text=LEAK), "", (READ,), "markup-residue"),
-    "broken beside a real call": Case(native(*READ, text=BROKEN), "", (READ,), "markup-residue"),
+    "a copy of a real call": Case(native(*READ, text=LEAK), "", (READ,), "markup-call"),
+    "broken beside a real call": Case(native(*READ, text=BROKEN), "", (READ,), "markup-unusable"),
     "closers after text": Case(Reply("Seven.\n" + CLOSERS), "Seven.\n", changes="markup-residue"),
     "closers without a marker": Case(
         Reply("Seven.\n</parameter>\n</invoke>"), "Seven.\n", changes="markup-residue"
     ),
     "a closer straight after code": Case(
         Reply("See `a`</｜DSML｜parameter>"), "See `a`", changes="markup-residue"
+    ),
+    "a closer between sentences": Case(
+        Reply("Done.</｜DSML｜ parameter> Next."), "Done. Next.", changes="markup-residue"
+    ),
+    "the last token as text": Case(
+        Reply("Done.<｜end▁of▁sentence｜>"), "Done.", changes="markup-residue"
     ),
     "closers before text": Case(Reply(CLOSERS + "Seven."), "Seven.", changes="markup-residue"),
     "closers in reasoning": Case(
@@ -170,7 +203,7 @@ USABLE = {
     "markup that the cap cut": Case(
         Reply("Looking.\n" + LEAK[:70], finish_reason="length"),
         "Looking.\n",
-        changes="markup-residue",
+        changes="markup-unusable",
     ),
     "empty arguments": Case(native("now", ""), calls=(("now", {}),), changes="arguments-empty"),
     "in arguments": unwrapped("read", {"arguments": READ[1]}, READ[1]),
@@ -207,9 +240,23 @@ USABLE = {
     "an example": left_alone(f"It looks like this:\n\n{LEAK}\n\nNothing was read."),
     **{
         f"an example after {each!r}": left_alone(f"{each}\n\n{LEAK}")
-        for each in ("For example:", "It would look like this.", "## Example", "**示例：**")
+        for each in (
+            "For example:",
+            "It would look like this.",
+            "## Example",
+            "Example 2: reading a file",
+            "**示例：**",
+            "Let me show you what a call looks like:",
+            "I'll give an example.",
+            "The format is as follows:",
+            "I won't run this, since it may do harm:",
+            "I will not run it.",
+            "I would run the following.",
+            "Here is the call I would make. Shall I go ahead?",
+        )
     },
     "an example under a heading": left_alone(f"## Reading\n\n{LEAK}\n\nThat reads it."),
+    "a walk through the format": left_alone(f"Let me take it apart:\n{LEAK}\nThat is a call."),
     "two examples": left_alone(f"To read:\n{LEAK}\n\nTo run:\n{markup(RUN)}"),
     "in quotes": left_alone(f'It wrote "{LEAK}'),
     "the end of a quotation": left_alone(f"> It wrote this. {markup(('now', {}))}"),
@@ -248,7 +295,7 @@ UNUSABLE = {
     ),
     "an earlier leak is imitated": Case(
         Reply(LEAK),
-        changes="markup-unusable",
+        changes="markup-imitated",
         request={"messages": [user(), assistant(LEAK), user("Try again.")]},
     ),
     "one of two is broken": Case(Reply(markup(RUN, ("read", {}))), changes="markup-unusable"),

@@ -20,6 +20,7 @@ from tests.answers.cases import (
     UNUSABLE,
     USABLE,
     Case,
+    chat_request,
     markup,
     native,
 )
@@ -55,6 +56,7 @@ def test_an_unusable_answer_is_asked_for_again_and_nothing_of_it_is_sent(route, 
     ("name", "attempts", "words"),
     [
         ("a required argument is missing", 3, "wrote tool-call markup as text"),
+        ("an earlier leak is imitated", 3, "copied tool-call markup from an earlier answer"),
         ("arguments that aren't JSON", 3, "arguments that are not JSON"),
         ("blank JSON", 3, "blank answer where JSON was asked for"),
         ("only reasoning", 2, "nothing, or only reasoning"),
@@ -104,7 +106,8 @@ def test_an_empty_answer_that_the_request_explains_passes(gateway, upstream, fie
     ("again", "streamed"),
     [
         ("I look.", "I look.\n\n"),
-        ("I look. Wait.", "I look.\n\n Wait."),
+        ("I look.\n\n", "I look.\n\n"),
+        ("I look. Wait.", "I look.\n\nWait."),
         ("I looked.", "I look.\n\nI looked."),
         ("", "I look.\n\n"),
     ],
@@ -222,6 +225,17 @@ def test_switched_off_every_answer_passes_as_it_is(serve, upstream, stream):
         assert calls == [call.arguments_text for call in case.said.tool_calls], name
         assert (message.content or "") == case.said.text, name
     assert {change for record in gateway.records for change in record.changes} == set()
+
+
+@pytest.mark.parametrize("rule", [rule.name for rule in ANSWER_RULES])
+def test_a_repair_that_is_switched_off_alone_never_acts(serve, upstream, rule):
+    gateway = serve(disabled_repairs=[rule])
+    for case in [*USABLE.values(), *UNUSABLE.values()]:
+        upstream.answer = lambda request, case=case: case.said
+        gateway.chat(**chat_request(case))
+    acted = {change for record in gateway.records for change in record.changes}
+    assert acted
+    assert rule not in acted
 
 
 @pytest.mark.parametrize("route", ["responses", "via-chat"], indirect=True)

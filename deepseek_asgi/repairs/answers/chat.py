@@ -40,7 +40,7 @@ class ChatRepairs(RepairFilter):
 
     def _whole_call(self, function: JSON, is_finished: bool) -> Call:
         given = arguments_text(function.get("arguments"))
-        repaired = self.repair.arguments(function["name"], given) if is_finished else given
+        repaired = self.repair.repaired_arguments(function["name"], given) if is_finished else given
         if repaired != given:
             function["arguments"] = repaired
         return Call(function["name"], repaired)
@@ -101,14 +101,14 @@ class ChatRepairs(RepairFilter):
         reasoning = delta.get("reasoning_content") or delta.get("reasoning")
         if reasoning and isinstance(reasoning, str):
             self._is_reasoning = True
-            repaired = self.repair.reasoning(reasoning)
+            repaired = self.repair.feed_reasoning(reasoning)
             if repaired != reasoning:
                 delta |= {field: repaired for field in _REASONING_FIELDS if delta.get(field)}
         text = delta.get("content")
         if text:
             if self._is_reasoning:
                 self._end_reasoning(delta)
-            delta["content"] = self.repair.text(text)
+            delta["content"] = self.repair.feed_text(text)
 
     def _end_reasoning(self, delta: JSON) -> None:
         self._is_reasoning = False

@@ -10,11 +10,14 @@ import string
 from collections.abc import Sequence
 from functools import cached_property
 
-from deepseek_asgi.formats.codec import encode, without
+from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.repairs.draft import Draft
 
 # For all of one answer's searches. Past this, any markup is taken for an echo.
 MAX_BYTES_SEARCHED = 50_000_000
+
+# A search of even a short message takes as long as this many bytes do.
+_BYTES_PER_SEARCH = 100
 
 _ESCAPES = rb"\\++(?:u00[0-9a-f]{2}|uff5c|u2016|[nrt])?|&#?\w{1,8};"
 _NOT_COMPARED = re.compile(_ESCAPES + "|dsml|｜|‖|\N{NO-BREAK SPACE}".encode())
@@ -30,16 +33,17 @@ class Echoes:
 
     def was_shown(self, *pieces: str) -> bool:
         """Return whether markup is in a prompt, a tool, a call's arguments or a result."""
-        return self._search(self._sources[0], pieces)
+        return self._search(self._shown, pieces)
 
     def was_written(self, *pieces: str) -> bool:
         """Return whether markup is in the text or the reasoning of an earlier answer."""
-        return self._search(self._sources[1], pieces)
+        return self._search(self._written, pieces)
 
     def _search(self, sources: list[bytes], pieces: Sequence[str]) -> bool:
         if not sources:
             return False
-        self._bytes_searched += len(pieces) * sum(len(source) + 100 for source in sources)
+        size = sum(len(source) + _BYTES_PER_SEARCH for source in sources)
+        self._bytes_searched += len(pieces) * size
         if self._bytes_searched > MAX_BYTES_SEARCHED:
             return True
         # A tool's result is often JSON in which all but ASCII is escaped.
@@ -50,21 +54,23 @@ class Echoes:
         )
 
     @cached_property
-    def _sources(self) -> tuple[list[bytes], list[bytes]]:
-        """The letters of what the model was shown, and of what it wrote, that may hold markup."""
+    def _shown(self) -> list[bytes]:
         draft = self._draft
-        shown: list[object] = [draft.body.get("instructions"), *draft.tools]
-        written: list[object] = []
-        for item in draft.history:
-            if item.get("role") == "assistant" or item.get("type") == "reasoning":
-                written.append(without(item, "tool_calls"))
-                shown.append(item.get("tool_calls"))
-            else:
-                shown.append(item)
-        return _letters_of_each(shown), _letters_of_each(written)
+        items = [item.get("tool_calls") if _is_answer(item) else item for item in draft.history]
+        return _letters_of_each([draft.body.get("instructions"), *draft.tools, *items])
+
+    @cached_property
+    def _written(self) -> list[bytes]:
+        answers = filter(_is_answer, self._draft.history)
+        return _letters_of_each([without(answer, "tool_calls") for answer in answers])
+
+
+def _is_answer(item: JSON) -> bool:
+    return item.get("role") == "assistant" or item.get("type") == "reasoning"
 
 
 def _letters_of_each(values: list[object]) -> list[bytes]:
+    """Return the letters of those values that may hold markup."""
     return [_letters(each) for each in map(encode, values) if b"DSML" in each or b"invoke" in each]
 
 

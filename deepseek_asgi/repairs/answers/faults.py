@@ -21,6 +21,7 @@ class Ending(NamedTuple):
     # Whether it has no words, no call and nothing else, such as a refusal. Reasoning doesn't count.
     is_blank: bool
     has_broken_markup: bool
+    has_imitated_markup: bool
     has_stray_closers: bool
     # Whether it has no call, and adds words to those that an earlier attempt has streamed.
     adds_to_sent_text: bool
@@ -36,6 +37,11 @@ def has_failed_call(question: Question, ending: Ending) -> bool:
     if ending.has_broken_markup:
         return not ending.native_calls
     return ending.has_stray_closers and ending.is_blank
+
+
+def has_imitated_call(question: Question, ending: Ending) -> bool:
+    """Return whether the model copied an earlier answer's markup, and made no call."""
+    return ending.has_imitated_markup and not ending.native_calls
 
 
 def is_blank_json(question: Question, ending: Ending) -> bool:

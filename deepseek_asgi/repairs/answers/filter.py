@@ -102,7 +102,7 @@ class RepairFilter(AnswerFilter, ABC):
 
     def _repair_calls(self, calls: list[StreamedCall]) -> None:
         for call in calls:
-            call.arguments[:] = self.repair.arguments(*call.whole()).encode()
+            call.arguments[:] = self.repair.repaired_arguments(*call.whole()).encode()
 
     def _pass_calls(self) -> list[JSON]:
         events = self._take_held_events()

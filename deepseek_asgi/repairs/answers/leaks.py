@@ -8,7 +8,13 @@ from deepseek_asgi.repairs.answers.faults import Call
 from deepseek_asgi.repairs.answers.intent import Intent
 from deepseek_asgi.repairs.answers.question import Question
 from deepseek_asgi.repairs.answers.scanner import Verdict
-from deepseek_asgi.repairs.answers.table import MARKUP_CALL, MARKUP_RESIDUE, MARKUP_UNUSABLE
+from deepseek_asgi.repairs.answers.table import (
+    MARKUP_CALL,
+    MARKUP_IMITATED,
+    MARKUP_RESIDUE,
+    MARKUP_UNUSABLE,
+    Fault,
+)
 
 # Markup with more calls than this in one answer is a model in a loop.
 MAX_CALLS = 128
@@ -22,7 +28,8 @@ class Leaks:
 
     def __init__(self, question: Question, changes: Changes, is_repeat: bool) -> None:
         self.calls: list[Call] = []
-        self.has_broken_markup = False
+        # Why markup was dropped that made no call.
+        self.faults: list[Fault] = []
         self.has_stray_closers = False
         self._question = question
         self._changes = changes
@@ -57,25 +64,21 @@ class Leaks:
             return Verdict.PASS
         self._invocations_seen += len(block.invocations)
         if self._invocations_seen > MAX_CALLS:
-            return self._drop_broken_markup()
+            return self._drop(MARKUP_UNUSABLE)
         echoes = self._question.echoes
         pieces_of_calls = _pieces_of_calls(block)
         if any(echoes.was_shown(*pieces) for pieces in pieces_of_calls):
             return Verdict.PASS
         if any(echoes.was_written(*pieces) for pieces in pieces_of_calls):
-            # The model is imitating an earlier leak. That is no answer, and an echo is never run.
-            return self._drop_broken_markup()
+            return self._drop(MARKUP_IMITATED)
         calls = [call for call in map(self._call_of, block.invocations) if call]
         if not calls or len(calls) < len(block.invocations) or block.has_loose_parameter:
-            return self._drop_broken_markup()
+            return self._drop(MARKUP_UNUSABLE)
         if not self._changes.allows(MARKUP_CALL):
             return Verdict.PASS
         if intent is Intent.DOUBTFUL and not self._is_repeat:
-            return self._drop_broken_markup(Verdict.TAKE)
-        new_calls = [call for call in calls if call not in self.calls]
-        if new_calls != calls:
-            self._changes.note(MARKUP_RESIDUE)
-        self.calls += new_calls
+            return self._drop(MARKUP_UNUSABLE, Verdict.TAKE)
+        self.calls += [call for call in calls if call not in self.calls]
         return Verdict.TAKE
 
     def _drop_closers(self) -> Verdict:
@@ -84,10 +87,10 @@ class Leaks:
         self._changes.note(MARKUP_RESIDUE)
         return Verdict.TAKE
 
-    def _drop_broken_markup(self, verdict: Verdict = Verdict.TAKE_WITH_THE_REST) -> Verdict:
-        if not self._changes.allows(MARKUP_UNUSABLE):
+    def _drop(self, fault: Fault, verdict: Verdict = Verdict.TAKE_WITH_THE_REST) -> Verdict:
+        if not self._changes.allows(fault):
             return Verdict.PASS
-        self.has_broken_markup = True
+        self.faults.append(fault)
         return verdict
 
     def _call_of(self, invocation: Invocation) -> Call | None:
@@ -139,5 +142,13 @@ def _property(schema: JSON, name: str) -> object:
 
 def _takes_string(schema: JSON, name: str) -> bool:
     found = _property(schema, name)
-    kinds = found.get("type") if isinstance(found, dict) else None
+    if not isinstance(found, dict):
+        return False
+    # Pydantic writes an optional string with `anyOf`.
+    options = found.get("anyOf") or found.get("oneOf")
+    return any(map(_has_type_string, options if isinstance(options, list) else [found]))
+
+
+def _has_type_string(schema: object) -> bool:
+    kinds = schema.get("type") if isinstance(schema, dict) else None
     return kinds == "string" or (isinstance(kinds, list) and "string" in kinds)

@@ -16,6 +16,7 @@ class Opening:
         # Whether all text now passes as it comes.
         self.is_over = False
         self._sent = sent.strip()
+        self._ends_in_a_blank = sent[-1:].isspace()
         self._separator = "" if sent.endswith("\n") else "\n\n"
         self._held = ""
 
@@ -26,7 +27,7 @@ class Opening:
         text = self._held + piece
         words = text.lstrip()
         self.has_text = bool(words)
-        if len(text) <= MAX_HELD_LENGTH and self._sent.startswith(words):
+        if len(text) <= MAX_HELD_LENGTH and self._sent.startswith(words.rstrip()):
             self._held = text
             return ""
         self._held = ""
@@ -34,7 +35,8 @@ class Opening:
         if not (words and self._sent):
             return text
         if self._is_repeated_in(words):
-            return words.removeprefix(self._sent)
+            rest = words.removeprefix(self._sent)
+            return rest.lstrip() if self._ends_in_a_blank else rest
         return self._separator + words
 
     def take_blanks(self) -> str:

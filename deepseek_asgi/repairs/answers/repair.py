@@ -52,7 +52,7 @@ class AnswerRepair:
 
     # Reasoning and text.
 
-    def reasoning(self, piece: str) -> str:
+    def feed_reasoning(self, piece: str) -> str:
         """Take a piece of reasoning, and return what can be passed on now."""
         return self._reasoning.feed(piece) if self._reasoning else piece
 
@@ -60,7 +60,7 @@ class AnswerRepair:
         """Return the reasoning that was held back as a possible start of markup."""
         return self._reasoning.flush() if self._reasoning else ""
 
-    def text(self, piece: str) -> str:
+    def feed_text(self, piece: str) -> str:
         """Take a piece of text, and return what can be passed on now."""
         if self._text:
             piece = self._text.feed(piece)
@@ -86,7 +86,7 @@ class AnswerRepair:
 
     # Calls.
 
-    def arguments(self, name: str, text: str) -> str:
+    def repaired_arguments(self, name: str, text: str) -> str:
         """Return a whole call's arguments as they are to be passed on."""
         return self.changes.repaired_arguments(self.question, name, text)
 
@@ -110,10 +110,10 @@ class AnswerRepair:
             if self.fault:
                 return
             self.recovered = recovered
-        if self.recovered:
+        if leaks.calls:
             self.changes.note(table.MARKUP_CALL)
-        if leaks.has_broken_markup or len(self.recovered) < len(leaks.calls):
-            self.changes.note(table.MARKUP_RESIDUE)
+        for fault in leaks.faults:
+            self.changes.note(fault)
 
     def _ending(self, native_calls: list[Call], recovered: list[Call]) -> Ending:
         if self.question.draft.tool_view.first_call_only:
@@ -123,7 +123,8 @@ class AnswerRepair:
         return Ending(
             native_calls,
             is_blank=is_only_text and not self._opening.has_text,
-            has_broken_markup=self._leaks.has_broken_markup,
+            has_broken_markup=table.MARKUP_UNUSABLE in self._leaks.faults,
+            has_imitated_markup=table.MARKUP_IMITATED in self._leaks.faults,
             has_stray_closers=self._leaks.has_stray_closers,
             adds_to_sent_text=is_only_text and self._opening.is_over and bool(self._sent),
         )

@@ -44,7 +44,8 @@ class ResponsesRepairs(RepairFilter):
             elif item["type"] != "function_call" or not has_tools:
                 self.repair.has_other_output = True
             elif is_finished:
-                item["arguments"] = self.repair.arguments(item["name"], item.get("arguments") or "")
+                given = item.get("arguments") or ""
+                item["arguments"] = self.repair.repaired_arguments(item["name"], given)
         calls = _calls_in(output, "function_call", "custom_tool_call") if has_tools else []
         self.repair.end(calls, is_finished)
         if self.changes:

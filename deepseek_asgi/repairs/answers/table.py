@@ -38,11 +38,12 @@ class Fault(AnswerRule):
 
 MARKUP_CALL = AnswerRule(
     "markup-call",
-    "Makes a tool call of leaked DSML markup that calls a declared tool with all that it requires.",
+    "Makes a tool call of leaked DSML markup that calls a declared tool with all that it requires. "
+    "If the answer has that call already, or a limit cut it, the markup is only dropped.",
 )
 MARKUP_RESIDUE = ArgumentRule(
     "markup-residue",
-    "Drops stray closing tags, and markup that repeats a call, fails beside one or is cut off.",
+    "Drops stray closing tags from text, reasoning and arguments.",
     arguments.without_closers,
 )
 ARGUMENTS_EMPTY = ArgumentRule(
@@ -68,9 +69,17 @@ ARGUMENTS_INVALID = Fault(
 )
 MARKUP_UNUSABLE = Fault(
     "markup-unusable",
-    "Asks again after markup that was meant as a call and can't be made one.",
+    "Drops markup that was meant as a call and can't be made one. "
+    "Asks again, unless the answer has a real call or a limit cut it.",
     faults.has_failed_call,
     "wrote tool-call markup as text, and it is not a whole call to a tool that it may use",
+)
+MARKUP_IMITATED = Fault(
+    "markup-imitated",
+    "Does the same with a copy of markup that an earlier answer in the request holds.",
+    faults.has_imitated_call,
+    "copied tool-call markup from an earlier answer, and such a copy is never run. "
+    "Take that markup out of the conversation",
 )
 BLANK_JSON = Fault(
     "blank-json",
@@ -99,6 +108,13 @@ EMPTY_ENDING = AnswerRule(
 
 # Each in the order in which they act.
 ARGUMENT_RULES = (MARKUP_RESIDUE, ARGUMENTS_EMPTY, ARGUMENTS_UNWRAPPED)
-FAULTS = (ARGUMENTS_INVALID, MARKUP_UNUSABLE, BLANK_JSON, RESTARTED_JSON, EMPTY_ANSWER)
+FAULTS = (
+    ARGUMENTS_INVALID,
+    MARKUP_IMITATED,
+    MARKUP_UNUSABLE,
+    BLANK_JSON,
+    RESTARTED_JSON,
+    EMPTY_ANSWER,
+)
 
 ANSWER_RULES = (MARKUP_CALL, *ARGUMENT_RULES, CODE_FENCE, *FAULTS, EMPTY_ENDING)

@@ -50,6 +50,7 @@ class Tag(NamedTuple):
 
     text: str
     name: str
+    # Whether it is DeepSeek's beyond doubt, as the end-of-sentence token is too.
     has_marker: bool
 
     @property
@@ -95,7 +96,7 @@ class TagSplitter:
             self._tags_left -= 1
             yield text[done : match.start()]
             name = match["marked_name"] or match["plain_name"] or ""
-            yield Tag(match[0], name, has_marker=match["marked_name"] is not None)
+            yield Tag(match[0], name, has_marker=match["plain_name"] is None)
             done = match.end()
         yield text[done:]
 

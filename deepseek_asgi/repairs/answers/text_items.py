@@ -27,7 +27,7 @@ class TextItem:
         self._is_message = item["type"] == "message"
         self._part_type = "output_text" if self._is_message else "reasoning_text"
         self.delta_type = f"response.{self._part_type}.delta"
-        self._feed = repair.text if self._is_message else repair.reasoning
+        self._feed = repair.feed_text if self._is_message else repair.feed_reasoning
         self._held_events: list[JSON] | None = [] if self._is_message else None
         self._has_words = False
         # What has been passed on of the open part, which is None if it has had no delta.
