@@ -134,7 +134,11 @@ with_backreference = st.builds(
 @given(one_of(["{}", "^{}$"]), sources | with_backreference, texts)
 def test_a_search_agrees_with_the_library(form, source, texts):
     pattern = Pattern(form.format(source))
-    library = jsonschema_rs.validator_for({"pattern": pattern.source})
+    engine = jsonschema_rs.RegexOptions() if pattern.parsed.is_regular else None
+    library = jsonschema_rs.validator_for({"pattern": pattern.source}, pattern_options=engine)
+    if engine is None and r"\b" in source.lower():
+        # We follow the linear engine. The backtracking one may disagree on whether `é` is a word's.
+        texts = filter(str.isascii, texts)
     for text in texts:
         found = Search(text, pattern._character_set).finds(pattern.parsed.tree)
         assert found == library.is_valid(text), text
