@@ -52,8 +52,8 @@ def _respell_chat(draft: Draft) -> Draft:
 
 
 def _switch_chat(draft: Draft) -> Draft:
-    switch = switch_of(draft)
-    if switch is None or not draft.thinks:
+    switch = switch_of(draft) if draft.thinks else None
+    if switch is None:
         return draft
     if draft.body.get("thinking") is None:
         draft = draft.edit(thinking={"type": _mode(switch.is_on)})
@@ -71,8 +71,8 @@ def _respell_responses(draft: Draft) -> Draft:
 
 
 def _switch_responses(draft: Draft) -> Draft:
-    switch = switch_of(draft)
-    if switch is None or not draft.thinks:
+    switch = switch_of(draft) if draft.thinks else None
+    if switch is None:
         return draft
     if not switch.is_on:
         return draft.replace(body=RESPONSES.without_thinking(draft.body))

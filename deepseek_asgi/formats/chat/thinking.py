@@ -57,6 +57,8 @@ class Switch(NamedTuple):
 
 def foreign_switch(request: JSON, own_paths: tuple[str, ...]) -> Switch | None:
     """Return what a request says outside its format's `own_paths`. Any switch that is off wins."""
+    if request.keys().isdisjoint(SWITCH_FIELDS):
+        return None
     switches = list(_switches(request, own_paths))
     if not switches:
         return None

@@ -131,7 +131,7 @@ class AnswerRepair:
 
     def _find_fault(self, ending: Ending) -> Fault | None:
         for fault in table.FAULTS:
-            if self.changes.allows(fault) and fault.is_found(self.question, ending):
+            if fault.is_found(self.question, ending) and self.changes.allows(fault):
                 if self._may_be_meant(fault):
                     self.changes.note(table.EMPTY_ENDING)
                     return None

@@ -33,6 +33,7 @@ class ResponsesRepairs(RepairFilter):
         # An ordered set.
         self._passed: dict[int, None] = {}
         self._held_events: list[JSON] = []
+        self._is_settled = False
 
     def whole(self, reply: JSON) -> JSON:
         is_finished = reply.get("status") == "completed"
@@ -54,11 +55,23 @@ class ResponsesRepairs(RepairFilter):
         return reply
 
     def events(self, events: list[JSON]) -> list[JSON]:
+        if self._is_settled:
+            return events
+        if len(events) == 1 and self.repair.question.has_tools:
+            # A short cut: most reads of a live stream are one more delta of a text that has begun.
+            index = events[0].get("output_index", -1)
+            text = self._texts.get(index)
+            if text and index in self._passed and events[0]["type"] == text.delta_type:
+                return text.take_deltas(events)
+        return self._take_all(events)
+
+    def _take_all(self, events: list[JSON]) -> list[JSON]:
         ready: list[JSON] = []
         taken_count = 0
         for (kind, index), group in groupby(events, _kind_and_index):
             # Nothing is left to do, unless an item was held back and so changed its place.
             if self.repair.is_settled() and list(self._passed) == list(self._items):
+                self._is_settled = True
                 return ready + events[taken_count:]
             run = list(group)
             taken_count += len(run)
@@ -142,7 +155,7 @@ class ResponsesRepairs(RepairFilter):
 
     def _take_held_events(self) -> list[JSON]:
         events = []
-        if not self.repair.has_acted():
+        if len(self._passed) < len(self._items) and not self.repair.has_acted():
             # These are messages of blanks, which come before the calls.
             for index in sorted(self._done & self._texts.keys()):
                 events += self._passing(self._texts[index].take_held_events())

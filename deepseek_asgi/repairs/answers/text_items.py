@@ -57,7 +57,8 @@ class TextItem:
         if not text:
             return []
         self._has_words = True
-        return self._unless_held(deltas if text == given else [{**deltas[-1], "delta": text}])
+        events = deltas if text == given else [{**deltas[-1], "delta": text}]
+        return events if self._held_events is None else self.take_held_events() + events
 
     def take_held_events(self) -> list[JSON]:
         """Stop holding the item back, and return its events so far."""
