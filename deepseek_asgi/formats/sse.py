@@ -39,11 +39,7 @@ class EventParser:
         events, _, rest = piece.rpartition(b"\n\n")
         if rest:
             self._keep(rest)
-        # Usually each event is one line of data, and then one split finds them all.
-        payloads = events.removeprefix(b"data: ").split(b"\n\ndata: ")
-        has_other_lines = b"\n" in b"".join(payloads)
-        if has_other_lines or not events.startswith(b"data: "):
-            payloads = [_join_data_lines(block) for block in events.split(b"\n\n")]
+        payloads = _payloads(events)
         if not all(payloads):
             payloads = [payload for payload in payloads if payload]
         return payloads
@@ -62,7 +58,20 @@ class EventParser:
             raise malformed_answer(f"an event is longer than {self._max_event_bytes} bytes")
 
 
-def _join_data_lines(block: bytes) -> bytes:
+def _payloads(events: bytes) -> list[bytes]:
+    if events.startswith(b"data: "):
+        # In chat each event is one line of data, and then one split finds them all.
+        payloads = events.removeprefix(b"data: ").split(b"\n\ndata: ")
+        if b"\n" not in b"".join(payloads):
+            return payloads
+    return [_data_of(block) for block in events.split(b"\n\n")]
+
+
+def _data_of(block: bytes) -> bytes:
+    # In Responses each event is a name and one line of data, which needs no search.
+    name, _, rest = block.partition(b"\n")
+    if name.startswith(b"event:") and rest.startswith(b"data: ") and b"\n" not in rest:
+        return rest.removeprefix(b"data: ")
     return b"\n".join(_DATA_LINE.findall(block.removeprefix(codecs.BOM_UTF8)))
 
 

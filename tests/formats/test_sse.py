@@ -18,6 +18,7 @@ def parse(stream, cuts):
     ("stream", "payloads"),
     [
         ("data: 七\n\ndata: b\n\n".encode(), ["七".encode(), b"b"]),
+        (b"event: x\ndata: a\n\nevent: y\ndata: b\ndata: c\n\nevent: z\n\n", [b"a", b"b\nc"]),
         (b"data:tight\n\n", [b"tight"]),
         (b"data: a\ndata: b\n\n", [b"a\nb"]),
         (b": keep-alive\n\n\n\n\nevent: x\nid: 1\ndata: a\nretry: 5\n\n", [b"a"]),
