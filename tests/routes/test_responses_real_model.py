@@ -112,16 +112,26 @@ def test_a_call_that_the_token_cap_cut_does_not_end_a_real_conversation(real_wit
     assert (reply.status_code, "arguments-wrapped" in changes_of(reply)) == (200, True)
 
 
-def test_a_real_models_reasoning_is_an_item(real_with_tools, stream):
-    reply = real_with_tools.respond(
+def ask_for_thinking(gateway, **fields):
+    """So small a model never ends its thinking, and so writes nothing but reasoning."""
+    return gateway.respond(
         "What is the capital of France?",
         chat_template_kwargs={"open_with_thinking": True},
         temperature=0,
-        max_output_tokens=20,
-        stream=stream,
+        **fields,
     )
-    kind, text = summary(checked(reply))[0]
-    assert (kind, "Paris" in text) == ("reasoning", True)
+
+
+def test_a_real_models_reasoning_is_an_item(real_with_tools, stream):
+    reply = ask_for_thinking(real_with_tools, max_output_tokens=4, stream=stream)
+    [(kind, text)] = summary(checked(reply))
+    assert (kind, "capital" in text) == ("reasoning", True)
+
+
+def test_a_real_model_that_stops_after_reasoning_gets_an_error(real_with_tools, stream):
+    reply = ask_for_thinking(real_with_tools, max_output_tokens=20, stream=stream)
+    assert "only reasoning. It was asked 2 times." in reply.text
+    assert "response.completed" not in reply.text
 
 
 def test_thinking_off_reaches_a_real_chat_template(real_with_tools):
