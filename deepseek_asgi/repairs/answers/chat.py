@@ -48,17 +48,20 @@ class ChatRepairs(RepairFilter):
     def events(self, events: list[JSON]) -> list[JSON]:
         if self.repair.is_settled():
             return events
-        ready = []
+        ready: list[JSON] = []
+        # The deltas of the chunks since the last one that had more than text.
         text_deltas: list[JSON] = []
+        is_text = _TEXT_FIELDS.issuperset
         for chunk in events:
             for choice in chunk["choices"]:
-                if choice.get("finish_reason") or not _TEXT_FIELDS.issuperset(choice["delta"]):
+                delta = choice["delta"]
+                if choice.get("finish_reason") or not is_text(delta):
                     if text_deltas:
                         self._repair_together(text_deltas)
                         text_deltas = []
                     ready += self._take_chunk(chunk, choice)
                     break
-                text_deltas.append(choice["delta"])
+                text_deltas.append(delta)
             else:
                 ready.append(chunk)
         if text_deltas:
@@ -88,7 +91,7 @@ class ChatRepairs(RepairFilter):
         if len(deltas) == 1:
             self._repair_text(deltas[0])
             return
-        given = {field: _joined(deltas, field) for field in _TEXT_FIELDS}
+        given = {field: _joined(deltas, field) for field in set().union(*deltas)}
         repaired = dict(given)
         self._repair_text(repaired)
         if repaired != given:
@@ -118,7 +121,8 @@ class ChatRepairs(RepairFilter):
             _append(delta, field, rest)
 
     def _end_text(self, delta: JSON) -> None:
-        self._end_reasoning(delta)
+        if self._is_reasoning:
+            self._end_reasoning(delta)
         _append(delta, "content", self.repair.end_text())
 
     # Calls.

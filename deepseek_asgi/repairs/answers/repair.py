@@ -37,10 +37,10 @@ class AnswerRepair:
         is_repeat = table.MARKUP_UNUSABLE in earlier_faults
         leaks = self._leaks = Leaks(self.question, self.changes, is_repeat)
         self._text: MarkupScanner | None = None
+        # It is made when reasoning comes.
         self._reasoning: MarkupScanner | None = None
         if self.question.has_tools:
             self._text = MarkupScanner(leaks.may_take_from_text, leaks.judge_text)
-            self._reasoning = MarkupScanner(leaks.may_take_from_reasoning, leaks.judge_reasoning)
 
     def is_settled(self) -> bool:
         """Return whether nothing that may still come can need a repair."""
@@ -54,7 +54,12 @@ class AnswerRepair:
 
     def feed_reasoning(self, piece: str) -> str:
         """Take a piece of reasoning, and return what can be passed on now."""
-        return self._reasoning.feed(piece) if self._reasoning else piece
+        if self._reasoning is None:
+            if not self.question.has_tools:
+                return piece
+            leaks = self._leaks
+            self._reasoning = MarkupScanner(leaks.may_take_from_reasoning, leaks.judge_reasoning)
+        return self._reasoning.feed(piece)
 
     def end_reasoning(self) -> str:
         """Return the reasoning that was held back as a possible start of markup."""
