@@ -21,6 +21,7 @@ TOOLS = [
     tool("relay", _object("arguments", arguments="object")),
     tool("now", _object()),
     tool("find", _object(name={"anyOf": [{"type": "string"}, {"type": "null"}]})),
+    tool("dial", _object(code={"type": "string", "anyOf": [{"minLength": 3}, {"const": "0"}]})),
 ]
 
 
@@ -152,6 +153,10 @@ USABLE = {
     "an optional string": recovered(
         '<invoke name="find"><parameter name="name">123</parameter></invoke>',
         ("find", {"name": "123"}),
+    ),
+    "a string with alternatives": recovered(
+        '<invoke name="dial"><parameter name="code">123</parameter></invoke>',
+        ("dial", {"code": "123"}),
     ),
     "a value is raw text": recovered(
         markup(("read", {"path": ' a<b&"c\n```'})), ("read", {"path": ' a<b&"c\n```'})

@@ -146,7 +146,7 @@ def _takes_string(schema: JSON, name: str) -> bool:
         return False
     # Pydantic writes an optional string with `anyOf`.
     options = found.get("anyOf") or found.get("oneOf")
-    return any(map(_has_type_string, options if isinstance(options, list) else [found]))
+    return any(map(_has_type_string, [found, *options] if isinstance(options, list) else [found]))
 
 
 def _has_type_string(schema: object) -> bool:
