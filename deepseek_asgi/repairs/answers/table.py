@@ -76,7 +76,8 @@ MARKUP_UNUSABLE = Fault(
 )
 MARKUP_IMITATED = Fault(
     "markup-imitated",
-    "Does the same with a copy of markup that an earlier answer in the request holds.",
+    "Treats a copy of markup in an earlier answer of the request as `markup-unusable` treats "
+    "broken markup.",
     faults.has_imitated_call,
     "copied tool-call markup from an earlier answer, and such a copy is never run. "
     "Take that markup out of the conversation",

@@ -57,8 +57,7 @@ class TextItem:
         if not text:
             return []
         self._has_words = True
-        events = deltas if text == given else [{**deltas[-1], "delta": text}]
-        return events if self._held_events is None else self.take_held_events() + events
+        return self._unless_held(deltas if text == given else [{**deltas[-1], "delta": text}])
 
     def take_held_events(self) -> list[JSON]:
         """Stop holding the item back, and return its events so far."""
