@@ -125,6 +125,7 @@ def test_a_call_that_the_answer_goes_on_after_is_made_only_if_it_comes_again(
     doubtful = Reply(f"I look.\n{LEAK}{after}")
     upstream.script(doubtful, Reply("I look. That was an example."))
     assert route.ask(PLAIN).calls == ()
+    assert route.changes() == "markup-unusable"
     route.gateway.records.clear()
     upstream.script(doubtful, doubtful)
     got = route.ask(PLAIN)

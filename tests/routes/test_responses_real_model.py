@@ -112,24 +112,31 @@ def test_a_call_that_the_token_cap_cut_does_not_end_a_real_conversation(real_wit
     assert (reply.status_code, "arguments-wrapped" in changes_of(reply)) == (200, True)
 
 
-def ask_for_thinking(gateway, **fields):
+def ask_for_thinking(gateway, stream):
     """So small a model never ends its thinking, and so writes nothing but reasoning."""
     return gateway.respond(
         "What is the capital of France?",
         chat_template_kwargs={"open_with_thinking": True},
         temperature=0,
-        **fields,
+        max_output_tokens=20,
+        stream=stream,
     )
 
 
-def test_a_real_models_reasoning_is_an_item(real_with_tools, stream):
-    reply = ask_for_thinking(real_with_tools, max_output_tokens=4, stream=stream)
-    [(kind, text)] = summary(checked(reply))
-    assert (kind, "capital" in text) == ("reasoning", True)
+@pytest.mark.usefixtures("real_with_tools")
+def test_a_real_models_reasoning_is_an_item(request, real_model, serve, stream):
+    gateway = serve(
+        profile="generic",
+        base_url=real_model,
+        responses_via_chat=request.node.callspec.params["real"],
+        disabled_repairs=["empty-answer"],
+    )
+    kind, text = summary(checked(ask_for_thinking(gateway, stream)))[0]
+    assert (kind, "Paris" in text) == ("reasoning", True)
 
 
 def test_a_real_model_that_stops_after_reasoning_gets_an_error(real_with_tools, stream):
-    reply = ask_for_thinking(real_with_tools, max_output_tokens=20, stream=stream)
+    reply = ask_for_thinking(real_with_tools, stream)
     assert "only reasoning. It was asked 2 times." in reply.text
     assert "response.completed" not in reply.text
 
