@@ -4,7 +4,7 @@ The subclasses of `GatewayError` tell the pipeline what to do next:
 
     GatewayError                  the request fails
       Restated                    the same, whatever the class of the error that it restates
-      QuotaError                  the request counts as refused
+      Refusal                     the request counts as refused
       UpstreamUnavailable         try the next upstream, and cool this one down
         OutOfCredit               the same
         RouteUnavailable          the same, but the cooldown is for this route only
@@ -89,8 +89,8 @@ class Restated(GatewayError):
         return self._type
 
 
-class QuotaError(GatewayError):
-    """The caller's own quota forbids the request."""
+class Refusal(GatewayError):
+    """The caller's own limits, or the host's hook, forbid the request."""
 
 
 class UpstreamUnavailable(GatewayError):

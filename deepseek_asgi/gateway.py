@@ -1,201 +1,95 @@
-"""`Gateway`: all that outlives a request, put together from the settings."""
+"""`Gateway`, the object that a host app shares among its mounts and its own calls."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Self, Unpack
 
-import msgspec
-
-from deepseek_asgi.backends.base import Backend
-from deepseek_asgi.backends.remote import RemoteBackend
-from deepseek_asgi.errors import ConfigurationError, GatewayError
-from deepseek_asgi.formats.chat import CHAT
-from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.formats.shapes import check_request
-from deepseek_asgi.pipeline import Pipeline
-from deepseek_asgi.pipeline.buffers import Buffers
-from deepseek_asgi.pipeline.failover import Failover
-from deepseek_asgi.pipeline.history import ChatHistory, ResponsesHistory
-from deepseek_asgi.pipeline.observers import Observers
-from deepseek_asgi.pipeline.quotas import Quotas
-from deepseek_asgi.pipeline.slots import Slots
-from deepseek_asgi.repairs.cache import tool_order
-from deepseek_asgi.repairs.draft import Policy
-from deepseek_asgi.repairs.repairer import Repairer
-from deepseek_asgi.settings import Settings, UpstreamSettings
-from deepseek_asgi.state.conversations import Conversations
-from deepseek_asgi.state.memory import MemoryStore
-from deepseek_asgi.state.reasoning import ReasoningMemory
-from deepseek_asgi.state.redis import RedisStore
-from deepseek_asgi.state.sqlite import SQLiteStore
-from deepseek_asgi.state.store import Store
-from deepseek_asgi.state.tool_orders import ToolOrders
-from deepseek_asgi.usage.hook import OnUsage, UsageHook
-from deepseek_asgi.usage.log import LogWriter, RequestLog
+from deepseek_asgi.asgi.origins import Origins
+from deepseek_asgi.asgi.routing import RouteTable
+from deepseek_asgi.caller import Caller
+from deepseek_asgi.core import Core
+from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.keywords import GatewayKeywords, ListOfStr
+from deepseek_asgi.pipeline.quotas import Spending
+from deepseek_asgi.settings import mount_settings
 
 if TYPE_CHECKING:
-    from prometheus_client import CollectorRegistry
+    from fastapi import APIRouter
+    from openai import AsyncOpenAI
 
-    from deepseek_asgi.usage.metrics import Metrics
-
-# With `own_keys` every request carries its caller's key, so this one is never sent.
-_NO_KEY_OF_OURS = "unused"
-# An alias gives defaults for the model's parameters, and these are none.
-_NOT_FOR_ALIASES = frozenset({"messages", "input", "stream", "store", "conversation_id"})
-_REDIS_SCHEMES = ("redis://", "rediss://", "valkey://", "valkeys://", "unix://")
+    from deepseek_asgi.asgi.in_process import InProcessClients
 
 
 class Gateway:
-    """A pipeline, with its settings, store and metrics. It knows nothing of HTTP."""
+    """All that outlives a request: one store, one set of limits and hooks, and one usage record.
 
-    def __init__(
-        self,
-        settings: Settings,
-        backend: Backend | Failover,
-        *,
-        store: Store | None = None,
-        on_usage: OnUsage | None = None,
-        registry: "CollectorRegistry | None" = None,
-        write_log: LogWriter | None = None,
-    ) -> None:
-        self.settings = settings
-        failover = backend if isinstance(backend, Failover) else Failover([backend])
-        repairer = Repairer(_policy(settings))
-        buffers = Buffers(settings.max_body_bytes, settings.max_buffered_bytes)
+    It takes the keywords of `DeepSeekMiddleware`, less `auth`, and raises `ConfigurationError` for
+    a wrong one. Serve it with `DeepSeekMiddleware(gateway=...)` or `router`, and call it with
+    `openai`.
+    """
 
-        observers = Observers([RequestLog(settings.log_format, write_log)])
-        self.metrics: Metrics | None = None
-        if registry is not None or settings.metrics:
-            self.metrics = _metrics(settings, repairer.policy, registry)
-            observers.append(self.metrics)
-        if on_usage is not None:
-            observers.append(UsageHook(on_usage))
-
-        # Late, so that a wrong setting leaves no file behind.
-        self.store = open_store(settings.store) if store is None else store
-        if not hasattr(self.store, "erase") or isinstance(self.store, type):
+    def __init__(self, **keywords: Unpack[GatewayKeywords]) -> None:
+        if "auth" in keywords:
             raise ConfigurationError(
-                "store must be MemoryStore(), SQLiteStore() or RedisStore(url)."
+                "A Gateway takes no auth. Give it to DeepSeekMiddleware beside gateway=, "
+                "or use gateway.router(caller=...)."
             )
-        conversations = Conversations(self.store, settings.conversation_ttl)
-        reasoning = None
-        profiles = [upstream.profile for upstream in failover.upstreams]
-        if settings.reasoning_ttl and any(profile.needs_reasoning_back for profile in profiles):
-            reasoning = ReasoningMemory(self.store, settings.reasoning_ttl)
-        orders = None
-        is_order_wanted = any(profile.uses(tool_order.name) for profile in profiles)
-        if is_order_wanted and tool_order.name not in repairer.policy.disabled:
-            orders = ToolOrders(self.store, settings.conversation_ttl)
-        chats = ChatHistory(conversations, reasoning, orders, settings.conversations)
-        self.responses = ResponsesHistory(conversations, reasoning, orders, settings.conversations)
+        # Anyone's spending may be asked for, so everyone's is counted.
+        self.core = Core.from_keywords(dict(keywords), counts_everyone=True)
+        # What only a mount uses is checked now too.
+        RouteTable(self.core.settings, has_host=True)
+        Origins(self.core.settings.allowed_origins, may_be_any=True)
 
-        self.pipeline = Pipeline(
-            failover,
-            repairer,
-            histories={CHAT: chats, RESPONSES: self.responses},
-            quotas=Quotas(settings.callers, self.store),
-            slots=Slots(
-                settings.max_in_flight,
-                settings.max_in_flight_per_caller,
-                settings.queue_timeout,
-                longest_wait=settings.total_timeout,
-            ),
-            buffers=buffers,
-            prices=settings.prices,
-            observers=observers,
-        )
+    def openai(self, caller: Caller | str) -> "AsyncOpenAI":
+        """Return an OpenAI client that calls this gateway as `caller`, with no socket.
+
+        Its calls pass the hooks and count against the caller's limits. It needs `openai`.
+        """
+        return self._clients.client_for(_as_caller(caller))
+
+    def router(
+        self,
+        *,
+        caller: Callable[..., object],
+        routes: ListOfStr | None = None,
+        allowed_origins: ListOfStr | None = None,
+    ) -> "APIRouter":
+        """Return the routes as a FastAPI router, to include under a prefix such as `/v1`.
+
+        `caller` is a dependency that returns a `Caller`, a caller's id, or None to refuse.
+        """
+        from deepseek_asgi.asgi.fastapi_router import make_router
+
+        own = {"routes": routes, "allowed_origins": allowed_origins}
+        return make_router(self.core, mount_settings(self.core.settings, own), caller)
+
+    async def spending(self, caller: Caller | str) -> Spending:
+        """Return what the caller's account has spent in this period, and what it has left."""
+        return await self.core.pipeline.quotas.spending(_as_caller(caller))
 
     async def aclose(self) -> None:
-        """End the runs in flight, and close all connections. A later request opens new ones."""
-        await self.pipeline.aclose()
-        await self.store.aclose()
+        """Close connections now. A mount's lifespan does this, and so does the event loop's end.
+
+        Requests in flight fail with `shutting_down`, and later ones open new connections.
+        """
+        await self.core.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    @cached_property
+    def _clients(self) -> "InProcessClients":
+        try:
+            from deepseek_asgi.asgi.in_process import InProcessClients
+        except ModuleNotFoundError as error:
+            raise ConfigurationError(
+                'gateway.openai needs the OpenAI SDK: pip install "deepseek-asgi[openai]".'
+            ) from error
+        return InProcessClients(self.core)
 
 
-def backend_for(settings: Settings, variables: Mapping[str, str], has_own_keys: bool) -> Failover:
-    """Return the backends that the settings describe."""
-    backends: list[Backend] = list(servers_for(settings, variables, has_own_keys))
-    if settings.backend == "prompt":
-        from deepseek_asgi.backends.text_completion import TextCompletionBackend
-
-        backends = [TextCompletionBackend(server) for server in backends]
-    return Failover(backends, rest_seconds=settings.rest_seconds)
-
-
-def servers_for(
-    settings: Settings, variables: Mapping[str, str], has_own_keys: bool
-) -> list[RemoteBackend]:
-    """Return a backend for each upstream's server. `variables` holds the keys of `upstreams`."""
-    if not settings.upstreams:
-        key = _NO_KEY_OF_OURS if has_own_keys else settings.api_key or ""
-        return [RemoteBackend(key, settings.base_url, {}, settings)]
-    if settings.base_url or settings.profile != "deepseek":
-        raise ConfigurationError("With upstreams, unset base_url (DEEPSEEK_BASE_URL) and profile.")
-    if settings.responses_via_chat:
-        raise ConfigurationError("With upstreams, set responses_via_chat in each that needs it.")
-    servers = []
-    for number, upstream in enumerate(settings.upstreams, start=1):
-        key = _NO_KEY_OF_OURS if has_own_keys else _key_of(upstream, number, variables)
-        own_settings = msgspec.structs.replace(
-            settings, profile=upstream.profile, responses_via_chat=upstream.responses_via_chat
-        )
-        servers.append(RemoteBackend(key, upstream.base_url, upstream.models, own_settings))
-    return servers
-
-
-def open_store(name: str | None) -> Store:
-    """Return the store that a name or URL stands for."""
-    if name is None or name == "memory":
-        return MemoryStore()
-    if name == "sqlite":
-        return SQLiteStore()
-    if name.startswith("sqlite:///"):
-        return SQLiteStore(name.removeprefix("sqlite:///"))
-    if name.startswith(_REDIS_SCHEMES):
-        return RedisStore(name)
-    raise ConfigurationError("store must be memory, sqlite, sqlite:///FILE or redis://HOST:PORT.")
-
-
-def _key_of(upstream: UpstreamSettings, number: int, variables: Mapping[str, str]) -> str:
-    variable = upstream.api_key_variable
-    if variable and not variables.get(variable):
-        raise ConfigurationError(f"Upstream {number} has no key: set {variable}.")
-    if variable:
-        return variables[variable]
-    if upstream.profile == "deepseek":
-        raise ConfigurationError(f"Upstream {number} has no key: give its api_key_variable.")
-    return ""
-
-
-def _policy(settings: Settings) -> Policy:
-    return Policy(
-        aliases={name: _alias(name, target) for name, target in settings.aliases.items()},
-        disabled=frozenset(settings.disabled_repairs),
-        max_choices=settings.max_choices,
-        allow_file_ids=settings.allow_file_ids,
-        allow_server_tools=settings.allow_server_tools,
-    )
-
-
-def _alias(name: str, target: str | JSON) -> JSON:
-    """Return an alias's target as the fields of a request, or raise if they are wrong."""
-    fields = {"model": target} if isinstance(target, str) else target
-    model = fields.get("model")
-    if not isinstance(model, str) or not model:
-        raise ConfigurationError(
-            f'The alias {name!r} needs a model, as in "model": "deepseek-flash".'
-        )
-    forbidden = fields.keys() & _NOT_FOR_ALIASES
-    if forbidden:
-        raise ConfigurationError(f"The alias {name!r} can't give a default for {min(forbidden)}.")
-    try:
-        check_request({"messages": [{"role": "user"}], **fields}, CHAT.request_shape)
-    except GatewayError as error:
-        raise ConfigurationError(f"The alias {name!r} has a bad default. {error}") from None
-    return fields
-
-
-def _metrics(settings: Settings, policy: Policy, registry: "CollectorRegistry | None") -> "Metrics":
-    from deepseek_asgi.usage.metrics import Metrics
-
-    alias_targets = [fields["model"] for fields in policy.aliases.values()]
-    return Metrics(registry, known_models=[*settings.prices.models, *alias_targets])
+def _as_caller(caller: Caller | str) -> Caller:
+    return caller if isinstance(caller, Caller) else Caller(caller)

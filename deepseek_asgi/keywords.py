@@ -8,10 +8,13 @@ from datetime import date
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Required, TypedDict
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
     from prometheus_client import CollectorRegistry
 
     from deepseek_asgi.auth import Auth
     from deepseek_asgi.backends.base import Backend
+    from deepseek_asgi.gateway import Gateway
+    from deepseek_asgi.hooks import After, Before
     from deepseek_asgi.pipeline.failover import Failover
     from deepseek_asgi.state.store import Store
     from deepseek_asgi.usage.hook import OnUsage
@@ -31,7 +34,9 @@ class QuotaDict(TypedDict, total=False):
 
     models: ListOfStr | None
     requests_per_minute: int | None
+    account: str | None
     token_budget: int | None
+    cost_budget: float | None
     budget_period: Literal["minute", "hour", "day", "month"] | None
 
 
@@ -77,12 +82,14 @@ class ClientKeywords(TypedDict, total=False):
     total_timeout: float | None
 
 
-class MiddlewareKeywords(ClientKeywords, total=False):
-    """The keywords of `DeepSeekMiddleware` and `create_app`."""
+class GatewayKeywords(ClientKeywords, total=False):
+    """The keywords of `Gateway`."""
 
-    auth: Required["Auth"]
+    before: "str | Before | None"
+    after: "str | After | None"
     on_usage: "OnUsage | None"
     registry: "CollectorRegistry | None"
+    tracer_provider: "TracerProvider | None"
     store: "str | Store | None"
     backend: "Literal['chat', 'prompt'] | Backend | Failover | None"
     prices: "PriceTableDict | PriceTable | None"
@@ -91,6 +98,7 @@ class MiddlewareKeywords(ClientKeywords, total=False):
     upstreams: Sequence[UpstreamDict] | None
     rest_seconds: float | None
     prefix: str | None
+    routes: ListOfStr | None
     allowed_origins: ListOfStr | None
     healthz: bool | None
     metrics: bool | None
@@ -109,8 +117,18 @@ class MiddlewareKeywords(ClientKeywords, total=False):
     max_choices: int | None
     allow_file_ids: bool | None
     allow_server_tools: bool | None
+    hook_timeout: float | None
+    safety_check: Literal["low", "high"] | None
+    isolate_callers: bool | None
     callers: Mapping[str, QuotaDict] | None
     max_in_flight: int | None
     max_in_flight_per_caller: int | None
     queue_timeout: float | None
     log_format: Literal["text", "json"] | None
+
+
+class MiddlewareKeywords(GatewayKeywords, total=False):
+    """The keywords of `DeepSeekMiddleware` and `create_app`."""
+
+    auth: Required["Auth"]
+    gateway: "Gateway | None"

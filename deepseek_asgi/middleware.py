@@ -1,7 +1,6 @@
 """The two ways to serve a gateway: as a middleware in a host app, and as an app of its own."""
 
 import asyncio
-import os
 from typing import Any, Unpack
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -10,17 +9,19 @@ from deepseek_asgi.asgi.access import AccessControl
 from deepseek_asgi.asgi.app import GatewayApp, no_host
 from deepseek_asgi.asgi.lifespan import fail_startup
 from deepseek_asgi.auth import own_keys
+from deepseek_asgi.core import Core
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.gateway import Gateway, backend_for
+from deepseek_asgi.gateway import Gateway
 from deepseek_asgi.keywords import MiddlewareKeywords
-from deepseek_asgi.settings import library_settings
+from deepseek_asgi.settings import mount_settings
 
 
 class DeepSeekMiddleware:
     """ASGI middleware that serves OpenAI's routes under `prefix`, answered by DeepSeek.
 
     All other requests go to `app`. `auth` is required, and says who may call. Every setting in
-    docs/configuration.md is a keyword, and keywords outrank the environment.
+    docs/configuration.md is a keyword, and keywords outrank the environment. With `gateway`, the
+    settings are that gateway's, and only those that say where and to whom it is served are taken.
     """
 
     def __init__(self, app: ASGIApp, **keywords: Unpack[MiddlewareKeywords]) -> None:
@@ -48,7 +49,7 @@ class DeepSeekMiddleware:
         Requests in flight fail with `shutting_down`, and later ones open new connections.
         """
         if isinstance(self._gateway_app, GatewayApp):
-            await self._gateway_app.gateway.aclose()
+            await self._gateway_app.core.aclose()
 
 
 def create_app(**keywords: Unpack[MiddlewareKeywords]) -> DeepSeekMiddleware:
@@ -61,28 +62,19 @@ def create_app(**keywords: Unpack[MiddlewareKeywords]) -> DeepSeekMiddleware:
 
 def _build(host: ASGIApp, keywords: dict[str, Any]) -> GatewayApp:
     auth = keywords.pop("auth", None)
-    on_usage = keywords.pop("on_usage", None)
-    registry = keywords.pop("registry", None)
-    store = _pop_object(keywords, "store")
-    backend = _pop_object(keywords, "backend")
-    settings = library_settings(keywords, os.environ)
-    access = AccessControl(auth, settings.allowed_origins)
-    if backend is None:
-        backend = backend_for(settings, os.environ, has_own_keys=auth is own_keys)
-    elif settings.responses_via_chat and not getattr(backend, "responses_via_chat", False):
-        raise ConfigurationError(
-            "With a backend object, give responses_via_chat to each DeepSeekClient or "
-            "PromptBackend that needs it."
-        )
-    gateway = Gateway(settings, backend, store=store, on_usage=on_usage, registry=registry)
-    return GatewayApp(host, gateway, access)
-
-
-def _pop_object(keywords: dict[str, Any], name: str) -> Any:
-    """Take out a keyword that may be an object. A string is left in, since that is a setting."""
-    if isinstance(keywords.get(name), str):
-        return None
-    return keywords.pop(name, None)
+    gateway = keywords.pop("gateway", None)
+    if gateway is None:
+        # First, since a missing `auth` is to be reported ahead of a missing key.
+        AccessControl(auth)
+        core = Core.from_keywords(keywords, has_own_keys=auth is own_keys)
+        access = AccessControl(auth, core.settings.allowed_origins)
+        # A shared gateway has other callers too, but this one has no more than `auth` gives.
+        access.check_caller_ids(core.settings.callers)
+        return GatewayApp(host, core, access, core.settings)
+    if not isinstance(gateway, Gateway):
+        raise ConfigurationError("gateway must be a Gateway, as in gateway=Gateway().")
+    settings = mount_settings(gateway.core.settings, keywords)
+    return GatewayApp(host, gateway.core, AccessControl(auth, settings.allowed_origins), settings)
 
 
 def _is_loop_running() -> bool:

@@ -33,7 +33,9 @@ class Quota(Struct, frozen=True, forbid_unknown_fields=True):
 
     models: tuple[str, ...] | None = None
     requests_per_minute: Count | None = None
-    token_budget: Count | None = None
+    account: Annotated[str, Meta(min_length=1)] | None = None
+    token_budget: Annotated[int, Meta(ge=0)] | None = None
+    cost_budget: Annotated[float, Meta(ge=0, le=1e15)] | None = None
     budget_period: Period | None = None
 
 
@@ -70,6 +72,7 @@ class Settings(ClientSettings, frozen=True, kw_only=True):
     rest_seconds: SecondsOrZero = 30
 
     prefix: str = "/v1"
+    routes: tuple[str, ...] | None = None
     allowed_origins: tuple[str, ...] = ()
     healthz: bool = False
     metrics: bool = False
@@ -92,6 +95,12 @@ class Settings(ClientSettings, frozen=True, kw_only=True):
     max_choices: Count = 8
     allow_file_ids: bool = False
     allow_server_tools: bool = False
+
+    before: str | None = None
+    after: str | None = None
+    hook_timeout: Seconds = 20
+    safety_check: Literal["low", "high"] = "low"
+    isolate_callers: bool = False
 
     callers: dict[str, Quota] = {}
     max_in_flight: Count | None = None
@@ -123,12 +132,14 @@ class CommandSettings(Settings, frozen=True, kw_only=True):
 
 
 FIELDS = CommandSettings.__struct_fields__
+# What may differ among the middlewares and routers that share one gateway.
+MOUNT_FIELDS = ("prefix", "routes", "allowed_origins", "healthz")
 
 _TYPES = MappingProxyType(
     {field.name: field.type for field in msgspec.structs.fields(CommandSettings)}
 )
 # How variables write what is not a string or a number.
-_COMMA_SEPARATED = ("allowed_origins", "disabled_repairs")
+_COMMA_SEPARATED = ("routes", "allowed_origins", "disabled_repairs")
 _JSON_ENCODED = ("aliases", "callers", "upstreams", "prices")
 _SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 # Kubernetes sets these for a service that is called deepseek-asgi.
@@ -143,6 +154,18 @@ def library_settings(keywords: Mapping[str, Any], variables: Mapping[str, str]) 
         raise ConfigurationError(f"{min(misplaced)} is a setting of `deepseek-asgi serve` only.")
     values = from_variables(variables) | given
     return Settings(**{name: values[name] for name in Settings.__struct_fields__ if name in values})
+
+
+def mount_settings(shared: Settings, keywords: Mapping[str, Any]) -> Settings:
+    """Return a gateway's settings with those of one middleware or router laid over them."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    misplaced = given.keys() - set(MOUNT_FIELDS)
+    if misplaced:
+        raise ConfigurationError(
+            f"Give {min(misplaced)} to Gateway(...). Beside gateway=, the middleware takes only "
+            f"auth, {', '.join(MOUNT_FIELDS)}."
+        )
+    return msgspec.structs.replace(shared, **from_mapping(given))
 
 
 def variable_for(field: str) -> str:

@@ -79,7 +79,7 @@ def serve(host):
         defaults = {"auth": allow_anyone, "max_retries": 0, "on_usage": on_usage}
         app = create_app(**defaults | keywords)
         client = host(app, key)
-        client.records, client.pipeline = records, app._gateway_app.gateway.pipeline
+        client.records, client.pipeline = records, app._gateway_app.core.pipeline
         return client
 
     return start

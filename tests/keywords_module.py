@@ -24,10 +24,13 @@ from datetime import date
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Required, TypedDict
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
     from prometheus_client import CollectorRegistry
 
     from deepseek_asgi.auth import Auth
     from deepseek_asgi.backends.base import Backend
+    from deepseek_asgi.gateway import Gateway
+    from deepseek_asgi.hooks import After, Before
     from deepseek_asgi.pipeline.failover import Failover
     from deepseek_asgi.state.store import Store
     from deepseek_asgi.usage.hook import OnUsage
@@ -41,6 +44,12 @@ class ListOfStr(Protocol):
 
     def __iter__(self) -> Iterator[str]: ...
 '''
+TAIL = '''class MiddlewareKeywords(GatewayKeywords, total=False):
+    """The keywords of `DeepSeekMiddleware` and `create_app`."""
+
+    auth: Required["Auth"]
+    gateway: "Gateway | None"
+'''
 # The structs that a setting's value holds. They are given as dicts.
 TABLES = {
     settings.Quota: "QuotaDict",
@@ -50,9 +59,11 @@ TABLES = {
 }
 # What a keyword takes beyond what a file or a variable can say.
 OBJECTS = {
-    "auth": "Auth",
+    "before": "Before",
+    "after": "After",
     "on_usage": "OnUsage",
     "registry": "CollectorRegistry",
+    "tracer_provider": "TracerProvider",
     "store": "Store",
     "backend": "Backend | Failover",
     "prices": "PriceTable",
@@ -89,10 +100,7 @@ def keywords(name, base, about, hints):
     for field, hint in hints.items():
         options = [hint.removesuffix(" | None"), OBJECTS.get(field), "None"]
         union = " | ".join(filter(None, options))
-        if field == "auth":
-            lines.append('    auth: Required["Auth"]')
-        else:
-            lines.append(f"    {field}: {repr(union) if field in OBJECTS else union}")
+        lines.append(f"    {field}: {repr(union) if field in OBJECTS else union}")
     return "\n".join(lines)
 
 
@@ -108,12 +116,8 @@ def source():
         HEAD,
         *map(table, TABLES),
         keywords("ClientKeywords", "TypedDict", "The settings of `DeepSeekClient`.", client),
-        keywords(
-            "MiddlewareKeywords",
-            "ClientKeywords",
-            "The keywords of `DeepSeekMiddleware` and `create_app`.",
-            gateway,
-        ),
+        keywords("GatewayKeywords", "ClientKeywords", "The keywords of `Gateway`.", gateway),
+        TAIL,
     ]
     formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(MODULE)]
     return subprocess.check_output(formatter, input="\n\n\n".join(blocks), text=True)

@@ -61,13 +61,14 @@ PARTS = sorted(
         ("state", ASGI | {"aiohttp"}, BASE),
         ("usage", ASGI | {"aiohttp"}, BASE),
         ("backends", ASGI, BASE | {"repairs", "settings"}),
-        ("pipeline", ASGI | {"aiohttp"}, CORE),
-        ("gateway", ASGI | {"aiohttp"}, CORE | {"pipeline"}),
+        ("hooks", {"aiohttp"}, BASE | {"callbacks", "caller", "repairs", "usage"}),
+        ("pipeline", ASGI | {"aiohttp"}, CORE | {"hooks"}),
+        ("core", ASGI | {"aiohttp"}, CORE | {"hooks", "pipeline"}),
         ("client", ASGI | {"aiohttp"}, CORE | {"pipeline", "keywords"}),
         (
             "asgi",
             {"aiohttp"},
-            BASE | {"settings", "caller", "auth", "state", "pipeline", "gateway"},
+            CORE - {"backends", "usage"} | {"auth", "callbacks", "pipeline", "core"},
         ),
     ],
 )
@@ -98,6 +99,8 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
     unwanted = (
         r"deepseek_asgi\.(cli|testing|backends\.(recording|text_completion))\b"
         r"|deepseek_asgi\.formats\.translators\.responses_via_chat"
+        r"|deepseek_asgi\.(hooks\.runner|asgi\.(fastapi_router|in_process))"
+        r"|fastapi|openai|httpx2|opentelemetry"
         r"|limits|redis|prometheus_client|dotenv|platformdirs|<"
     )
     assert [word for word in output.split() if re.match(unwanted, word)] == []

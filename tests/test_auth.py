@@ -80,7 +80,7 @@ def test_no_part_of_deepseeks_key_reaches_a_reply_or_the_log(
 
 def test_no_repr_holds_a_key(upstream):
     app = create_app(auth=KEYS, api_key=SECRET)
-    gateway = app._gateway_app.gateway
+    gateway = app._gateway_app.core
     parts = [app, vars(gateway), vars(gateway.pipeline), vars(DeepSeekClient(SECRET)), KEYS]
     shown = repr([*parts, Caller("a", deepseek_key=SECRET)])
     assert "QZ7X" not in shown

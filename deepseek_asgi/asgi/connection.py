@@ -48,6 +48,8 @@ class Connection:
         self.request = Request(scope)
         # The model or response that the path names, if any.
         self.path_param = path_param
+        # Whether the status line has gone.
+        self.has_started = False
         # Whether the client has been sent all of a successful reply.
         self.is_delivered = False
         self._run = run
@@ -67,7 +69,6 @@ class Connection:
         self._held_start: Message = {}
         self._error_headers: Mapping[str, str] = {}
         self._start_lock = asyncio.Lock()
-        self._has_started = False
         self._has_finished = False
         self._stream_format: Format | None = None
 
@@ -157,7 +158,7 @@ class Connection:
             if self._keepalive:
                 await self._send_late_error(error)
                 return
-            if not self._has_started:
+            if not self.has_started:
                 self._error_headers = error.headers
                 await self._send_whole(error.status, "application/json", encode(error.envelope()))
                 return
@@ -189,7 +190,7 @@ class Connection:
         await self._send_message({"type": "http.response.body", "body": body})
 
     async def _send_blank_line(self) -> None:
-        if not self._has_started:
+        if not self.has_started:
             # The second header stops nginx from holding the blank lines back.
             headers = [(b"content-type", b"application/json"), (b"x-accel-buffering", b"no")]
             self._held_start = {"type": "http.response.start", "status": 200, "headers": headers}
@@ -230,7 +231,7 @@ class Connection:
         async with self._start_lock:
             if not self._held_start:
                 return
-            self._has_started = True
+            self.has_started = True
             self._run.mark_headers_sent()
             headers = self._held_start["headers"] + self._own_headers()
             await self._send({**self._held_start, "headers": headers})
@@ -238,7 +239,7 @@ class Connection:
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
         run = self._run
-        headers = {"x-request-id": run.id, **run.quota_headers, **self._error_headers}
+        headers = {"x-request-id": run.id, **run.quota.headers, **self._error_headers}
         changes = run.changes()
         if changes:
             headers["x-deepseek-asgi-changes"] = ", ".join(changes)

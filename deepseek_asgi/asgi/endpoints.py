@@ -1,32 +1,34 @@
 """What each route does. An endpoint sends the reply, or raises."""
 
 from deepseek_asgi.asgi.connection import Connection
+from deepseek_asgi.core import Core
 from deepseek_asgi.errors import GatewayError, unsupported
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.responses import stored_items
-from deepseek_asgi.gateway import Gateway
 from deepseek_asgi.pipeline.models import ModelList
 from deepseek_asgi.pipeline.run import Run
 
 
-async def generate(format: Format, gateway: Gateway, run: Run, connection: Connection) -> None:
+async def generate(format: Format, core: Core, run: Run, connection: Connection) -> None:
     """Answer a chat completion, a response or a text completion."""
-    await run.prepare(format, await connection.read_body(gateway.pipeline.buffers))
+    preparing = run.prepare(format, await connection.read_body(core.pipeline.buffers))
+    # A hook may take long, and no upstream is to be called for a client that has left meanwhile.
+    await (connection.while_connected(preparing) if core.pipeline.hooks else preparing)
     if run.request.get("stream"):
         await connection.send_stream(format)
     else:
         await connection.send_result()
 
 
-async def list_models(gateway: Gateway, run: Run, connection: Connection) -> None:
+async def list_models(core: Core, run: Run, connection: Connection) -> None:
     """List the models and aliases that the caller may use."""
-    models = await connection.while_connected(ModelList.fetch(gateway.pipeline, run))
+    models = await connection.while_connected(ModelList.fetch(core.pipeline, run))
     await connection.send_json({"object": "list", "data": models.entries()})
 
 
-async def retrieve_model(gateway: Gateway, run: Run, connection: Connection) -> None:
+async def retrieve_model(core: Core, run: Run, connection: Connection) -> None:
     """Describe one model or alias."""
-    models = await connection.while_connected(ModelList.fetch(gateway.pipeline, run))
+    models = await connection.while_connected(ModelList.fetch(core.pipeline, run))
     name = connection.path_param
     entry = models.entry(name)
     if entry is None:
@@ -35,43 +37,43 @@ async def retrieve_model(gateway: Gateway, run: Run, connection: Connection) -> 
     await connection.send_json(entry)
 
 
-async def retrieve_response(gateway: Gateway, run: Run, connection: Connection) -> None:
+async def retrieve_response(core: Core, run: Run, connection: Connection) -> None:
     """Send a stored response."""
     if connection.request.query_params.get("stream") == "true":
         raise unsupported("A stored response can't be streamed again.", "stream")
-    async with gateway.responses.read(run.as_owner(), connection.path_param) as stored:
+    async with core.responses.read(run.as_owner(), connection.path_param) as stored:
         await connection.send_json({**(stored.response or {}), "output": stored.output})
 
 
-async def delete_response(gateway: Gateway, run: Run, connection: Connection) -> None:
+async def delete_response(core: Core, run: Run, connection: Connection) -> None:
     """Remove a stored response."""
     response_id = connection.path_param
-    await gateway.responses.delete(run.as_owner(), response_id)
+    await core.responses.delete(run.as_owner(), response_id)
     await connection.send_json({"id": response_id, "object": "response.deleted", "deleted": True})
 
 
-async def list_input_items(gateway: Gateway, run: Run, connection: Connection) -> None:
+async def list_input_items(core: Core, run: Run, connection: Connection) -> None:
     """Send a page of a stored response's input."""
     response_id = connection.path_param
     query = connection.request.query_params
-    async with gateway.responses.read(run.as_owner(), response_id) as stored:
+    async with core.responses.read(run.as_owner(), response_id) as stored:
         await connection.send_json(stored_items.page(response_id, stored.input, query))
 
 
-async def health(gateway: Gateway, run: Run, connection: Connection) -> None:
+async def health(core: Core, run: Run, connection: Connection) -> None:
     """Say that the process serves."""
     # Neither the upstream nor the store is asked: restarting us would fix neither.
     await connection.send_json({"status": "ok"})
 
 
-async def metrics(gateway: Gateway, run: Run, connection: Connection) -> None:
+async def metrics(core: Core, run: Run, connection: Connection) -> None:
     """Send the Prometheus metrics."""
-    assert gateway.metrics, "this route exists only with the setting that makes them"
-    await connection.send_body(gateway.metrics.content_type, gateway.metrics.render())
+    assert core.metrics, "this route exists only with the setting that makes them"
+    await connection.send_body(core.metrics.content_type, core.metrics.render())
 
 
 async def method_not_allowed(
-    methods: list[str], gateway: Gateway, run: Run, connection: Connection
+    methods: list[str], core: Core, run: Run, connection: Connection
 ) -> None:
     """Refuse a method that the path doesn't take."""
     allowed = ", ".join(methods)

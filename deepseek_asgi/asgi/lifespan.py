@@ -4,22 +4,28 @@ import logging
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deepseek_asgi.core import Core
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.gateway import Gateway
 from deepseek_asgi.state.store import StoreError
 
 logger = logging.getLogger("deepseek_asgi")
 
 
-async def share_lifespan(
-    host: ASGIApp, gateway: Gateway, scope: Scope, receive: Receive, send: Send
-) -> None:
-    """Pass the lifespan to the host, and answer it ourselves if the host has none, as in Django."""
+async def check_store(core: Core) -> None:
+    """Log what is amiss with the store, and raise `ConfigurationError` if it can never work."""
     try:
-        for warning in await gateway.store.check() or ():
+        for warning in await core.store.check() or ():
             logger.warning("%s", warning)
     except StoreError as error:
         logger.warning("Starting without the store, which may come up later: %s", error)
+
+
+async def share_lifespan(
+    host: ASGIApp, core: Core, scope: Scope, receive: Receive, send: Send
+) -> None:
+    """Pass the lifespan to the host, and answer it ourselves if the host has none, as in Django."""
+    try:
+        await check_store(core)
     except ConfigurationError as error:
         await fail_startup(error, receive, send)
     has_received = False
@@ -33,7 +39,7 @@ async def share_lifespan(
     async def host_send(message: Message) -> None:
         nonlocal has_sent
         if message["type"].startswith("lifespan.shutdown"):
-            await gateway.aclose()
+            await core.aclose()
         await send(message)
         has_sent = True
 

@@ -1,7 +1,7 @@
 """Which paths are ours, and the endpoint for each."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -9,12 +9,12 @@ from starlette.types import Scope
 
 from deepseek_asgi.asgi import endpoints
 from deepseek_asgi.asgi.connection import Connection
+from deepseek_asgi.core import Core
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.gateway import Gateway
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.settings import Settings
 
@@ -23,7 +23,7 @@ class Route(NamedTuple):
     """One method of one path. `name` is the `route` of its usage records."""
 
     name: str
-    endpoint: Callable[[Gateway, Run, Connection], Awaitable[None]]
+    endpoint: Callable[[Core, Run, Connection], Awaitable[None]]
     # Whether it counts against the caller's quota.
     generates: bool = False
     # Whether it needs a caller.
@@ -33,31 +33,72 @@ class Route(NamedTuple):
 
 
 Methods: TypeAlias = Mapping[str, Route]
+# A route, and the model or response that the path names, if any.
+Match: TypeAlias = tuple[Route, str]
 
 
-def _generating(format: Format) -> Methods:
-    return {"POST": Route(format.name, partial(endpoints.generate, format), generates=True)}
+class Path(NamedTuple):
+    """One path under the prefix."""
+
+    # The name under which `routes` picks it.
+    group: str
+    template: str
+    methods: Methods
+    # For a path with a parameter: a regular expression, whose group is that parameter.
+    pattern: str | None = None
 
 
-_FIXED_PATHS: Mapping[str, Methods] = {
-    CHAT.path: _generating(CHAT),
-    RESPONSES.path: _generating(RESPONSES),
-    COMPLETIONS.path: _generating(COMPLETIONS),
-    "/models": {"GET": Route("models", endpoints.list_models)},
-}
-_PATH_PATTERNS: Mapping[str, Methods] = {
-    r"/models/(.+)": {"GET": Route("models", endpoints.retrieve_model)},
-    r"/responses/(?!compact$|input_tokens$)([^/]+)": {
-        "GET": Route("stored_response", endpoints.retrieve_response),
-        "DELETE": Route("stored_response", endpoints.delete_response),
-    },
-    r"/responses/([^/]+)/input_items": {
-        "GET": Route("stored_response", endpoints.list_input_items)
-    },
-}
+def _generating(format: Format) -> Path:
+    route = Route(format.name, partial(endpoints.generate, format), generates=True)
+    return Path(format.name, format.path, {"POST": route})
 
 
-class Router:
+PATHS = (
+    _generating(CHAT),
+    _generating(RESPONSES),
+    Path(
+        "responses",
+        "/responses/{response_id}",
+        {
+            "GET": Route("stored_response", endpoints.retrieve_response),
+            "DELETE": Route("stored_response", endpoints.delete_response),
+        },
+        r"/responses/(?!compact$|input_tokens$)([^/]+)",
+    ),
+    Path(
+        "responses",
+        "/responses/{response_id}/input_items",
+        {"GET": Route("stored_response", endpoints.list_input_items)},
+        r"/responses/([^/]+)/input_items",
+    ),
+    _generating(COMPLETIONS),
+    Path("models", "/models", {"GET": Route("models", endpoints.list_models)}),
+    Path(
+        "models",
+        "/models/{model:path}",
+        {"GET": Route("models", endpoints.retrieve_model)},
+        r"/models/(.+)",
+    ),
+)
+# What a host app gets unless `routes` says otherwise. It never grows, or it would shadow the host.
+DEFAULT_GROUPS = ("chat", "responses", "completions", "models")
+
+
+def chosen_paths(routes: Iterable[str] | None, has_host: bool) -> list[Path]:
+    """Return the paths that `routes` names. A group goes by its name, or by its first path."""
+    groups = {path.group: path.group for path in PATHS}
+    if routes is None:
+        routes = DEFAULT_GROUPS if has_host else groups
+    by_name = groups | {path.template.strip("/"): path.group for path in PATHS if not path.pattern}
+    chosen = set()
+    for name in routes:
+        if name.strip("/") not in by_name:
+            raise ConfigurationError(f"routes has {name!r}. Choose from: {', '.join(groups)}.")
+        chosen.add(by_name[name.strip("/")])
+    return [path for path in PATHS if path.group in chosen]
+
+
+class RouteTable:
     """Finds the route for a request."""
 
     def __init__(self, settings: Settings, has_host: bool) -> None:
@@ -67,8 +108,13 @@ class Router:
             )
         self._has_host = has_host
         self._prefix = settings.prefix.rstrip("/")
-        self._fixed = {self._prefix + path: methods for path, methods in _FIXED_PATHS.items()}
-        self._patterns = [(re.compile(path), methods) for path, methods in _PATH_PATTERNS.items()]
+        self._fixed: dict[str, Methods] = {}
+        self._patterns: list[tuple[re.Pattern[str], Methods]] = []
+        for path in chosen_paths(settings.routes, has_host):
+            if path.pattern:
+                self._patterns.append((re.compile(path.pattern), path.methods))
+            else:
+                self._fixed[self._prefix + path.template] = path.methods
         if settings.healthz:
             health = Route("healthz", endpoints.health, is_guarded=False, is_observed=False)
             self._fixed["/healthz"] = {"GET": health, "HEAD": health}
@@ -76,7 +122,7 @@ class Router:
             metrics = Route("metrics", endpoints.metrics, is_observed=False)
             self._fixed["/metrics"] = {"GET": metrics}
 
-    def match(self, scope: Scope) -> tuple[Route, str] | None:
+    def match(self, scope: Scope) -> Match | None:
         """Return the route and the path's parameter, or None if the request is the host's."""
         path = scope["path"]
         root = scope.get("root_path", "").rstrip("/")

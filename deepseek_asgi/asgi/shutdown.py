@@ -1,4 +1,4 @@
-"""Learning of a shutdown from uvicorn, since ASGI has no message for one that is coming.
+"""Learning of a shutdown from the server, since ASGI has no message for one that is coming.
 
 uvicorn stops in three ways, and each must leave time to end the answers in an error:
 
@@ -6,6 +6,8 @@ uvicorn stops in three ways, and each must leave time to end the answers in an e
 - With `--timeout-graceful-shutdown` it then cancels them. `grace_period` ends before that.
 - After a further SIGINT it exits within 0.1 s, and need not even cancel them. `ForcedExit` holds
   that signal back until they have ended.
+
+Other servers have no state that we could read, so there `SigtermWatch` notes the signal itself.
 """
 
 import asyncio
@@ -34,8 +36,11 @@ def shutting_down() -> GatewayError:
 
 def server_is_stopping() -> bool:
     """Return whether the server has been told to stop."""
+    server = _server()
+    if isinstance(server, SigtermWatch):
+        return server.has_come
     # sse-starlette's flag is set only if it was imported before uvicorn took the signal.
-    return bool(getattr(_server(), "should_exit", AppStatus.should_exit))
+    return bool(getattr(server, "should_exit", AppStatus.should_exit))
 
 
 def grace_period(shutdown_grace: float) -> float:
@@ -51,6 +56,33 @@ def grace_period(shutdown_grace: float) -> float:
 def _server() -> Any:
     """Return the object whose method handles SIGTERM. Under uvicorn, that is its `Server`."""
     return getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+
+
+class SigtermWatch:
+    """Stands in front of a server's handler of SIGTERM, and notes that the signal has come."""
+
+    def __init__(self, pass_on: Callable[[int, FrameType | None], object]) -> None:
+        self.has_come = False
+        self._pass_on = pass_on
+
+    @classmethod
+    def install(cls) -> None:
+        """Begin to watch, unless the server is uvicorn, or doesn't handle the signal here."""
+        handler = signal.getsignal(signal.SIGTERM)
+        server = _server()
+        is_known = isinstance(server, cls) or hasattr(server, "should_exit")
+        if is_known or not callable(handler) or not _is_main_thread():
+            return
+        # A handler that was added to the event loop still runs, as that has its own wake-up.
+        signal.signal(signal.SIGTERM, cls(handler)._handle)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self.has_come = True
+        self._pass_on(number, frame)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 class ForcedExit:
@@ -69,7 +101,7 @@ class ForcedExit:
     def watch(self) -> None:
         """Watch for the signal, if that is not yet done for the running event loop."""
         loop = asyncio.get_running_loop()
-        if loop is self._loop or threading.current_thread() is not threading.main_thread():
+        if loop is self._loop or not _is_main_thread():
             return
         self._loop = loop
         self.has_begun = False

@@ -78,6 +78,8 @@ class Backend(ABC):
     # Its own names for the models that callers ask for.
     model_names: Mapping[str, str] = MappingProxyType({})
     max_retries = 0
+    # Its address, if it has one.
+    base_url = ""
 
     @abstractmethod
     def send(self, request: UpstreamRequest) -> UpstreamResponse:

@@ -61,6 +61,7 @@ class Recorder(Backend):
         self.responses_via_chat = upstream.responses_via_chat
         self.model_names = upstream.model_names
         self.max_retries = upstream.max_retries
+        self.base_url = upstream.base_url
         self._upstream = upstream
         self._folder = Path(folder)
         self._times_asked: Counter[str] = Counter()

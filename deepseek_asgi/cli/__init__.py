@@ -71,6 +71,8 @@ def main() -> None:
     metavar="ORIGIN",
     help="Let this site's pages call the gateway, and answer CORS for it. May be repeated.",
 )
+@click.option("--before", metavar="MODULE:FUNCTION", help="A hook that is called before each turn.")
+@click.option("--after", metavar="MODULE:FUNCTION", help="A hook that is called with each answer.")
 @_switch("--own-keys", "Have each caller send their own DeepSeek key.")
 @_switch("--allow-anyone", "Ask for no key, even on an address that others can reach.")
 @_switch("--offline", "Answer from a simulated DeepSeek. Needs no key.")

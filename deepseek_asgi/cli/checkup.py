@@ -16,9 +16,9 @@ from deepseek_asgi.asgi.app import GatewayApp, no_host
 from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.cli import configuration, probes
+from deepseek_asgi.core import Core, backend_for, open_store, servers_for
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.models import MODELS_PATH, read_models
-from deepseek_asgi.gateway import Gateway, backend_for, open_store, servers_for
 from deepseek_asgi.pipeline import Pipeline
 from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.repairs.draft import Policy
@@ -73,7 +73,9 @@ async def _examine(
             # Building the app finds what is wrong only in combination.
             access = AccessControl(auth, settings.allowed_origins)
             backend = backend_for(settings, keys, settings.own_keys)
-            GatewayApp(no_host, Gateway(settings, backend, store=MemoryStore()), access)
+            access.check_caller_ids(settings.callers)
+            configuration.find_hooks_here(settings)
+            GatewayApp(no_host, Core(settings, backend, store=MemoryStore()), access, settings)
     except ConfigurationError as error:
         return [Check("settings", "failed", str(error))], []
     checks = [Check("settings", "ok", f"access by {auth}"), await _check_store(settings)]

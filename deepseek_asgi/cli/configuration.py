@@ -1,6 +1,7 @@
 """The command's settings: flags, then the environment, then `.env`, then the `--config` file."""
 
 import os
+import sys
 import tomllib
 from collections.abc import Mapping
 from io import StringIO
@@ -46,6 +47,7 @@ def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
         values.setdefault("reasoning_ttl", given.conversation_ttl)
     settings = CommandSettings(**values)
     _check_combination(settings)
+    _refuse_hooks(from_dotenv)
     names = [each.api_key_variable for each in settings.upstreams if each.api_key_variable]
     _guard_keys(settings, from_dotenv, names)
     keys = {name: os.environ.get(name) or dotenv.get(name) or "" for name in names}
@@ -82,6 +84,12 @@ def access_rule(settings: CommandSettings) -> AccessRule:
             "set DEEPSEEK_ASGI_KEYS=name:key, or pass --allow-anyone."
         )
     return local_only
+
+
+def find_hooks_here(settings: CommandSettings) -> None:
+    """Let the hooks' modules be in the current folder, as an app's are for uvicorn."""
+    if settings.before or settings.after:
+        sys.path.insert(0, os.getcwd())
 
 
 def _read(file: Path) -> str:
@@ -122,6 +130,16 @@ def _check_combination(settings: CommandSettings) -> None:
         raise ConfigurationError("--record needs a single upstream.")
     if settings.inspect and not is_loopback(settings.host):
         raise ConfigurationError("--inspect shows prompts, so it needs a loopback --host.")
+
+
+def _refuse_hooks(from_dotenv: Mapping[str, Any]) -> None:
+    """`.env` may have come with a cloned repository, so it may not choose code to run."""
+    for field in ("before", "after"):
+        if field in from_dotenv:
+            raise ConfigurationError(
+                f".env sets {variable_for(field)}, which would run code, and the file may not be "
+                f"yours: pass --{field}, or set it in the environment or the --config file."
+            )
 
 
 def _guard_keys(

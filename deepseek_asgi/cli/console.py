@@ -57,14 +57,14 @@ def origin_of(settings: CommandSettings) -> str:
 def print_banner(settings: CommandSettings, app: GatewayApp, inspector_path: str | None) -> None:
     """Print what is being served, and a `curl` line to try it with."""
     base_url = origin_of(settings) + settings.prefix.rstrip("/")
-    store = repr(app.gateway.store)
-    if settings.workers > 1 and isinstance(app.gateway.store, MemoryStore):
+    store = repr(app.core.store)
+    if settings.workers > 1 and isinstance(app.core.store, MemoryStore):
         store += " (one for each worker, so conversations will get lost: use sqlite or redis)"
     rows = {
         "Base URL": base_url,
         "Upstream": _upstream(settings),
         "Access": app.access.rule.name,
-        "Origins": ", ".join(sorted(app.access.origins)),
+        "Origins": ", ".join(app.access.origins.entries),
         "Store": store,
         "Recording": settings.record,
         "Inspector": inspector_path and origin_of(settings) + inspector_path,

@@ -23,9 +23,9 @@ from deepseek_asgi.backends.recording import Recorder, Replay
 from deepseek_asgi.cli import console, interrupts
 from deepseek_asgi.cli.backlog import BACKLOG, AcceptErrorHandler
 from deepseek_asgi.cli.capacity import Capacity, raise_descriptor_limit
-from deepseek_asgi.cli.configuration import Configuration, access_rule
+from deepseek_asgi.cli.configuration import Configuration, access_rule, find_hooks_here
+from deepseek_asgi.core import Core, backend_for
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.gateway import Gateway, backend_for
 from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.settings import CommandSettings
 from deepseek_asgi.state.store import Store, StoreError
@@ -42,12 +42,11 @@ _EXPOSED_HEADERS = (
     "x-deepseek-asgi-usage",
     "retry-after",
     "x-should-retry",
-    "x-ratelimit-limit-requests",
-    "x-ratelimit-limit-tokens",
-    "x-ratelimit-remaining-requests",
-    "x-ratelimit-remaining-tokens",
-    "x-ratelimit-reset-requests",
-    "x-ratelimit-reset-tokens",
+    *(
+        f"x-ratelimit-{figure}-{unit}"
+        for figure in ("limit", "remaining", "reset")
+        for unit in ("requests", "tokens", "cost")
+    ),
 )
 
 
@@ -68,7 +67,7 @@ def serve(configuration: Configuration) -> None:
             settings = _with_simulator(settings, stack)
         configuration = configuration._replace(settings=settings)
         gateway_app = _gateway_app(configuration)
-        anyio.run(_check_store, gateway_app.gateway.store)
+        anyio.run(_check_store, gateway_app.core.store)
         app, inspector_path = _wrapped(gateway_app, settings)
         console.print_banner(settings, gateway_app, inspector_path)
         options = _uvicorn_options(settings)
@@ -157,8 +156,10 @@ def _with_simulator(settings: CommandSettings, stack: ExitStack) -> CommandSetti
 def _gateway_app(configuration: Configuration) -> GatewayApp:
     settings = configuration.settings
     access = AccessControl(access_rule(settings), settings.allowed_origins)
-    gateway = Gateway(settings, _backend(configuration), write_log=console.log_writer(settings))
-    return GatewayApp(no_host, gateway, access)
+    access.check_caller_ids(settings.callers)
+    find_hooks_here(settings)
+    core = Core(settings, _backend(configuration), write_log=console.log_writer(settings))
+    return GatewayApp(no_host, core, access, settings)
 
 
 def _backend(configuration: Configuration) -> Backend | Failover:
@@ -174,10 +175,12 @@ def _backend(configuration: Configuration) -> Backend | Failover:
 def _wrapped(gateway_app: GatewayApp, settings: CommandSettings) -> tuple[ASGIApp, str | None]:
     """Return the app with CORS and the inspector around it, and the inspector's path."""
     app: ASGIApp = gateway_app
-    if gateway_app.access.origins:
+    origins = gateway_app.access.origins
+    if origins.entries:
         app = CORSMiddleware(
             app,
-            allow_origins=sorted(gateway_app.access.origins),
+            allow_origins=origins.entries,
+            allow_origin_regex=origins.pattern.pattern,
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
             expose_headers=_EXPOSED_HEADERS,

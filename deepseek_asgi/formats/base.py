@@ -50,6 +50,13 @@ class RememberedReasoning(NamedTuple):
     first_call_id: str
 
 
+class Context(NamedTuple):
+    """Text that the host has added to a history, ahead of the client's item at `position`."""
+
+    position: int
+    text: str
+
+
 class Dialect(Format, ABC):
     """A format with a history, tools and thinking.
 

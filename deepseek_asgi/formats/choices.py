@@ -112,6 +112,9 @@ class ChoicesReader(Reader):
             return None
         return choice.text.decode()
 
+    def finish_reasons(self) -> list[str | None]:
+        return [self.choices[index].finish_reason for index in sorted(self.choices)]
+
     def output_size(self) -> int:
         return sum(choice.size() for choice in self.choices.values()) - self._carried_size
 
@@ -156,6 +159,9 @@ class ChoicesReply(ReplyBuilder):
             for reader in self._readers_in_order()
             for index in sorted(reader.choices)
         ]
+
+    def finish_reasons(self) -> list[str | None]:
+        return [reason for reader in self._readers_in_order() for reason in reader.finish_reasons()]
 
     def mark_stored(self, stored_id: str | None) -> None:
         self._closing_fields = {"conversation_id": stored_id}

@@ -2,6 +2,8 @@
 
 from deepseek_asgi.errors import UpstreamUnavailable, cut_short
 
+# The finish reason of an answer, and the code of an input, that a safety check has refused.
+FILTERED = "content_filter"
 # Finish reasons that an OpenAI client would take for a normal end, with our status and code.
 INTERRUPTIONS = {
     "insufficient_system_resource": (503, "insufficient_system_resource"),

@@ -34,12 +34,19 @@ class Reader(ABC):
         """Return the answer's text, unless the model was cut off or called a tool."""
 
     @abstractmethod
+    def finish_reasons(self) -> list[str | None]:
+        """Return how each choice has ended, in chat's words, or None where it has not."""
+
+    @abstractmethod
     def output_size(self) -> int:
         """Return about how many characters the model has written, for an estimate of tokens."""
 
 
 class ReplyBuilder(ABC):
     """Builds the client's reply, whole or streamed, out of one attempt or several."""
+
+    # Whether `outputs` must have what an unfinished answer holds, even where that takes extra work.
+    keeps_partial_output = False
 
     def __init__(self, request: JSON) -> None:
         self.request = request
@@ -78,6 +85,10 @@ class ReplyBuilder(ABC):
     @abstractmethod
     def outputs(self) -> list[list[JSON]]:
         """Return, for each choice so far, the items that it adds to a history."""
+
+    @abstractmethod
+    def finish_reasons(self) -> list[str | None]:
+        """Return, for the same choices, how each has ended."""
 
     @abstractmethod
     def mark_stored(self, stored_id: str | None) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -22,6 +23,9 @@ from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 
+if TYPE_CHECKING:
+    from deepseek_asgi.hooks.runner import Hooks
+
 # How long cancelled runs get to send their error and be reported.
 CLOSE_SECONDS = 3.0
 
@@ -33,6 +37,7 @@ class Pipeline:
     failover: Failover
     repairer: Repairer
     histories: Mapping[Format, History] = field(default_factory=dict)
+    hooks: "Hooks | None" = None
     quotas: Quotas = field(default_factory=lambda: Quotas({}, MemoryStore()))
     slots: Slots = field(default_factory=Slots)
     buffers: Buffers = field(default_factory=Buffers)
@@ -70,5 +75,7 @@ class Pipeline:
         with anyio.move_on_after(CLOSE_SECONDS):
             for run in self.cancel_runs():
                 await run.ended.wait()
+        if self.hooks:
+            await self.hooks.aclose()
         await self.observers.aclose()
         await self.failover.aclose()

@@ -10,12 +10,14 @@ from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats import tokens
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.endings import FILTERED
 from deepseek_asgi.formats.filters import AnswerFilter
 from deepseek_asgi.formats.reply import Reader
 from deepseek_asgi.formats.shapes import check_answer, check_events
 from deepseek_asgi.formats.tokens import PromptEstimator, Tokens
 from deepseek_asgi.pipeline.failover import Upstream
 from deepseek_asgi.repairs.answers.filter import RepairFilter
+from deepseek_asgi.repairs.safeguards import asks_for_check
 from deepseek_asgi.usage.record import AttemptRecord
 
 
@@ -37,13 +39,15 @@ class Intake:
         self.filters = filters
         self.repairs = repairs
         self.reader = reader
-        self.has_received = False
+        # When the first batch came.
+        self.received_at: float | None = None
         self._format = format
         self._is_stream = is_stream
 
     def take(self, batch: list[JSON]) -> list[JSON]:
         """Take the backend's next batch, and return the events that the client can have now."""
-        self.has_received = True
+        if self.received_at is None:
+            self.received_at = time.monotonic()
         if not self._is_stream:
             self._take_whole(batch[0])
             return []
@@ -94,13 +98,15 @@ class Attempt:
     """One request to one upstream. Its response is read inside `async with`.
 
     However that block ends, it closes the response and hands its record to `on_end`. A request
-    that generates nothing, such as for the model list, has no `intake`.
+    that generates nothing, such as for the model list, has no `intake`. `request_changes` names
+    what was changed in the request on its way here.
     """
 
     def __init__(
         self,
         upstream: Upstream,
         request: UpstreamRequest,
+        request_changes: Sequence[str],
         choice: int,
         intake: Intake | None,
         estimator: PromptEstimator,
@@ -110,6 +116,7 @@ class Attempt:
         self.request = request
         self.choice = choice
         self.response = upstream.backend.send(request)
+        self._request_changes = request_changes
         self._intake = intake
         self._estimator = estimator
         self._on_end = on_end
@@ -134,7 +141,7 @@ class Attempt:
 
     def has_received(self) -> bool:
         """Return whether any of the answer has come."""
-        return self._intake is not None and self._intake.has_received
+        return self._intake is not None and self._intake.received_at is not None
 
     def output_size(self) -> int:
         """Return about how many characters the model has written."""
@@ -160,18 +167,42 @@ class Attempt:
 
     def _make_record(self, error: BaseException | None) -> AttemptRecord:
         counted, is_estimated = self._tokens()
+        is_billed = self.response.is_billed
+        if not any(counted) and self._is_refused_input(error):
+            # DeepSeek bills it at the price of a cache hit, and doesn't say for how many tokens.
+            prompt = self._estimator.estimate(self.request.body or {})
+            counted = Tokens(prompt, cache_hit=prompt)
+            is_estimated = is_billed = True
+        reasons = self._intake.reader.finish_reasons() if self._intake else ()
         return AttemptRecord(
             upstream=self.upstream.position,
+            provider=self.upstream.backend.profile.name,
+            base_url=self.upstream.backend.base_url,
             path=self.path,
+            is_stream=self.request.is_stream,
+            changes=(*self._request_changes, *self.changes()),
             model=(self.request.body or {}).get("model"),
             error=_error_code(error),
-            is_billed=self.response.is_billed,
+            is_billed=is_billed,
             tokens=counted,
             is_estimated=is_estimated,
             trace_id=self.response.trace_id,
             thread_id=self.response.thread_id,
+            finish_reasons=tuple(filter(None, reasons)),
+            time_to_first_chunk=self._time_to_first_chunk(),
             duration=time.monotonic() - self._started,
         )
+
+    def _is_refused_input(self, error: BaseException | None) -> bool:
+        if not (isinstance(error, GatewayError) and error.code == FILTERED):
+            return False
+        has_check = self.upstream.backend.profile.has_safeguards
+        return has_check and asks_for_check(self.request.body or {})
+
+    def _time_to_first_chunk(self) -> float | None:
+        if not (self.request.is_stream and self._intake and self._intake.received_at):
+            return None
+        return self._intake.received_at - self._started
 
     def _tokens(self) -> tuple[Tokens, bool]:
         """Return the tokens used, and whether they are an estimate."""

@@ -5,16 +5,13 @@ for each upstream:  repair the request
     each attempt:   send, and then be done, retry, ask again, or fail over
 """
 
-import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import anyio
-
 from deepseek_asgi.backends.base import Batches, Thread, UpstreamRequest
-from deepseek_asgi.caller import Caller
+from deepseek_asgi.caller import Caller, account_hash
 from deepseek_asgi.errors import GatewayError, UpstreamUnavailable
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.reply import ReplyBuilder
@@ -25,32 +22,28 @@ from deepseek_asgi.pipeline.fan_out import merge
 from deepseek_asgi.pipeline.history import StoredThread
 from deepseek_asgi.pipeline.holding import read_while_holding
 from deepseek_asgi.pipeline.observers import Observers
+from deepseek_asgi.pipeline.quotas import RunQuota
 from deepseek_asgi.pipeline.repeats import Repeats
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.pipeline.retry import Backoff
 from deepseek_asgi.repairs.answers import answer_filters
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.repairs.safeguards import with_own_user_id
 from deepseek_asgi.usage.record import AttemptRecord
 
 if TYPE_CHECKING:
     from deepseek_asgi.pipeline import Pipeline
 
-logger = logging.getLogger("deepseek_asgi")
-
 
 class Dispatch:
-    """Makes the attempts of one run, and keeps them for its report.
-
-    `quota_headers` is the run's own, and is brought up to date here.
-    """
+    """Makes the attempts of one run, and keeps them for its report."""
 
     def __init__(
         self,
         pipeline: "Pipeline",
         run_id: str,
         caller: Caller,
-        quota_headers: dict[str, str],
+        quota: RunQuota,
         resources: Resources,
         observers: Observers,
     ) -> None:
@@ -60,7 +53,7 @@ class Dispatch:
         self._pipeline = pipeline
         self._run_id = run_id
         self._caller = caller
-        self._quota_headers = quota_headers
+        self._quota = quota
         self._resources = resources
         self._observers = observers
         self._has_own_key = caller.deepseek_key is not None
@@ -72,7 +65,7 @@ class Dispatch:
 
     async def generate(self, draft: Draft, reply: ReplyBuilder, thread: StoredThread) -> Batches:
         """Yield the events of the first upstream that answers. `thread` is the recalled one."""
-        upstreams = self._pipeline.failover.for_format(draft.format, self._has_own_key)
+        upstreams = self._pipeline.failover.for_request(draft, self._has_own_key)
         for upstream in upstreams:
             has_fallback = upstream is not upstreams[-1]
             self._turn_to(upstream)
@@ -141,6 +134,8 @@ class Dispatch:
         repaired = await self._resources.paced(steps)
         image_owner = (self._caller.id, upstream.position)
         repaired = self._pipeline.refused_images.left_out_of(image_owner, repaired)
+        if draft.policy.isolates_callers and backend.profile.has_safeguards:
+            repaired = with_own_user_id(repaired, account_hash(self._caller))
         self._changes += repaired.changes
         # Each choice sends a copy of its own.
         self._resources.cover(copies=len(repaired.fan_out))
@@ -163,7 +158,8 @@ class Dispatch:
                 thread=own_thread,
                 encode_body=repaired.encoder.encode_request,
             )
-            return self._begin_attempt(upstream, request, repeats.choice, intake), intake
+            changes = (*self._changes, *repeats.changes)
+            return self._begin_attempt(upstream, request, changes, repeats.choice, intake), intake
 
         learn = partial(self._pipeline.refused_images.learn, image_owner)
         self._repeats = [Repeats(repaired, each, learn) for each in range(len(repaired.fan_out))]
@@ -185,9 +181,9 @@ class Dispatch:
         """Make attempts at one choice until one gives an answer that can be used."""
         backoff = Backoff(upstream.backend.max_retries, has_fallback)
         with await self._take_slot():
-            if self._caller.token_budget and not self.attempts:
+            if not self.attempts:
                 # Again, so that requests that queued for a slot can't all get past.
-                await self._check_budget(self._caller.token_budget)
+                await self._quota.check_budgets()
             while True:
                 await self._resources.pause_if_large()
                 attempt, intake = begin_attempt(repeats)
@@ -229,7 +225,9 @@ class Dispatch:
         backoff = Backoff(upstream.backend.max_retries, has_fallback)
         with await self._take_slot():
             while True:
-                attempt = self._begin_attempt(upstream, request, choice=0, intake=None)
+                attempt = self._begin_attempt(
+                    upstream, request, self._changes, choice=0, intake=None
+                )
                 try:
                     async with attempt:
                         [[reply]] = [batch async for batch in attempt.response.batches]
@@ -241,28 +239,24 @@ class Dispatch:
     async def _take_slot(self) -> AbstractContextManager[object]:
         return await self._pipeline.slots.acquire(self._caller.id, lambda: bool(self.attempts))
 
-    async def _check_budget(self, budget: int) -> None:
-        self._quota_headers |= await self._pipeline.quotas.check_budget(self._caller, budget)
-
     def _begin_attempt(
-        self, upstream: Upstream, request: UpstreamRequest, choice: int, intake: Intake | None
+        self,
+        upstream: Upstream,
+        request: UpstreamRequest,
+        changes: tuple[str, ...],
+        choice: int,
+        intake: Intake | None,
     ) -> Attempt:
-        attempt = Attempt(upstream, request, choice, intake, self._estimator, self._account_for)
+        attempt = Attempt(
+            upstream, request, changes, choice, intake, self._estimator, self._account_for
+        )
         self.attempts.append(attempt)
         return attempt
 
     async def _account_for(self, record: AttemptRecord) -> None:
         """Report an attempt, and charge the caller for it before the slot is given up."""
         self._observers.attempt_ended(self._run_id, record)
-        tokens = record.tokens.prompt + record.tokens.completion
-        if not (self._caller.token_budget and tokens):
-            return
-        try:
-            # Shielded, or leaving at the right moment would make an answer free.
-            with anyio.CancelScope(shield=True):
-                await self._pipeline.quotas.charge(self._caller, tokens)
-        except StoreError as error:
-            logger.warning("%s: %d tokens were not counted yet: %s", self._run_id, tokens, error)
+        await self._quota.charge(record)
 
     async def _pause_for_retry(
         self, attempt: Attempt, error: GatewayError, backoff: Backoff, is_repeat: bool = False

@@ -15,6 +15,8 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.translators import Translator
 from deepseek_asgi.pipeline.history import StoredThread
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.safeguards import is_checked
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -86,8 +88,13 @@ class Failover:
             for position, backend in enumerate(self.upstreams)
         ]
 
-    def for_format(self, format: Format, has_own_key: bool) -> list[Upstream]:
-        """Return the upstreams that can serve a format, in the order in which to try them."""
+    def can_check_safety(self) -> bool:
+        """Return whether any upstream has DeepSeek's safety check."""
+        return any(backend.profile.has_safeguards for backend in self.upstreams)
+
+    def for_request(self, draft: Draft, has_own_key: bool) -> list[Upstream]:
+        """Return the upstreams that can serve a request, in the order in which to try them."""
+        format = draft.format
         serving = [
             upstream
             for upstream in self._allowed(has_own_key)
@@ -99,6 +106,8 @@ class Failover:
                 "only chat, and Responses if it has responses_via_chat."
             )
             raise unsupported(message, None)
+        if is_checked(draft):
+            serving = _able_to_check(serving, is_required=draft.policy.checks_safety)
         if len(serving) > 1:
             serving.sort(key=lambda each: each.is_cooling_down(each.format_for(format).path))
         return serving
@@ -130,3 +139,11 @@ class Failover:
     def _allowed(self, has_own_key: bool) -> list[Upstream]:
         # A caller's own key is for the first upstream. It must neither leak nor buy the others.
         return self._in_order[:1] if has_own_key else self._in_order
+
+
+def _able_to_check(upstreams: list[Upstream], is_required: bool) -> list[Upstream]:
+    """Leave out those that would answer unchecked in the place of one that checks."""
+    able = [upstream for upstream in upstreams if upstream.backend.profile.has_safeguards]
+    if is_required and not able:
+        raise unsupported("No upstream that can serve this request has the safety check.", None)
+    return able or upstreams

@@ -12,6 +12,7 @@ import anyio
 from deepseek_asgi.errors import GatewayError, bad_request, unsupported
 from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.endings import FILTERED
 from deepseek_asgi.formats.limits import check_values
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.responses import stored_items
@@ -20,6 +21,7 @@ from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.reading import ReadBuffer
 from deepseek_asgi.repairs.cache import declared_names, tool_order
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.safeguards import is_checked
 from deepseek_asgi.state.conversations import Conversation, Conversations, new_conversation_id
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.store import Reserve, StoreError
@@ -82,9 +84,11 @@ class History(ABC):
         # An empty id is a form's way of saying that there is none yet.
         if stored_id:
             earlier = await self._load_to_resume(owner, stored_id)
-            thread = StoredThread(earlier.thread_id, earlier.thread_upstream)
+            # A thread would be sent only the new messages, and so not the hidden instructions.
+            if not draft.hidden_instructions:
+                thread = StoredThread(earlier.thread_id, earlier.thread_upstream)
             draft = draft.with_history(earlier.items + draft.history)
-            draft = draft.replace(recalled_count=len(earlier.items))
+            draft = draft.replace(recalled_count=len(earlier.items), contexts=earlier.contexts)
         if self._reasoning and draft.thinks:
             await owner.pause()
             try:
@@ -103,6 +107,11 @@ class History(ABC):
         self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
     ) -> str | None:
         """Store what a complete answer leaves for later. Return the conversation's id, if any."""
+        if is_checked(draft) and FILTERED in reply.finish_reasons():
+            return None
+        if draft.hidden_instructions:
+            # They are this turn's alone, and the thread would keep them.
+            thread = StoredThread()
         outputs = reply.outputs()
         try:
             if self._reasoning and draft.thinks:
@@ -114,7 +123,7 @@ class History(ABC):
             await self._conversations.save(
                 owner.caller_id,
                 stored_id,
-                conversation,
+                conversation._replace(contexts=draft.contexts) if draft.contexts else conversation,
                 draft.encoder,
                 owner.buffers.max_per_caller,
             )

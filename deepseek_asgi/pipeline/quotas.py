@@ -1,26 +1,76 @@
-"""What each caller may use: models, requests a minute, and tokens."""
+"""What each caller may use: models, requests a minute, tokens and money."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import anyio
+from msgspec import Struct
 
 from deepseek_asgi.caller import Caller, may_use
-from deepseek_asgi.errors import QuotaError
+from deepseek_asgi.errors import GatewayError, Refusal
 from deepseek_asgi.settings import Quota
-from deepseek_asgi.state.store import Store, Window
+from deepseek_asgi.state.store import Meter, Reading, Store, StoreError, Unit
+from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
+from deepseek_asgi.usage.record import AttemptRecord
 
+logger = logging.getLogger("deepseek_asgi")
+
+# Counters hold whole numbers, so money is counted in billionths.
+_COST_SCALE = 10**9
 _NO_QUOTA = Quota()
 
 
-class Quotas:
-    """Holds callers to their limits, with the store's counters.
+class Spending(Struct, frozen=True, kw_only=True):
+    """What an account, or a caller that has none, has spent in its current period.
 
-    The checks return the `x-ratelimit-*` headers for the reply, or raise `QuotaError`.
+    What is left is None where there is no such budget. A period starts at its first use, and until
+    then `resets_at` is None.
     """
 
-    def __init__(self, by_caller: Mapping[str, Quota], store: Store) -> None:
+    tokens: int
+    cost: float
+    tokens_left: int | None
+    cost_left: float | None
+    currency: str
+    resets_at: datetime | None
+
+
+class _Budget(NamedTuple):
+    """A meter, and the limit on it in the meter's own whole units, if there is one."""
+
+    meter: Meter
+    limit: int | None
+
+    def left(self, reading: Reading) -> int | None:
+        return None if self.limit is None else max(0, self.limit - reading.spent)
+
+    def written(self, amount: int) -> str:
+        """Return an amount as tokens or money, with no exponent."""
+        scale = _COST_SCALE if self.meter.unit == "cost" else 1
+        return f"{Decimal(amount) / scale:f}"
+
+
+class Quotas:
+    """The limits of all callers, and the store that counts for them.
+
+    Spending is counted only for callers with a budget or an account, unless `counts_everyone`.
+    """
+
+    def __init__(
+        self,
+        by_caller: Mapping[str, Quota],
+        store: Store,
+        prices: PriceTable = DEEPSEEK_PRICES,
+        counts_everyone: bool = False,
+    ) -> None:
+        self.store = store
+        self.prices = prices
         self._by_caller = by_caller
-        self._store = store
+        self._counts_everyone = counts_everyone
 
     def with_limits(self, caller: Caller) -> Caller:
         """Fill in the limits that the `Caller` lacks: from its own entry, then from `"*"`."""
@@ -35,43 +85,141 @@ class Quotas:
                     limits[name] = getattr(source, name)
         return dataclasses.replace(caller, **limits)
 
-    async def count_request(self, caller: Caller, limit: int) -> dict[str, str]:
-        """Count a request against the caller's limit for a minute."""
-        window = await self._store.counters.count_request(caller.id, limit)
-        refusal = f"You are over your limit of {limit} requests a minute."
-        return _enforce(window, "requests", refusal, "rate_limit_exceeded")
+    def is_counted(self, caller: Caller) -> bool:
+        """Return whether the caller's spending is counted."""
+        has_budget = caller.token_budget is not None or caller.cost_budget is not None
+        return has_budget or caller.account is not None or self._counts_everyone
 
-    async def check_budget(self, caller: Caller, budget: int) -> dict[str, str]:
-        """Check that the caller has tokens left."""
-        period = _period(caller)
-        window = await self._store.counters.tokens_left(caller.id, budget, period)
-        refusal = f"You have used up your budget of {budget} tokens a {period}."
-        return _enforce(window, "tokens", refusal, "insufficient_quota")
+    async def spending(self, caller: Caller) -> Spending:
+        """Read a caller's meters."""
+        caller = self.with_limits(caller)
+        token_budget, cost_budget = _budgets(caller)
+        try:
+            tokens = await self.store.counters.read(token_budget.meter, is_ahead_of_charge=False)
+            cost = await self.store.counters.read(cost_budget.meter, is_ahead_of_charge=False)
+        except StoreError as error:
+            message = f"Spending can't be read: {error}."
+            raise GatewayError(503, message, code="store_unavailable") from error
+        # The two periods differ only if one meter began later than the other.
+        seconds_left = tokens.seconds_left
+        if cost_budget.limit is not None and cost.seconds_left:
+            seconds_left = cost.seconds_left
+        cost_left = cost_budget.left(cost)
+        return Spending(
+            tokens=tokens.spent,
+            cost=cost.spent / _COST_SCALE,
+            tokens_left=token_budget.left(tokens),
+            cost_left=None if cost_left is None else cost_left / _COST_SCALE,
+            currency=self.prices.currency,
+            resets_at=datetime.now(UTC) + timedelta(seconds=seconds_left) if seconds_left else None,
+        )
 
-    async def charge(self, caller: Caller, tokens: int) -> None:
-        """Count tokens against the caller's budget."""
-        await self._store.counters.count_tokens(caller.id, _period(caller), tokens)
+
+class RunQuota:
+    """Holds one run to its caller's limits, and charges its attempts. A check raises `Refusal`."""
+
+    def __init__(self, quotas: Quotas, run_id: str, caller: Caller) -> None:
+        # The `x-ratelimit-*` headers for the reply.
+        self.headers: dict[str, str] = {}
+        self._quotas = quotas
+        self._run_id = run_id
+        self._caller = caller
+        self._budgets: tuple[_Budget, ...] = _budgets(caller) if quotas.is_counted(caller) else ()
+        self._model = ""
+
+    async def admit(self) -> None:
+        """Check the budgets, and count the request against the caller's limit for a minute."""
+        await self.check_budgets()
+        limit = self._caller.requests_per_minute
+        if not limit:
+            return
+        window = await self._quotas.store.counters.count_request(self._caller.id, limit)
+        self._note("requests", str(limit), str(window.remaining), window.seconds_left)
+        if not window.is_allowed:
+            message = f"You are over your limit of {limit} requests a minute."
+            raise self._too_much(message, "rate_limit_exceeded", window.seconds_left)
+
+    async def check_budgets(self) -> None:
+        """Raise unless something is left of each budget."""
+        for budget in self._budgets:
+            if budget.limit is None:
+                continue
+            reading = await self._quotas.store.counters.read(budget.meter, is_ahead_of_charge=True)
+            self._note_budget(budget, reading)
+            if not budget.left(reading):
+                raise self._used_up(budget, budget.limit, reading)
+
+    def check_model(self, model: str) -> None:
+        """Raise unless the caller may use the model."""
+        self._model = model
+        caller = self._caller
+        if not may_use(caller, model):
+            allowed = ", ".join(caller.models or ["none"])
+            message = f"You may not use the model {model[:200]!r}. Yours: {allowed}."
+        elif caller.cost_budget is not None and model not in self._quotas.prices.models:
+            message = (
+                f"The model {model[:200]!r} is not in the gateway's prices, so it can't be counted "
+                "against your cost budget."
+            )
+        else:
+            return
+        raise Refusal(403, message, code="model_not_allowed", param="model")
+
+    async def charge(self, attempt: AttemptRecord) -> None:
+        """Count an attempt's tokens and cost, and bring the headers up to date."""
+        if not (self._budgets and any(attempt.tokens)):
+            return
+        prices = self._quotas.prices
+        # An upstream's own name for a model must not make it free.
+        model = attempt.model if attempt.model in prices.models else self._model
+        cost = prices.cost(model, attempt.tokens, datetime.now(UTC)) or 0
+        amounts = (attempt.tokens.prompt + attempt.tokens.completion, round(cost * _COST_SCALE))
+        # Shielded, or leaving at the right moment would make an answer free.
+        with anyio.CancelScope(shield=True):
+            for budget, amount in zip(self._budgets, amounts, strict=True):
+                await self._add(budget, amount)
+
+    async def _add(self, budget: _Budget, amount: int) -> None:
+        try:
+            reading = await self._quotas.store.counters.add(budget.meter, amount)
+        except StoreError as error:
+            spent = f"{budget.written(amount)} {self._name_of(budget.meter.unit)}"
+            logger.warning("%s: %s were not counted yet: %s", self._run_id, spent, error)
+        else:
+            self._note_budget(budget, reading)
+
+    def _note_budget(self, budget: _Budget, reading: Reading) -> None:
+        if budget.limit is not None:
+            left = budget.written(budget.left(reading) or 0)
+            self._note(budget.meter.unit, budget.written(budget.limit), left, reading.seconds_left)
+
+    def _note(self, unit: str, limit: str, remaining: str, seconds_left: int) -> None:
+        self.headers[f"x-ratelimit-limit-{unit}"] = limit
+        self.headers[f"x-ratelimit-remaining-{unit}"] = remaining
+        self.headers[f"x-ratelimit-reset-{unit}"] = f"{seconds_left}s"
+
+    def _used_up(self, budget: _Budget, limit: int, reading: Reading) -> GatewayError:
+        meter = budget.meter
+        whose = "your account's" if meter.is_account else "your"
+        amount = f"{budget.written(limit)} {self._name_of(meter.unit)}"
+        message = f"You have used up {whose} budget of {amount} a {meter.period}."
+        if limit == 0:
+            # No wait would help.
+            return Refusal(429, message, code="insufficient_quota").forbid_retry()
+        return self._too_much(message, "insufficient_quota", reading.seconds_left)
+
+    def _too_much(self, message: str, code: str, seconds_left: int) -> Refusal:
+        return Refusal(429, message, code=code, headers={"retry-after": str(max(1, seconds_left))})
+
+    def _name_of(self, unit: Unit) -> str:
+        return self._quotas.prices.currency if unit == "cost" else unit
 
 
-def check_model(caller: Caller, model: str) -> None:
-    """Raise unless the caller may use the model."""
-    if not may_use(caller, model):
-        allowed = ", ".join(caller.models or ["none"])
-        message = f"You may not use the model {model[:200]!r}. Yours: {allowed}."
-        raise QuotaError(403, message, code="model_not_allowed", param="model")
-
-
-def _period(caller: Caller) -> str:
-    return caller.budget_period or "day"
-
-
-def _enforce(window: Window, unit: str, refusal: str, code: str) -> dict[str, str]:
-    headers = {
-        f"x-ratelimit-limit-{unit}": str(window.limit),
-        f"x-ratelimit-remaining-{unit}": str(window.remaining),
-        f"x-ratelimit-reset-{unit}": f"{window.seconds_left}s",
-    }
-    if not window.is_allowed:
-        headers["retry-after"] = str(max(1, window.seconds_left))
-        raise QuotaError(429, refusal, code=code, headers=headers)
-    return headers
+def _budgets(caller: Caller) -> tuple[_Budget, _Budget]:
+    """Return the caller's budgets of tokens and of cost."""
+    owner = (caller.account or caller.id, caller.account is not None, caller.budget_period or "day")
+    cost_limit = None if caller.cost_budget is None else round(caller.cost_budget * _COST_SCALE)
+    return (
+        _Budget(Meter("tokens", *owner), caller.token_budget),
+        _Budget(Meter("cost", *owner), cost_limit),
+    )

@@ -16,11 +16,18 @@ class Resources:
         # The memory that the decoded request takes.
         self.request_memory = 0
         self._buffer = RequestBuffer(buffers)
+        self._buffers = buffers
+        self._answer_bytes = 0
         self._pacer = pacer
 
     def reserve(self, size: int) -> None:
         """Count bytes of a body or a history as held. Too many raise."""
         self._buffer.add(self.caller_id, size)
+
+    def reserve_for_answer(self, size: int) -> None:
+        """Count bytes of an answer that is held back. Only the caller's share bounds these."""
+        self._buffers.reserve(self.caller_id, size)
+        self._answer_bytes += size
 
     def cover(self, copies: int = 1) -> None:
         """Hold enough for so many copies of the decoded request."""
@@ -29,6 +36,9 @@ class Resources:
     def release(self) -> None:
         """Give back all that is held."""
         self._buffer.release()
+        if self._answer_bytes:
+            self._buffers.release(self.caller_id, self._answer_bytes)
+            self._answer_bytes = 0
 
     def is_large(self) -> bool:
         """Return whether a single step on the request may hold up other work."""

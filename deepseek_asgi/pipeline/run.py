@@ -1,6 +1,6 @@
 """`Run`: one request's way through the pipeline.
 
-    admit -> prepare (read, recall) -> dispatch to the upstreams -> remember -> end
+    admit -> prepare (read, before, recall) -> dispatch to the upstreams -> after -> remember -> end
 
 A consumer, such as the ASGI app or `DeepSeekClient`, drives a run by calling those steps and
 reading its events. The run does nothing between reads, which is what gives backpressure. It knows
@@ -26,34 +26,40 @@ from deepseek_asgi.errors import (
     CLIENT_GONE,
     RETRY_SOON,
     GatewayError,
-    QuotaError,
+    Refusal,
     client_left,
     nested_too_deeply,
 )
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.endings import FILTERED
 from deepseek_asgi.formats.limits import check_contents
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.pipeline.attempt import Attempt
 from deepseek_asgi.pipeline.dispatch import Dispatch
+from deepseek_asgi.pipeline.held_stream import HeldStream
 from deepseek_asgi.pipeline.history import Owner, StoredThread
 from deepseek_asgi.pipeline.observers import Observers
-from deepseek_asgi.pipeline.quotas import check_model
+from deepseek_asgi.pipeline.quotas import RunQuota
 from deepseek_asgi.pipeline.resources import Resources
+from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.store import StoreError
 from deepseek_asgi.usage.record import Outcome, Usage
 from deepseek_asgi.usage.totals import add_up
 
 if TYPE_CHECKING:
+    from deepseek_asgi.hooks.runner import Hooks, RunHooks
     from deepseek_asgi.pipeline import Pipeline
 
 logger = logging.getLogger("deepseek_asgi")
 
 # The caller of a run that has not been admitted.
 NOBODY = Caller("-")
+# How long the error that a shutdown sends can wait for the `after` hook.
+SHUTDOWN_HOOK_SECONDS = 0.5
 
 
 def new_request_id() -> str:
@@ -71,8 +77,7 @@ class Run:
         self.id = new_request_id()
         self.route = route
         self.caller = NOBODY
-        # The `x-ratelimit-*` headers for the reply.
-        self.quota_headers: dict[str, str] = {}
+        self.quota = RunQuota(pipeline.quotas, self.id, NOBODY)
         # The body until it is decoded, then the client's own request, and then that request with
         # its model resolved and its history recalled.
         self.body = b""
@@ -93,6 +98,8 @@ class Run:
         self._is_admitted = False
         self._has_ended = False
         self._resources = Resources(pipeline.buffers, pipeline.pacer, self.caller.id)
+        # Set once `before` has passed the request.
+        self._hooks: RunHooks | None = None
         self._dispatch: Dispatch | None = None
         self._events: Batches | None = None
         self._cancel_scope: anyio.CancelScope | None = None
@@ -113,10 +120,9 @@ class Run:
         quotas = self._pipeline.quotas
         caller = self.caller = quotas.with_limits(caller)
         self._resources.caller_id = caller.id
-        if generates and caller.token_budget:
-            self.quota_headers |= await quotas.check_budget(caller, caller.token_budget)
-        if generates and caller.requests_per_minute:
-            self.quota_headers |= await quotas.count_request(caller, caller.requests_per_minute)
+        self.quota = RunQuota(quotas, self.id, caller)
+        if generates:
+            await self.quota.admit()
         self._is_admitted = True
 
     def reserve(self, size: int) -> None:
@@ -129,21 +135,38 @@ class Run:
         return Owner(self.id, self.caller.id, self.reserve, buffers, self._resources.pause_if_large)
 
     async def prepare(self, format: Format, body: bytes) -> None:
-        """Read the client's request, resolve its model, and add what the store holds for it."""
+        """Read the client's request, resolve its model, and add what the host and store have."""
         pipeline = self._pipeline
         self.body = body
         draft = await self._resources.paced(self._read(format))
+        if pipeline.hooks:
+            draft = await self._pass_before(pipeline.hooks, draft)
         self.request = draft.body
         self.reply = format.reply_builder(self.request)
+        self.reply.keeps_partial_output = bool(pipeline.hooks and pipeline.hooks.after)
 
-        draft = pipeline.repairer.resolve_model(draft, pipeline.failover.first_profile)
-        self.draft = draft
-        check_model(self.caller, draft.body["model"])
+        draft = self.draft = self._resolve_model(draft)
+        self.quota.check_model(draft.body["model"])
         if format in pipeline.histories:
             history = pipeline.histories[format]
             self.draft, self._recalled_thread = await history.recall(self.as_owner(), draft)
             if self.draft.history is not draft.history:
                 await self._resources.paced(self._weigh(self.draft))
+        if self._hooks:
+            self.draft = additions.with_context(self.draft, self._hooks.context)
+
+    async def _pass_before(self, hooks: "Hooks", draft: Draft) -> Draft:
+        # For the record of a request that the hook refuses.
+        self.draft = self._resolve_model(draft)
+        run_hooks = hooks.begin(self.id, self.caller, self.draft)
+        passed = await run_hooks.before(draft)
+        self._hooks = run_hooks
+        if passed.body is not draft.body:
+            await self._resources.paced(self._weigh(passed))
+        return passed
+
+    def _resolve_model(self, draft: Draft) -> Draft:
+        return self._pipeline.repairer.resolve_model(draft, self._pipeline.failover.first_profile)
 
     def _read(self, format: Format) -> Steps[Draft]:
         draft = yield from self._pipeline.repairer.read(format, self.body)
@@ -176,7 +199,10 @@ class Run:
 
     async def _generate(self, draft: Draft, reply: ReplyBuilder) -> Batches:
         dispatch = self._begin_dispatch()
-        async with aclosing(dispatch.generate(draft, reply, self._recalled_thread)) as batches:
+        batches = dispatch.generate(additions.for_upstream(draft), reply, self._recalled_thread)
+        if self._hooks:
+            batches = self._pass_after(self._hooks, batches, reply)
+        async with aclosing(batches):
             async for events in batches:
                 if self._first_token_at is None:
                     self._note_opening_events()
@@ -198,6 +224,29 @@ class Run:
         self.is_complete = True
         if reply.is_stream:
             yield reply.closing_events()
+
+    async def _pass_after(
+        self, hooks: "RunHooks", batches: Batches, reply: ReplyBuilder
+    ) -> Batches:
+        """Yield the batches, or hold them if `before` asked for that, and end once `after` has."""
+        held = HeldStream(self._resources)
+        async with aclosing(batches):
+            async for events in batches:
+                if hooks.holds_stream:
+                    # As in any stream, a second upstream can't carry on the first one's answer.
+                    self.mark_headers_sent()
+                    held.hold(events)
+                else:
+                    yield events
+        objection = await hooks.after(reply, self.usage(), None)
+        if objection:
+            raise objection
+        if hooks.holds_stream and reply.is_stream and FILTERED in reply.finish_reasons():
+            raise GatewayError(
+                400, "The upstream's safety check refused the answer.", code=FILTERED
+            )
+        async for events in held.release():
+            yield events
 
     def _note_opening_events(self) -> None:
         """Note that events are on their way to the client, and whether they hold output yet."""
@@ -247,7 +296,7 @@ class Run:
             self._pipeline,
             self.id,
             self.caller,
-            self.quota_headers,
+            self.quota,
             self._resources,
             self._observers,
         )
@@ -287,7 +336,7 @@ class Run:
     def explain(self, error: Exception) -> GatewayError:
         """Return the error that the client is to get for an exception. A bug is logged."""
         if isinstance(error, GatewayError):
-            return error
+            return additions.without_quotes(self.draft, error) if self.attempts else error
         if isinstance(error, RecursionError):
             # JSON that could just be decoded may be too deep for a later step.
             return nested_too_deeply()
@@ -298,6 +347,16 @@ class Run:
         logger.error("%s: unexpected error", self.id, exc_info=error)
         message = f"The gateway failed. Its log has the cause, under {self.id}."
         return GatewayError(500, message, code="internal_error")
+
+    async def fail(self, error: GatewayError) -> None:
+        """Stop the answer, and let `after` see it ahead of the error that the client is to get."""
+        self.error = error
+        if self._hooks:
+            if self._events:
+                await self._events.aclose()
+            is_urgent = error.code == "shutting_down"
+            with anyio.move_on_after(SHUTDOWN_HOOK_SECONDS if is_urgent else None):
+                await self._hooks.after(self.reply, self.usage(), error)
 
     async def end(self, error: GatewayError | None = None) -> None:
         """Close any attempt, report the run and release what it holds.
@@ -313,11 +372,17 @@ class Run:
             if self._events:
                 await self._events.aclose()
         finally:
+            hooks = self._hooks
+            if hooks:
+                hooks.start_after(self.reply, self.usage(), error)
             if self._observers:
                 self._observers.run_ended(self.usage())
             del self._pipeline.runs[self.id]
             self._release_text()
             self.ended.set()
+        if hooks:
+            # So that what the host has opened for this request is still open for its hook.
+            await hooks.finish()
         await self._observers.settle(self.id)
 
     def _release_text(self) -> None:
@@ -326,6 +391,7 @@ class Run:
         self.request = {}
         self.draft = None
         self.reply = None
+        self._hooks = None
         if self._dispatch:
             self._dispatch.release()
             self._dispatch = None
@@ -400,7 +466,7 @@ class Run:
     def _outcome(self) -> Outcome:
         if self.error is None:
             return "completed"
-        if not self._is_admitted or (isinstance(self.error, QuotaError) and not self.attempts):
+        if not self._is_admitted or (isinstance(self.error, Refusal) and not self.attempts):
             return "refused"
         if self.error.status == CLIENT_GONE:
             return "cancelled"

@@ -8,7 +8,7 @@ from typing import Any, cast
 import msgspec
 from msgspec import Struct
 
-from deepseek_asgi.formats.base import AssistantTurn, Dialect, Format, RememberedReasoning
+from deepseek_asgi.formats.base import AssistantTurn, Context, Dialect, Format, RememberedReasoning
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.tool_view import ToolView
@@ -46,6 +46,8 @@ class Policy(Struct, frozen=True):
     max_choices: int = 8
     allow_file_ids: bool = False
     allow_server_tools: bool = False
+    checks_safety: bool = False
+    isolates_callers: bool = False
 
 
 class Draft(Struct, frozen=True, dict=True):
@@ -60,6 +62,10 @@ class Draft(Struct, frozen=True, dict=True):
     # The names of the changes made so far.
     changes: tuple[str, ...] = ()
     encoder: HistoryEncoder = msgspec.field(default_factory=HistoryEncoder)
+
+    # What the host has added. `additions.py` puts it into the body that goes upstream.
+    hidden_instructions: str = ""
+    contexts: tuple[Context, ...] = ()
 
     # What the rules go by.
     policy: Policy = Policy()

@@ -31,6 +31,8 @@ class Profile:
     has_sparse_responses: bool = False
     # Whether its answers get the answer repairs, some of which send the same request again.
     has_answers_repaired: bool = True
+    # Whether it acts on `safety_check`, and keeps users apart by `user_id`.
+    has_safeguards: bool = False
 
     # Whether it needs a key, which may then be read from DEEPSEEK_API_KEY.
     needs_deepseek_key: bool = False
@@ -67,6 +69,7 @@ DEEPSEEK = Profile(
     native_tools=frozenset({"apply_patch", "tool_search", "web_search"}),
     has_limited_media=True,
     needs_reasoning_back=True,
+    has_safeguards=True,
     needs_deepseek_key=True,
     has_beta_routes=True,
     has_balance_route=True,

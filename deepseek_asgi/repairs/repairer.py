@@ -18,6 +18,7 @@ from deepseek_asgi.repairs.notes import REPAIRS
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, TRANSLATOR, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
 from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
+from deepseek_asgi.repairs.safeguards import with_safety_check
 from deepseek_asgi.repairs.schemas import SchemaChecker
 from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES
 
@@ -86,7 +87,8 @@ class Repairer:
         check_allowed(draft)
         if translator:
             draft = yield from self._translate(draft, translator)
-        return (yield from self._request_rules.apply(draft, profile))
+        draft = yield from self._request_rules.apply(draft, profile)
+        return with_safety_check(draft) if self.policy.checks_safety else draft
 
     def _translate(self, draft: Draft, translator: Translator) -> Steps[Draft]:
         plain = yield from self._request_rules.apply(draft.replace(profile=TRANSLATOR), TRANSLATOR)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from deepseek_asgi.formats.base import Context
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.state.store import Reserve, Store, StoreError, get_in_batches
@@ -31,6 +32,8 @@ class Record(Struct, omit_defaults=True):
     # For Responses: the bytes in its blocks, and its output items' ids. Older records lack both.
     size: int = 0
     output_ids: list[str] | None = None
+    # The position of each of the host's contexts, and the name of the block that holds its text.
+    contexts: list[tuple[int, str]] = []
 
 
 class _Named(Struct, gc=False):
@@ -49,6 +52,8 @@ class Conversation(NamedTuple):
     # For Responses: the response less its output, which is the last `output_length` items.
     response: JSON | None = None
     output_length: int = 0
+    # What the host has added. It is loaded only to resume, so that no client is ever shown it.
+    contexts: tuple[Context, ...] = ()
 
     @property
     def input(self) -> list[JSON]:
@@ -92,6 +97,11 @@ class Conversations:
             output_length=conversation.output_length,
         )
         entries = {f"b:{name}": block for name, block in zip(record.blocks, blocks, strict=True)}
+        for position, text in conversation.contexts:
+            block = encode([text])
+            name = digest(block)
+            record.contexts.append((position, name))
+            entries[f"b:{name}"] = block
         if conversation.response is not None:
             named = {item["id"]: item for item in conversation.output if item.get("id")}
             entries |= {_key("i", item_id): encode(item) for item_id, item in named.items()}
@@ -110,7 +120,15 @@ class Conversations:
         [stored] = await self._store.get(caller_id, [_key("r", conversation_id)])
         if stored is None:
             return None
-        return await self._load_blocks(caller_id, _decode_record(stored), reserve)
+        record = _decode_record(stored)
+        conversation = await self._load_items_of(caller_id, record, reserve)
+        if conversation is None or not record.contexts:
+            return conversation
+        positions, names = zip(*record.contexts, strict=True)
+        texts = await self._load_blocks(caller_id, names, reserve)
+        if texts is None:
+            return None
+        return conversation._replace(contexts=tuple(map(Context, positions, texts)))
 
     async def load_response(
         self, caller_id: str, response_id: str, reserve: Reserve, expect: Callable[[int], None]
@@ -127,7 +145,7 @@ class Conversations:
         if record.response is None:
             return None
         expect(record.size)
-        return await self._load_blocks(caller_id, record, reserve)
+        return await self._load_items_of(caller_id, record, reserve)
 
     async def load_items(
         self, caller_id: str, item_ids: Sequence[str], reserve: Reserve
@@ -161,21 +179,30 @@ class Conversations:
         await self._store.delete(caller_id, [_key("r", response_id), *items])
         return True
 
-    async def _load_blocks(
+    async def _load_items_of(
         self, caller_id: str, record: Record, reserve: Reserve
     ) -> Conversation | None:
-        blocks = await self._store.get(caller_id, [f"b:{name}" for name in record.blocks])
+        items = await self._load_blocks(caller_id, record.blocks, reserve)
+        if items is None:
+            return None
+        return Conversation(
+            items, record.thread_id, record.thread_upstream, record.response, record.output_length
+        )
+
+    async def _load_blocks(
+        self, caller_id: str, names: Sequence[str], reserve: Reserve
+    ) -> list[Any] | None:
+        """Return all that the blocks hold, or None if one is gone."""
+        blocks = await self._store.get(caller_id, [f"b:{name}" for name in names])
         reserve(sum(len(block) for block in blocks if block))
-        items = []
-        for name, block in zip(record.blocks, blocks, strict=True):
+        values = []
+        for name, block in zip(names, blocks, strict=True):
             if block is None:
                 return None
             if digest(block) != name:
                 raise _damaged()
-            items += decode(block)
-        return Conversation(
-            items, record.thread_id, record.thread_upstream, record.response, record.output_length
-        )
+            values += decode(block)
+        return values
 
     async def _find_output_ids(self, caller_id: str, record: Record) -> list[str]:
         """Return the ids of an older record's output items, from the blocks that are left."""

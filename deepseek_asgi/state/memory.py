@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from deepseek_asgi.state.process_counters import ProcessCounters
 from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
     LOW_WATER,
@@ -36,9 +37,7 @@ class MemoryStore:
     @cached_property
     def counters(self) -> Counters:
         """The counters for quotas. They live in this process."""
-        from deepseek_asgi.state.counters import process_counters
-
-        return process_counters()
+        return ProcessCounters()
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
         own = self._entries.get(caller_id, OrderedDict())

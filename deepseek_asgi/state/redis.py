@@ -87,14 +87,14 @@ class RedisStore:
     @cached_property
     def counters(self) -> Counters:
         """The counters for quotas. They live on the server, so replicas share them."""
-        from deepseek_asgi.state.counters import LimitsCounters
+        from deepseek_asgi.state.counters import RequestCounter
         from deepseek_asgi.state.redis_counters import RedisCounters
 
         async def get_storage() -> "Storage":
             pool = await self._pools.get()
             return pool.counter_storage
 
-        requests = LimitsCounters(repr(self), get_storage)
+        requests = RequestCounter(repr(self), get_storage)
         return RedisCounters(requests, self._counter_prefix, self._execute)
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:

@@ -4,7 +4,7 @@ A budget is checked before a call and charged after it. Three things keep the tw
 
 - The check is a write, so it fails wherever the charge would.
 - The charge goes through even if the server has filled up since the check.
-- Each process keeps what it last saw of a counter, and any tokens that it could not charge. With
+- Each process keeps what it last saw of a counter, and anything that it could not charge. With
   the caller's next request it puts back what the server lacks.
 """
 
@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any, NamedTuple
 
-from deepseek_asgi.state.counters import token_key
-from deepseek_asgi.state.redis_scripts import COUNT_TOKENS
-from deepseek_asgi.state.store import Counters, Window
+from deepseek_asgi.formats.codec import digest
+from deepseek_asgi.state.counters import RequestCounter
+from deepseek_asgi.state.redis_scripts import ADD_TO_METER
+from deepseek_asgi.state.store import PERIOD_SECONDS, Meter, Reading, Window
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -39,13 +40,10 @@ class _Copy:
 
 
 class RedisCounters:
-    """`Counters` that replicas share. `requests` counts the requests, and `execute` runs a command.
-
-    The keys are those that `limits` would use.
-    """
+    """`Counters` that replicas share. `execute` runs a command."""
 
     def __init__(
-        self, requests: Counters, key_prefix: str, execute: Callable[..., Awaitable[Any]]
+        self, requests: RequestCounter, key_prefix: str, execute: Callable[..., Awaitable[Any]]
     ) -> None:
         self._requests = requests
         self._key_prefix = key_prefix
@@ -53,38 +51,40 @@ class RedisCounters:
         self._copies: dict[str, _Copy] = {}
 
     async def count_request(self, caller_id: str, per_minute: int) -> Window:
-        return await self._requests.count_request(caller_id, per_minute)
+        return await self._requests.count(caller_id, per_minute)
 
-    async def tokens_left(self, caller_id: str, budget: int, period: str) -> Window:
-        count = await self._add(caller_id, period, 0, needs_room=True)
-        left = max(0, budget - count.spent)
-        milliseconds_left = count.period_end_milliseconds - count.at_microseconds // 1000
-        return Window(left > 0, budget, left, ceil(milliseconds_left / 1000))
+    async def read(self, meter: Meter, *, is_ahead_of_charge: bool) -> Reading:
+        return await self._add(meter, 0, needs_room=is_ahead_of_charge)
 
-    async def count_tokens(self, caller_id: str, period: str, tokens: int) -> None:
-        await self._add(caller_id, period, tokens, needs_room=False)
+    async def add(self, meter: Meter, amount: int) -> Reading:
+        return await self._add(meter, amount, needs_room=False)
 
-    async def _add(self, caller_id: str, period: str, tokens: int, *, needs_room: bool) -> _Count:
-        meter, *names = token_key(caller_id, period)
-        key = f"{self._key_prefix}:{meter.key_for(*names)}"
+    async def _add(self, meter: Meter, amount: int, *, needs_room: bool) -> Reading:
+        key = self._key_of(meter)
         copy = self._copy_of(key)
-        # Taken at once, so that no other request charges them too.
-        tokens += copy.uncharged
+        # Taken at once, so that no other request charges it too.
+        amount += copy.uncharged
         copy.uncharged = 0
         _, seen, seen_end = copy.last_seen
         keys = (key, f"{self._key_prefix}:absent")
-        arguments = (tokens, meter.get_expiry() * 1000, seen, seen_end, int(needs_room))
+        arguments = (amount, PERIOD_SECONDS[meter.period] * 1000, seen, seen_end, int(needs_room))
         try:
-            *fields, lost = await self._execute("EVAL", COUNT_TOKENS, len(keys), *keys, *arguments)
+            *fields, lost = await self._execute("EVAL", ADD_TO_METER, len(keys), *keys, *arguments)
         except BaseException:
-            copy.uncharged += tokens
+            copy.uncharged += amount
             raise
         if lost:
-            logger.warning("Redis had lost %d tokens of a budget's count. They are back.", lost)
-        count = _Count(*fields)
+            logger.warning("Redis had lost part of a count of %s. It is back.", meter.unit)
         # Replies may overtake each other.
-        copy.last_seen = max(copy.last_seen, count)
-        return count
+        count = copy.last_seen = max(copy.last_seen, _Count(*fields))
+        milliseconds_left = count.period_end_milliseconds - count.at_microseconds // 1000
+        return Reading(count.spent, ceil(milliseconds_left / 1000))
+
+    def _key_of(self, meter: Meter) -> str:
+        """Return a meter's key, in the form that `limits` gives its own and format 1 has."""
+        kind = f"account-{meter.unit}" if meter.is_account else meter.unit
+        owner = digest(meter.owner.encode())
+        return f"{self._key_prefix}:LIMITER/{kind}/{owner}/{10**15}/1/{meter.period}"
 
     def _copy_of(self, key: str) -> _Copy:
         copy = self._copies.pop(key, None) or _Copy(_Count())

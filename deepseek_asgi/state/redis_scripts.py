@@ -111,15 +111,15 @@ CHECK = f"""{_PRELUDE}
 redis.call('SET', format, '{FORMAT_VERSION}', 'XX')
 """
 
-# Adds to a counter of tokens, after putting back what the server has lost of it.
+# Adds to a meter, after putting back what the server has lost of it.
 #
 # KEYS: the counter, and a key that never exists.
-# ARGV: the tokens to add, the period, the count and the period's end as they were last seen, and
+# ARGV: the amount to add, the period, the count and the period's end as they were last seen, and
 # whether a full Redis is to refuse. Times are in milliseconds, by the server's clock.
-# Returns the time in microseconds, the count, the period's end, and how many tokens were put back.
-COUNT_TOKENS = """
+# Returns the time in microseconds, the count, the period's end, and how much was put back.
+ADD_TO_METER = """
 local counter, absent = unpack(KEYS)
-local tokens, period = tonumber(ARGV[1]), tonumber(ARGV[2])
+local amount, period = tonumber(ARGV[1]), tonumber(ARGV[2])
 local seen, seen_end = tonumber(ARGV[3]), tonumber(ARGV[4])
 -- Neither changes anything. As the first write, each decides what a full Redis does.
 if ARGV[5] == '1' then redis.call('SET', absent, '', 'XX') else redis.call('DEL', absent) end
@@ -132,7 +132,7 @@ if now < seen_end and count < seen then
     count = redis.call('INCRBY', counter, lost)
     redis.call('PEXPIRE', counter, seen_end - now)
 end
-if tokens > 0 then count = redis.call('INCRBY', counter, ARGV[1]) end
+if amount > 0 then count = redis.call('INCRBY', counter, ARGV[1]) end
 if redis.call('PTTL', counter) == -1 then redis.call('PEXPIRE', counter, period) end
 local period_end = now + math.max(0, redis.call('PTTL', counter))
 return {clock[1] * 1e6 + clock[2], count, period_end, lost}

@@ -14,6 +14,7 @@ from typing import TypeVar
 import anyio
 
 from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.state.process_counters import ProcessCounters
 from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
     FORMAT_VERSION,
@@ -122,9 +123,7 @@ class SQLiteStore:
     @cached_property
     def counters(self) -> Counters:
         """The counters for quotas. They live in this process."""
-        from deepseek_asgi.state.counters import process_counters
-
-        return process_counters()
+        return ProcessCounters()
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
         query = (

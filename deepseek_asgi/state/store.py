@@ -2,7 +2,8 @@
 
 import heapq
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from types import MappingProxyType
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from deepseek_asgi.errors import ConfigurationError
 
@@ -14,7 +15,9 @@ ENTRY_OVERHEAD = 256
 LOW_WATER = 0.95
 # How many values `get_in_batches` reads at a time.
 BATCH_LENGTH = 32
+PERIOD_SECONDS = MappingProxyType({"minute": 60, "hour": 3600, "day": 86400, "month": 30 * 86400})
 
+Unit: TypeAlias = Literal["tokens", "cost"]
 # Counts bytes of stored JSON against a memory bound, and raises if there is no room.
 Reserve: TypeAlias = Callable[[int], None]
 
@@ -28,25 +31,40 @@ class StoreRefusesWrites(StoreError):
 
 
 class Window(NamedTuple):
-    """The state of one of a caller's limits."""
+    """The state of a caller's limit on requests."""
 
     is_allowed: bool
-    limit: int
     remaining: int
     seconds_left: int
 
 
+class Meter(NamedTuple):
+    """Names one count of spending. An account and a caller of the same name are counted apart."""
+
+    unit: Unit
+    owner: str
+    is_account: bool
+    period: str
+
+
+class Reading(NamedTuple):
+    """What a meter shows. Both are 0 until a period has begun, which it does with its first use."""
+
+    spent: int
+    seconds_left: int
+
+
 class Counters(Protocol):
-    """A store's counts of each caller's requests and tokens. Failures raise `StoreError`."""
+    """A store's counts of requests and of spending. Failures raise `StoreError`."""
 
     async def count_request(self, caller_id: str, per_minute: int) -> Window:
         """Count one request, unless the caller has had `per_minute` in the last minute."""
 
-    async def tokens_left(self, caller_id: str, budget: int, period: str) -> Window:
-        """Return what is left of a budget in the current period."""
+    async def read(self, meter: Meter, *, is_ahead_of_charge: bool) -> Reading:
+        """Read a meter. Ahead of a charge, fail if the store would refuse to write."""
 
-    async def count_tokens(self, caller_id: str, period: str, tokens: int) -> None:
-        """Add to what the caller has spent in the current period."""
+    async def add(self, meter: Meter, amount: int) -> Reading:
+        """Add to what has been spent in the current period."""
 
 
 class Store(Protocol):

@@ -15,7 +15,12 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
 
     # The upstream's place in the failover order, from 0.
     upstream: int
+    # The name of its profile.
+    provider: str
+    base_url: str
     path: str
+    is_stream: bool
+    changes: tuple[str, ...]
     # The model as the upstream was asked for it, which is the name that has a price.
     model: str | None
     # The error's code, or "cancelled". None if the attempt has not failed.
@@ -25,6 +30,8 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
     is_estimated: bool
     trace_id: str | None
     thread_id: object
+    finish_reasons: tuple[str, ...]
+    time_to_first_chunk: float | None
     duration: float
 
 

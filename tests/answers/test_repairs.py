@@ -177,6 +177,7 @@ def test_every_attempt_is_counted_and_charged(route, upstream):
     thrice = route.record()
     assert (thrice.attempts, thrice.prompt_tokens) == (3, 3 * once.prompt_tokens)
     spent = sum(each.prompt_tokens + each.completion_tokens for each in (once, thrice))
+    upstream.script(Reply("No.", status=400))
     assert route.send(PLAIN).headers["x-ratelimit-remaining-tokens"] == str(10**6 - spent)
 
 

@@ -6,6 +6,7 @@ from starlette.testclient import TestClient
 
 from deepseek_asgi import Caller, ConfigurationError, RedisStore, allow_anyone, api_keys, create_app
 from deepseek_asgi.formats.tokens import PromptEstimator
+from deepseek_asgi.state.store import Meter
 from deepseek_asgi.testing import Reply
 from tests.support.samples import OBJECT, schema_format, user
 from tests.support.servers import ASK, eventually, read_until
@@ -40,8 +41,11 @@ def test_requests_a_minute(replicas, upstream):
 
 def test_a_token_budget(replicas, upstream, stream):
     one, other = replicas(auth=lambda request: Caller("ann", token_budget=30, budget_period="hour"))
-    spent = one.chat().json()["usage"]["total_tokens"]
-    assert other.chat(stream=stream).headers["x-ratelimit-remaining-tokens"] == str(30 - spent)
+    first = one.chat()
+    spent = tokens_of(first)
+    assert tokens_left(first) == 30 - spent
+    # A stream's headers go out before its tokens are known.
+    assert tokens_left(other.chat(stream=stream)) == (30 - spent if stream else 0)
     refused = one.chat(stream=stream)
     assert (refused.status_code, refused.json()["error"]["code"]) == (429, "insufficient_quota")
     assert 3000 < int(refused.headers["retry-after"]) <= 3601
@@ -62,7 +66,7 @@ def test_n_schema_retries_and_leaving_early_all_count(serve, upstream):
     assert gateway.records[2].prompt_tokens > 1000
     assert gateway.records[2].completion_tokens > 0
     used = sum(record.prompt_tokens + record.completion_tokens for record in gateway.records)
-    assert gateway.chat().headers["x-ratelimit-remaining-tokens"] == str(10_000 - used)
+    assert tokens_left(gateway.chat(stream=True)) == 10_000 - used
 
 
 def test_models_are_checked_after_aliasing(serve, upstream, stream):
@@ -100,7 +104,17 @@ def test_a_limit_that_cannot_be_counted_is_not_waived(serve, redis, upstream):
 
 
 @pytest.mark.parametrize(
-    "limits", [{"models": "deepseek-flash"}, {"token_budget": 0}, {"budget_period": "week"}]
+    "limits",
+    [
+        {"models": "deepseek-flash"},
+        {"token_budget": -1},
+        {"budget_period": "week"},
+        {"cost_budget": -0.5},
+        {"cost_budget": float("nan")},
+        {"cost_budget": "5"},
+        {"account": 7},
+        {"account": ""},
+    ],
 )
 def test_a_wrong_limit_is_refused(limits):
     with pytest.raises(ConfigurationError, match=next(iter(limits))):
@@ -193,7 +207,7 @@ def test_a_call_is_charged_even_if_redis_fills_up_meanwhile(serve, redis, upstre
     one, other = (serve(store=redis.url, callers=BUDGET) for _ in range(2))
     spent = tokens_of(chat_while(one, upstream, redis.fill))
     redis.make_room()
-    assert tokens_left(other.chat()) == 1000 - spent
+    assert tokens_left(other.chat()) == 1000 - 2 * spent
 
 
 def test_tokens_that_are_spent_while_redis_is_down_are_charged_later_once(serve, redis, upstream):
@@ -201,7 +215,7 @@ def test_tokens_that_are_spent_while_redis_is_down_are_charged_later_once(serve,
     spent = tokens_of(chat_while(gateway, upstream, redis.stop))
     assert gateway.chat().status_code == 503
     redis.start()
-    assert [tokens_left(gateway.chat()) for _ in range(2)] == [1000 - spent, 1000 - 2 * spent]
+    assert [tokens_left(gateway.chat()) for _ in range(2)] == [1000 - 2 * spent, 1000 - 3 * spent]
 
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-lru"])
@@ -227,7 +241,7 @@ def test_a_counter_that_is_evicted_during_a_call_is_put_back(serve, redis, upstr
         redis.call("FLUSHALL")
 
     spent += tokens_of(chat_while(gateway, upstream, evict))
-    assert tokens_left(gateway.chat()) == 1000 - spent
+    assert tokens_left(gateway.chat(stream=True)) == 1000 - spent
 
 
 def test_a_counter_whose_period_has_ended_is_not_put_back(serve, redis):
@@ -239,20 +253,26 @@ def test_a_counter_whose_period_has_ended_is_not_put_back(serve, redis):
     assert gateway.chat().status_code == 200
 
 
+def meter(caller_id):
+    return Meter("tokens", caller_id, False, "day")
+
+
 async def test_a_process_keeps_copies_of_the_most_recently_used_counters(redis, monkeypatch):
     monkeypatch.setattr("deepseek_asgi.state.redis_counters.MAX_COPIES", 2)
     async with aclosing(RedisStore(redis.url)) as store:
         for caller in "abac":
-            await store.counters.count_tokens(caller, "day", 1)
+            await store.counters.add(meter(caller), 1)
         redis.call("FLUSHALL")
-        windows = [await store.counters.tokens_left(caller, 10, "day") for caller in "acb"]
-    assert [window.remaining for window in windows] == [8, 9, 10]
+        readings = [
+            await store.counters.read(meter(each), is_ahead_of_charge=True) for each in "acb"
+        ]
+    assert [reading.spent for reading in readings] == [2, 1, 0]
 
 
 def test_counters_of_format_1_are_honoured(serve, redis):
     key = "deepseek-asgi:limits:LIMITER/tokens/4ada7c00eb75434984220b39671bf0e6/1000000000000000"
     redis.call("SET", f"{key}/1/day", 400, "EX", 600)
     reply = serve(store=redis.url, callers=BUDGET).chat()
-    assert tokens_left(reply) == 600
+    assert tokens_left(reply) == 600 - tokens_of(reply)
     assert int(redis.call("GET", f"{key}/1/day")) == 400 + tokens_of(reply)
     assert 0 < redis.call("TTL", f"{key}/1/day") <= 600

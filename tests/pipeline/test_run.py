@@ -10,12 +10,12 @@ import pytest
 
 from deepseek_asgi import Caller, DeepSeekClient, Failover, GatewayError, MemoryStore
 from deepseek_asgi.backends.base import Backend, UpstreamResponse
+from deepseek_asgi.core import Core
 from deepseek_asgi.errors import UpstreamUnavailable
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.chat.reply import ChatChoice
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.gateway import Gateway
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.testing import Reply, ToolCall
@@ -47,7 +47,7 @@ def notes():
 
 @pytest.fixture
 async def pipeline(upstream, notes):
-    async with aclosing(Gateway(Settings(), DeepSeekClient())) as gateway:
+    async with aclosing(Core(Settings(), DeepSeekClient())) as gateway:
         gateway.pipeline.observers.append(notes)
         yield gateway.pipeline
 
@@ -139,7 +139,7 @@ async def test_a_backend_that_fails_before_any_attempt_is_passed_over(upstream):
         def send(self, request):
             raise UpstreamUnavailable(503, "Down.")
 
-    gateway = Gateway(Settings(), Failover([Down(), DeepSeekClient()]))
+    gateway = Core(Settings(), Failover([Down(), DeepSeekClient()]))
     async with aclosing(gateway), await prepared(gateway.pipeline, messages=ASK) as run:
         await run.result()
         assert run.changes() == ("failover",)
@@ -159,7 +159,7 @@ async def test_each_attempt_gives_a_record(upstream, notes, caplog):
     caplog.set_level(logging.DEBUG, "deepseek_asgi.attempts")
     upstream.script(Reply(status=503), "{}", '{"part": "a"}')
     spare = DeepSeekClient(models={"*": "deepseek-v4-pro"})
-    async with aclosing(Gateway(Settings(), Failover([DeepSeekClient(), spare]))) as gateway:
+    async with aclosing(Core(Settings(), Failover([DeepSeekClient(), spare]))) as gateway:
         gateway.pipeline.observers.append(notes)
         request = {"messages": ASK, "response_format": schema_format(OBJECT)}
         async with await prepared(gateway.pipeline, **request) as run:
@@ -269,7 +269,7 @@ async def test_no_wrong_value_in_an_answer_passes_for_our_own_bug(case, stream):
     writer = writer_type({"model": "a"}, reply)
     answer = json.loads(json.dumps(list(writer.events()) if stream else [writer.whole()]))
     backend = Canned(responses_via_chat=case == "via-chat")
-    pipeline = Gateway(Settings(), backend, store=MemoryStore()).pipeline
+    pipeline = Core(Settings(), backend, store=MemoryStore()).pipeline
     codes = set()
 
     async def serve():
@@ -298,7 +298,7 @@ async def test_no_wrong_value_in_an_answer_passes_for_our_own_bug(case, stream):
 async def test_no_list_of_the_backends_or_the_runs_is_emptied():
     backend = Canned()
     backend.batches = [[event] for event in ChatWriter({"model": "a"}, Reply("a b")).events()]
-    pipeline = Gateway(Settings(), backend).pipeline
+    pipeline = Core(Settings(), backend).pipeline
     async with await prepared(pipeline, messages=ASK, stream=True) as run:
         yielded = [batch async for batch in run.events()]
     assert all(backend.batches) and all(yielded)

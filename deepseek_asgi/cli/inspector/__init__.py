@@ -50,7 +50,7 @@ class Inspector:
         self._access = AccessControl(local_only)
         self._token = secrets.token_urlsafe(24)
         self.path = f"{ROOT}{self._token}/"
-        pipeline = gateway_app.gateway.pipeline
+        pipeline = gateway_app.core.pipeline
         self._journal = Journal(pipeline, settings)
         pipeline.observers.append(self._journal)
 

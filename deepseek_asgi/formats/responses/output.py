@@ -14,6 +14,16 @@ def final_text(response: JSON) -> str | None:
     return "".join(text_of(item["content"], "") for item in output if item["type"] == "message")
 
 
+def finish_reason(response: JSON) -> str | None:
+    """Return how a response has ended, in chat's words, or None if it has not."""
+    match response:
+        case {"status": "incomplete", "incomplete_details": {"reason": str(reason)}}:
+            return "length" if reason == "max_output_tokens" else reason
+        case {"status": "completed", "output": output}:
+            return "tool_calls" if any(item["type"] in CALL_TYPES for item in output) else "stop"
+    return None
+
+
 def written_size(item: JSON) -> int:
     """Return how many characters of an output item the model wrote."""
     return len(text_of(item.get("content"))) + len(str(item.get("arguments") or ""))

@@ -7,7 +7,13 @@ from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import check_finish_reason
 from deepseek_asgi.formats.events import FINAL_EVENTS
 from deepseek_asgi.formats.reply import Reader
-from deepseek_asgi.formats.responses.output import CALL_TYPES, final_text, written_size
+from deepseek_asgi.formats.responses.output import (
+    CALL_TYPES,
+    final_text,
+    finish_reason,
+    written_size,
+)
+from deepseek_asgi.formats.responses.partial import PartialOutput
 from deepseek_asgi.formats.responses.summary import ReasoningAsSummary
 from deepseek_asgi.formats.tool_view import ToolView, custom_input, search_arguments
 
@@ -18,7 +24,10 @@ class ResponsesReader(Reader):
     `with_own_fields` puts the gateway's id and the client's own settings into a response.
     """
 
-    def __init__(self, tools: ToolView, with_own_fields: Callable[[JSON], JSON]) -> None:
+    def __init__(
+        self, tools: ToolView, with_own_fields: Callable[[JSON], JSON], keeps_partial_output: bool
+    ) -> None:
+        self._partial = PartialOutput() if keeps_partial_output else None
         self._tools = tools
         self._with_own_fields = with_own_fields
         self._summary = ReasoningAsSummary() if tools.reasoning_as_summary else None
@@ -28,11 +37,14 @@ class ResponsesReader(Reader):
         # By the upstream's index: the client's index, and the item as it was announced.
         self._shown: dict[int, tuple[int, JSON]] = {}
         self._hidden: set[int] = set()
+        # Whether this attempt, or one that it carries on, has begun the client's stream.
+        self.has_given_events = False
         self.response: JSON = {}
         self.final_event: JSON = {}
 
     def carry_on(self, earlier: "ResponsesReader") -> None:
         """Add to the output that an earlier attempt has streamed, in the same response."""
+        self.has_given_events = True
         # An attempt that the upstream refused has only what was carried to it.
         self._carried_output = earlier.response.get("output") or earlier._carried_output or []
 
@@ -54,9 +66,14 @@ class ResponsesReader(Reader):
                     ready.append({**event, "response": self._client_response(event["response"])})
             elif "output_index" in event:
                 item_events = self._item_events(event)
+                if self._partial:
+                    for each in item_events:
+                        self._partial.take(each)
                 ready += self._summary.events(item_events) if self._summary else item_events
             else:
                 ready.append(event)
+        if ready:
+            self.has_given_events = True
         return ready
 
     def end(self) -> None:
@@ -70,6 +87,15 @@ class ResponsesReader(Reader):
 
     def final_text(self) -> str | None:
         return final_text(self.response)
+
+    def output(self) -> list[JSON]:
+        """Return the output items. A stream that has not ended has them only if they are kept."""
+        if self.response:
+            return list(self.response["output"])
+        return [*(self._carried_output or ()), *(self._partial.items() if self._partial else ())]
+
+    def finish_reasons(self) -> list[str | None]:
+        return [finish_reason(self.response)]
 
     def output_size(self) -> int:
         if self._output_size or self._carried_output is not None:

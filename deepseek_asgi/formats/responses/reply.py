@@ -12,7 +12,6 @@ from deepseek_asgi.formats.tool_view import ToolView
 
 # A response repeats these settings. The client gets its own back, not our repaired ones.
 _ECHOED = (
-    "instructions",
     "previous_response_id",
     "metadata",
     "tool_choice",
@@ -50,16 +49,17 @@ class ResponsesReply(ReplyBuilder):
         self._latest_reader: ResponsesReader | None = None
 
     def _new_reader(self, choice: int) -> Reader:
-        reader = ResponsesReader(self.tools, self._with_own_fields)
-        if self._events_sent and self._latest_reader:
+        reader = ResponsesReader(self.tools, self._with_own_fields, self.keeps_partial_output)
+        if self._latest_reader and self._latest_reader.has_given_events:
             reader.carry_on(self._latest_reader)
         self._latest_reader = reader
         return reader
 
     def outputs(self) -> list[list[JSON]]:
-        if self._latest_reader and self._latest_reader.response:
-            return [self._latest_reader.response["output"]]
-        return []
+        return [self._latest_reader.output()] if self._latest_reader else []
+
+    def finish_reasons(self) -> list[str | None]:
+        return self._latest_reader.finish_reasons() if self._latest_reader else []
 
     def mark_stored(self, stored_id: str | None) -> None:
         self._is_stored = stored_id is not None
@@ -107,7 +107,6 @@ def _with_own_fields(request: JSON, response_id: str, created_at: int, upstream:
         "model": request["model"],
         "error": None,
         "incomplete_details": None,
-        "instructions": None,
         "metadata": {},
         "parallel_tool_calls": True,
         "temperature": request.get("temperature"),
@@ -119,11 +118,13 @@ def _with_own_fields(request: JSON, response_id: str, created_at: int, upstream:
         if request.get(field) is not None:
             response[field] = request[field]
     response["id"] = response_id
+    # Never the upstream's, which may be made of a system message that the host has added.
+    response["instructions"] = request.get("instructions")
     response["store"] = request.get("store") is not False
     response["tools"] = [_echo_tool(tool) for tool in request.get("tools") or ()]
     response["text"] = without_nulls((upstream.get("text") or {}) | (request.get("text") or {}))
     # The specification has no null for these.
-    if not response.get("user"):
+    if not request.get("user"):
         response.pop("user", None)
     if not (response.get("usage") and isinstance(response["usage"], dict)):
         response.pop("usage", None)

@@ -1,0 +1,112 @@
+"""The gateway's routes as a FastAPI `APIRouter`. It is imported only by `Gateway.router`."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
+
+from deepseek_asgi.asgi import openapi
+from deepseek_asgi.asgi.access import Admission, is_fastapi_marker
+from deepseek_asgi.asgi.handler import Handler
+from deepseek_asgi.asgi.lifespan import check_store
+from deepseek_asgi.asgi.routing import Path, Route, chosen_paths
+from deepseek_asgi.caller import Caller
+from deepseek_asgi.core import Core
+from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.settings import Settings
+
+
+def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
+    """Return a router whose callers are the results of a dependency, bare or in `Depends`."""
+    depends = dependency if is_fastapi_marker(dependency) else Depends(dependency)
+    function = getattr(depends, "dependency", None)
+    if not callable(function):
+        raise ConfigurationError(
+            "caller must be a FastAPI dependency that returns a Caller, a caller's id or None."
+        )
+    admission = Admission(function, settings.allowed_origins)
+    handler = Handler(core, settings)
+
+    @asynccontextmanager
+    async def lifespan(app: object) -> AsyncIterator[None]:
+        await check_store(core)
+        try:
+            yield
+        finally:
+            await core.aclose()
+
+    def endpoint_for(path: Path, route: Route) -> Callable[..., Awaitable[Response]]:
+        async def endpoint(
+            request: Request, response: Response, identity: Annotated[object, depends]
+        ) -> Response:
+            async def identify(request: Request) -> Caller:
+                admission.check_origin(request)
+                return admission.caller_for(identity)
+
+            path_param = request.path_params.get(openapi.parameter_of(path), "")
+            serve = partial(handler.handle, (route, path_param), identify)
+            return _GatewayResponse(serve, request, response)
+
+        return endpoint
+
+    router = APIRouter(tags=[openapi.TAG], lifespan=lifespan)
+    for path in chosen_paths(settings.routes, has_host=True):
+        for method, route in path.methods.items():
+            described = openapi.operation(method, path)
+            router.add_api_route(
+                path.template, endpoint_for(path, route), methods=[method], **described
+            )
+    return router
+
+
+class _GatewayResponse(Response):
+    """Does all the work as it is sent, so that the run has the connection from start to end.
+
+    `shared` is the response on which dependencies have set their headers and cookies.
+    """
+
+    def __init__(
+        self,
+        serve: Callable[[Scope, Receive, Send], Awaitable[None]],
+        request: Request,
+        shared: Response,
+    ) -> None:
+        super().__init__()
+        self.raw_headers = list(shared.headers.raw)
+        self._serve = serve
+        self._request = request
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Through the request, which has kept the body if a dependency has read it.
+        body = self._request.stream()
+        has_more = True
+
+        async def receive_body_first() -> Message:
+            nonlocal has_more
+            if not has_more:
+                return await receive()
+            try:
+                piece = await anext(body)
+            except ClientDisconnect:
+                piece = None
+            # The stream ends with an empty piece.
+            has_more = bool(piece)
+            if piece is None:
+                return {"type": "http.disconnect"}
+            return {"type": "http.request", "body": piece, "more_body": has_more}
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message = {**message, "headers": [*message["headers"], *self.raw_headers]}
+            await send(message)
+
+        try:
+            await self._serve(scope, receive_body_first, send_with_headers)
+        finally:
+            await body.aclose()
+        if self.background is not None:
+            await self.background()

@@ -1,0 +1,252 @@
+"""`Core`: what a gateway is made of, put together from the settings."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from deepseek_asgi.backends.base import Backend
+from deepseek_asgi.backends.remote import RemoteBackend
+from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.shapes import check_request
+from deepseek_asgi.pipeline import Pipeline
+from deepseek_asgi.pipeline.buffers import Buffers
+from deepseek_asgi.pipeline.failover import Failover
+from deepseek_asgi.pipeline.history import ChatHistory, ResponsesHistory
+from deepseek_asgi.pipeline.observers import Observers
+from deepseek_asgi.pipeline.quotas import Quotas
+from deepseek_asgi.pipeline.slots import Slots
+from deepseek_asgi.repairs.cache import tool_order
+from deepseek_asgi.repairs.draft import Policy
+from deepseek_asgi.repairs.repairer import Repairer
+from deepseek_asgi.settings import Settings, UpstreamSettings, library_settings
+from deepseek_asgi.state.conversations import Conversations
+from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.state.reasoning import ReasoningMemory
+from deepseek_asgi.state.redis import RedisStore
+from deepseek_asgi.state.sqlite import SQLiteStore
+from deepseek_asgi.state.store import Store
+from deepseek_asgi.state.tool_orders import ToolOrders
+from deepseek_asgi.usage.hook import OnUsage, UsageHook
+from deepseek_asgi.usage.log import LogWriter, RequestLog
+from deepseek_asgi.usage.traces import Traces
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+    from prometheus_client import CollectorRegistry
+
+    from deepseek_asgi.hooks import After, Before
+    from deepseek_asgi.hooks.runner import Hooks
+    from deepseek_asgi.usage.metrics import Metrics
+
+# With `own_keys` every request carries its caller's key, so this one is never sent.
+_NO_KEY_OF_OURS = "unused"
+# An alias gives defaults for the model's parameters, and these are none.
+_NOT_FOR_ALIASES = frozenset({"messages", "input", "stream", "store", "conversation_id"})
+# The keywords that take objects. For those of the second kind, a string is a setting.
+_OBJECTS = ("on_usage", "registry", "tracer_provider")
+_OBJECTS_OR_SETTINGS = ("store", "backend", "before", "after")
+_REDIS_SCHEMES = ("redis://", "rediss://", "valkey://", "valkeys://", "unix://")
+
+
+class Core:
+    """A pipeline, with its settings, store and metrics. It knows nothing of HTTP."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        backend: Backend | Failover,
+        *,
+        store: Store | None = None,
+        before: "Before | None" = None,
+        after: "After | None" = None,
+        on_usage: OnUsage | None = None,
+        registry: "CollectorRegistry | None" = None,
+        tracer_provider: "TracerProvider | None" = None,
+        write_log: LogWriter | None = None,
+        counts_everyone: bool = False,
+    ) -> None:
+        self.settings = settings
+        failover = backend if isinstance(backend, Failover) else Failover([backend])
+        repairer = Repairer(_policy(settings))
+        buffers = Buffers(settings.max_body_bytes, settings.max_buffered_bytes)
+        if settings.safety_check == "high" and not failover.can_check_safety():
+            raise ConfigurationError(
+                "safety_check needs an upstream with DeepSeek's profile and the chat backend."
+            )
+        hooks = _hooks(settings, before, after)
+
+        self.traces = Traces(tracer_provider)
+        observers = Observers([RequestLog(settings.log_format, write_log), self.traces])
+        self.metrics: Metrics | None = None
+        if registry is not None or settings.metrics:
+            self.metrics = _metrics(settings, repairer.policy, registry)
+            observers.append(self.metrics)
+        if on_usage is not None:
+            observers.append(UsageHook(on_usage))
+
+        # Late, so that a wrong setting leaves no file behind.
+        self.store = open_store(settings.store) if store is None else store
+        if not hasattr(self.store, "erase") or isinstance(self.store, type):
+            raise ConfigurationError(
+                "store must be MemoryStore(), SQLiteStore() or RedisStore(url)."
+            )
+        conversations = Conversations(self.store, settings.conversation_ttl)
+        reasoning = None
+        profiles = [upstream.profile for upstream in failover.upstreams]
+        if settings.reasoning_ttl and any(profile.needs_reasoning_back for profile in profiles):
+            reasoning = ReasoningMemory(self.store, settings.reasoning_ttl)
+        orders = None
+        is_order_wanted = any(profile.uses(tool_order.name) for profile in profiles)
+        if is_order_wanted and tool_order.name not in repairer.policy.disabled:
+            orders = ToolOrders(self.store, settings.conversation_ttl)
+        chats = ChatHistory(conversations, reasoning, orders, settings.conversations)
+        self.responses = ResponsesHistory(conversations, reasoning, orders, settings.conversations)
+
+        self.pipeline = Pipeline(
+            failover,
+            repairer,
+            histories={CHAT: chats, RESPONSES: self.responses},
+            hooks=hooks,
+            quotas=Quotas(settings.callers, self.store, settings.prices, counts_everyone),
+            slots=Slots(
+                settings.max_in_flight,
+                settings.max_in_flight_per_caller,
+                settings.queue_timeout,
+                longest_wait=settings.total_timeout,
+            ),
+            buffers=buffers,
+            prices=settings.prices,
+            observers=observers,
+        )
+
+    @classmethod
+    def from_keywords(
+        cls, keywords: dict[str, Any], *, has_own_keys: bool = False, counts_everyone: bool = False
+    ) -> Self:
+        """Make the core for the library's keywords, which outrank the environment."""
+        objects = {name: keywords.pop(name, None) for name in _OBJECTS}
+        for name in _OBJECTS_OR_SETTINGS:
+            if not isinstance(keywords.get(name), str):
+                objects[name] = keywords.pop(name, None)
+        settings = library_settings(keywords, os.environ)
+        backend = objects.pop("backend", None)
+        if backend is None:
+            backend = backend_for(settings, os.environ, has_own_keys)
+        elif settings.responses_via_chat and not getattr(backend, "responses_via_chat", False):
+            raise ConfigurationError(
+                "With a backend object, give responses_via_chat to each DeepSeekClient or "
+                "PromptBackend that needs it."
+            )
+        return cls(settings, backend, counts_everyone=counts_everyone, **objects)
+
+    async def aclose(self) -> None:
+        """End the runs in flight, and close all connections. A later request opens new ones."""
+        await self.pipeline.aclose()
+        await self.store.aclose()
+
+
+def backend_for(settings: Settings, variables: Mapping[str, str], has_own_keys: bool) -> Failover:
+    """Return the backends that the settings describe."""
+    backends: list[Backend] = list(servers_for(settings, variables, has_own_keys))
+    if settings.backend == "prompt":
+        from deepseek_asgi.backends.text_completion import TextCompletionBackend
+
+        backends = [TextCompletionBackend(server) for server in backends]
+    return Failover(backends, rest_seconds=settings.rest_seconds)
+
+
+def servers_for(
+    settings: Settings, variables: Mapping[str, str], has_own_keys: bool
+) -> list[RemoteBackend]:
+    """Return a backend for each upstream's server. `variables` holds the keys of `upstreams`."""
+    if not settings.upstreams:
+        key = _NO_KEY_OF_OURS if has_own_keys else settings.api_key or ""
+        return [RemoteBackend(key, settings.base_url, {}, settings)]
+    if settings.base_url or settings.profile != "deepseek":
+        raise ConfigurationError("With upstreams, unset base_url (DEEPSEEK_BASE_URL) and profile.")
+    if settings.responses_via_chat:
+        raise ConfigurationError("With upstreams, set responses_via_chat in each that needs it.")
+    servers = []
+    for number, upstream in enumerate(settings.upstreams, start=1):
+        key = _NO_KEY_OF_OURS if has_own_keys else _key_of(upstream, number, variables)
+        own_settings = msgspec.structs.replace(
+            settings, profile=upstream.profile, responses_via_chat=upstream.responses_via_chat
+        )
+        servers.append(RemoteBackend(key, upstream.base_url, upstream.models, own_settings))
+    return servers
+
+
+def open_store(name: str | None) -> Store:
+    """Return the store that a name or URL stands for."""
+    if name is None or name == "memory":
+        return MemoryStore()
+    if name == "sqlite":
+        return SQLiteStore()
+    if name.startswith("sqlite:///"):
+        return SQLiteStore(name.removeprefix("sqlite:///"))
+    if name.startswith(_REDIS_SCHEMES):
+        return RedisStore(name)
+    raise ConfigurationError("store must be memory, sqlite, sqlite:///FILE or redis://HOST:PORT.")
+
+
+def _key_of(upstream: UpstreamSettings, number: int, variables: Mapping[str, str]) -> str:
+    variable = upstream.api_key_variable
+    if variable and not variables.get(variable):
+        raise ConfigurationError(f"Upstream {number} has no key: set {variable}.")
+    if variable:
+        return variables[variable]
+    if upstream.profile == "deepseek":
+        raise ConfigurationError(f"Upstream {number} has no key: give its api_key_variable.")
+    return ""
+
+
+def _policy(settings: Settings) -> Policy:
+    return Policy(
+        aliases={name: _alias(name, target) for name, target in settings.aliases.items()},
+        disabled=frozenset(settings.disabled_repairs),
+        max_choices=settings.max_choices,
+        allow_file_ids=settings.allow_file_ids,
+        allow_server_tools=settings.allow_server_tools,
+        checks_safety=settings.safety_check == "high",
+        isolates_callers=settings.isolate_callers,
+    )
+
+
+def _alias(name: str, target: str | JSON) -> JSON:
+    """Return an alias's target as the fields of a request, or raise if they are wrong."""
+    fields = {"model": target} if isinstance(target, str) else target
+    model = fields.get("model")
+    if not isinstance(model, str) or not model:
+        raise ConfigurationError(
+            f'The alias {name!r} needs a model, as in "model": "deepseek-flash".'
+        )
+    forbidden = fields.keys() & _NOT_FOR_ALIASES
+    if forbidden:
+        raise ConfigurationError(f"The alias {name!r} can't give a default for {min(forbidden)}.")
+    try:
+        check_request({"messages": [{"role": "user"}], **fields}, CHAT.request_shape)
+    except GatewayError as error:
+        raise ConfigurationError(f"The alias {name!r} has a bad default. {error}") from None
+    return fields
+
+
+def _hooks(settings: Settings, before: "Before | None", after: "After | None") -> "Hooks | None":
+    given_before = settings.before if before is None else before
+    given_after = settings.after if after is None else after
+    if given_before is None and given_after is None:
+        return None
+    from deepseek_asgi.hooks.runner import Hooks
+
+    return Hooks(given_before, given_after, settings.hook_timeout)
+
+
+def _metrics(settings: Settings, policy: Policy, registry: "CollectorRegistry | None") -> "Metrics":
+    from deepseek_asgi.usage.metrics import Metrics
+
+    alias_targets = [fields["model"] for fields in policy.aliases.values()]
+    return Metrics(registry, known_models=[*settings.prices.models, *alias_targets])

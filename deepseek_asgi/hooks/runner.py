@@ -1,0 +1,201 @@
+"""Calls the hooks, under their deadline. It is imported only by a gateway that has one."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import monotonic
+
+import anyio
+from starlette.exceptions import HTTPException
+
+from deepseek_asgi import callbacks
+from deepseek_asgi.caller import Caller
+from deepseek_asgi.errors import CLIENT_GONE, GatewayError, Refusal
+from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.hooks.answer import Answer, answers_of
+from deepseek_asgi.hooks.client_text import TextMapper, newest_user_texts
+from deepseek_asgi.hooks.loading import load_hook
+from deepseek_asgi.hooks.turn import Edits, Turn
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.usage.record import Usage
+
+logger = logging.getLogger("deepseek_asgi")
+
+MAX_THREADS = 64
+# A hook's own call through the gateway passes the hooks too, and could do so for ever.
+MAX_NESTING = 3
+SHUTDOWN_SECONDS = 3.0
+
+
+class Hooks:
+    """A gateway's hooks. Each is a function, a `module:function` name, or None."""
+
+    def __init__(self, before: object, after: object, timeout: float) -> None:
+        self.before = load_hook("before", before, "turn")
+        self.after = load_hook("after", after, "turn", "answer")
+        # Not the default limiter, whose threads the host's own routes need.
+        self._threads = anyio.CapacityLimiter(MAX_THREADS)
+        self._timeout = timeout
+        self._nesting = ContextVar("nesting", default=0)
+        self._tasks: set[asyncio.Task[GatewayError | None]] = set()
+
+    def begin(self, run_id: str, caller: Caller, draft: Draft) -> "RunHooks":
+        """Make the turn for a request whose model has been resolved."""
+        if self._nesting.get() >= MAX_NESTING:
+            message = (
+                "A hook keeps calling the gateway, which calls the hook. Make such calls as a "
+                "caller of their own, and have the hook return at once for that caller."
+            )
+            logger.error("%s: %s", run_id, message)
+            raise GatewayError(500, message, code="hook_failed").forbid_retry()
+        return RunHooks(self, run_id, caller, draft)
+
+    async def call(self, function: Callable[..., object], *arguments: object) -> object:
+        """Call a function of the host's."""
+        return await callbacks.call(function, *arguments, threads=self._threads)
+
+    @contextmanager
+    def guard(self, run_id: str, name: str) -> Iterator[None]:
+        """Unless a hook's work ends well and in time, raise what the client is to get."""
+        token = self._nesting.set(self._nesting.get() + 1)
+        deadline = monotonic() + self._timeout
+        try:
+            with anyio.fail_after(self._timeout):
+                yield
+            if monotonic() > deadline:
+                raise TimeoutError("The hook blocked the event loop, or ignored its cancellation.")
+        except (Exception, SystemExit) as error:
+            refusal = _as_refusal(error)
+            if refusal:
+                raise refusal from None
+            is_late = monotonic() > deadline
+            problem = f"took over {self._timeout:g} s (hook_timeout)" if is_late else "failed"
+            logger.exception("%s: the %s hook %s", run_id, name, problem)
+            message = f"The gateway's {name} hook {problem}. Its log has the cause, under {run_id}."
+            raise GatewayError(500, message, code="hook_failed") from None
+        finally:
+            self._nesting.reset(token)
+
+    def keep(self, task: "asyncio.Task[GatewayError | None]") -> None:
+        """Keep a task that may outlive its run, so that closing can wait for it."""
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def aclose(self) -> None:
+        """Give the calls of `after` that are under way a moment to finish."""
+        loop = asyncio.get_running_loop()
+        pending = [task for task in list(self._tasks) if task.get_loop() is loop]
+        if pending:
+            await asyncio.wait(pending, timeout=SHUTDOWN_SECONDS)
+
+
+class RunHooks:
+    """The hooks' part in one run. `after` is called once for each answer, if `before` passed."""
+
+    def __init__(self, hooks: Hooks, run_id: str, caller: Caller, draft: Draft) -> None:
+        self._hooks = hooks
+        self._run_id = run_id
+        self._edits = Edits()
+        self._turn = Turn(
+            request_id=run_id,
+            caller=caller,
+            route=draft.format.name,
+            model=draft.body["model"],
+            user_texts=newest_user_texts(draft),
+            edits=self._edits,
+        )
+        self._review: asyncio.Task[GatewayError | None] | None = None
+
+    @property
+    def context(self) -> str:
+        """The context that `before` has added."""
+        return "\n\n".join(self._edits.contexts)
+
+    @property
+    def holds_stream(self) -> bool:
+        """Whether `before` has asked for the stream to be held."""
+        return self._edits.holds_stream
+
+    async def before(self, draft: Draft) -> Draft:
+        """Call `before`, and return the client's own request as it has changed it."""
+        edits = self._edits
+        try:
+            if self._hooks.before:
+                with self._hooks.guard(self._run_id, "before"):
+                    await self._hooks.call(self._hooks.before, self._turn)
+                    if edits.mappings:
+                        # In a thread, since the texts may be many and the function slow.
+                        body = await self._hooks.call(
+                            TextMapper(self._map_text).request, draft.body
+                        )
+                        draft = draft.replace(body=body)
+        finally:
+            edits.is_final = True
+        if edits.model:
+            draft = draft.edit(model=edits.model)
+        return draft.replace(hidden_instructions="\n\n".join(edits.instructions))
+
+    def _map_text(self, text: str) -> str:
+        if self._edits.is_final:
+            raise TimeoutError("The run has gone on without this thread.")
+        for mapping in self._edits.mappings:
+            text = mapping(text)
+        return text
+
+    async def after(
+        self, reply: ReplyBuilder | None, usage: Usage, error: GatewayError | None
+    ) -> GatewayError | None:
+        """Show `after` the answers, and return its objection if it has one."""
+        self.start_after(reply, usage, error)
+        return await self.finish()
+
+    def start_after(
+        self, reply: ReplyBuilder | None, usage: Usage, error: GatewayError | None
+    ) -> None:
+        """Begin to call `after`, unless that is done already.
+
+        It has a task of its own, so that a client can't avoid an audit by leaving.
+        """
+        if self._hooks.after and self._review is None:
+            answers = answers_of(reply, usage, error)
+            self._review = asyncio.create_task(self._call_after(self._hooks.after, answers))
+            self._hooks.keep(self._review)
+
+    async def finish(self) -> GatewayError | None:
+        """Wait for `after`, and return its objection if it has one."""
+        if self._review is None:
+            return None
+        await asyncio.wait([self._review])
+        if self._review.cancelled():
+            message = "The gateway's after hook was cancelled."
+            return GatewayError(500, message, code="hook_failed").forbid_retry()
+        return self._review.result()
+
+    async def _call_after(
+        self, after: Callable[..., object], answers: list[Answer]
+    ) -> GatewayError | None:
+        objection = None
+        for answer in answers:
+            try:
+                with self._hooks.guard(self._run_id, "after"):
+                    await self._hooks.call(after, self._turn, answer)
+            except GatewayError as error:
+                # The answer has been paid for, and an SDK would pay for it twice more.
+                objection = objection or error.as_final()
+        return objection
+
+
+def _as_refusal(error: BaseException) -> Refusal | None:
+    """Return the refusal that a hook meant by raising an error, or None if it crashed."""
+    if isinstance(error, HTTPException):
+        error = GatewayError(error.status_code, str(error.detail), headers=error.headers)
+    if not isinstance(error, GatewayError):
+        return None
+    # With any other status, the client would take it for an answer or get no reply.
+    if error.status not in range(400, 600) or error.status == CLIENT_GONE:
+        return None
+    return Refusal(
+        error.status, error.message, code=error.code, param=error.param, headers=error.headers
+    )
