@@ -1,7 +1,10 @@
 import logging
 import threading
+from typing import Annotated
+from uuid import UUID
 
 import pytest
+from fastapi import Depends, Header, Security
 from starlette.applications import Starlette
 from starlette.authentication import AuthCredentials, AuthenticationBackend, SimpleUser
 from starlette.exceptions import HTTPException
@@ -219,3 +222,65 @@ def test_with_own_keys_an_account_fault_is_the_callers(status, ours, code, serve
     reply = serve(SECRET, auth=own_keys).chat()
     assert (reply.status_code, reply.json()["error"]["code"]) == (ours, code)
     assert " your " in reply.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("origin", "status"),
+    [
+        ("https://app.example.com", 200),
+        ("https://a.B.example.com", 200),
+        ("http://tenant.localhost:3000", 200),
+        ("https://example.com", 403),
+        ("http://app.example.com", 403),
+        ("https://app.example.com:8443", 403),
+        ("https://badexample.com", 403),
+        ("https://app.example.com.evil.test", 403),
+        ("https://evil.test/.example.com", 403),
+        ("https://app.exampleXcom", 403),
+        ("null", 403),
+    ],
+)
+def test_a_wildcard_admits_a_sites_subdomains(origin, status, serve):
+    gateway = serve(allowed_origins=["https://*.example.com", "http://*.localhost:3000"])
+    assert gateway.http.get("/v1/models", headers={"origin": origin}).status_code == status
+
+
+@pytest.mark.parametrize(
+    "entry", ["https://*", "https://*.com", "https://a*.example.com", "*.example.com"]
+)
+def test_a_wildcard_for_more_than_one_site_is_refused(entry, upstream):
+    with pytest.raises(ConfigurationError, match="allowed_origins"):
+        create_app(auth=allow_anyone, allowed_origins=[entry])
+
+
+def test_the_command_answers_cors_for_a_wildcard(command):
+    http = command("--allow-origin", "https://*.example.com").http
+    for origin, status in (("https://app.example.com", 200), ("https://example.org", 400)):
+        headers = {"origin": origin, "access-control-request-method": "POST"}
+        assert http.options("/v1/responses", headers=headers).status_code == status
+
+
+@pytest.mark.parametrize("identity", [7, 0, UUID(int=7), True, None, False, ""])
+def test_a_result_of_the_wrong_type_is_logged_with_the_mend(identity, serve, caplog):
+    assert serve(auth=lambda request: identity).chat().status_code == 401
+    is_a_refusal = identity is None or identity is False or identity == ""
+    logged = [each.message for each in caplog.records if each.levelname == "ERROR"]
+    assert len(logged) == (not is_a_refusal)
+    assert all(
+        f"type {type(identity).__name__}" in each and "str(user.id)" in each for each in logged
+    )
+
+
+def by_default(user=Depends(print)): ...  # noqa: B008
+def by_annotation(user: Annotated[str, Depends(print)]): ...
+def by_string(request, user: "Annotated[str, Security(print)]" = ""): ...
+def by_header(authorization: Annotated[str, Header()]): ...
+def by_count(request, database): ...
+
+
+@pytest.mark.parametrize(
+    "auth", [by_default, by_annotation, by_string, by_header, by_count, Depends(print)]
+)
+def test_a_function_that_needs_depends_points_to_the_router(auth, upstream):
+    with pytest.raises(ConfigurationError, match=r"router\(caller="):
+        create_app(auth=auth)

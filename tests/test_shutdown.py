@@ -20,7 +20,8 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.routing import Mount
-from deepseek_asgi import DeepSeekMiddleware, create_app, local_only
+from fastapi import FastAPI
+from deepseek_asgi import DeepSeekMiddleware, Gateway, create_app, local_only
 
 async def on_usage(usage):
     await asyncio.sleep(0.01)
@@ -33,6 +34,9 @@ outer = Middleware(BaseHTTPMiddleware, dispatch=lambda request, call_next: call_
 plain = Starlette(middleware=[gateway])
 wrapped = Starlette(middleware=[outer, gateway])
 mounted = Starlette(routes=[Mount("", create_app(**keywords))])
+routed = FastAPI()
+hooked = Gateway(on_usage=on_usage, after=lambda turn, answer: None)
+routed.include_router(hooked.router(caller=local_only), prefix="/v1")
 """
 # Far longer than a test waits, so that only a stop at once can pass.
 GRACE = {"DEEPSEEK_ASGI_SHUTDOWN_GRACE": "600"}
@@ -100,13 +104,16 @@ def test_a_second_signal_stops_the_command_at_once(workers, first, kill, stop):
 
 
 @pytest.mark.parametrize(
-    ("host", "first"), [("plain", SIGINT), ("wrapped", SIGTERM), ("mounted", SIGTERM)]
+    ("host", "first"),
+    [("plain", SIGINT), ("wrapped", SIGTERM), ("mounted", SIGTERM), ("routed", SIGTERM)],
 )
 def test_a_second_signal_stops_a_host_app_at_once(host, first, stop):
     stop([sys.executable, "-m", "uvicorn", f"hosts:{host}"], twice(first))
 
 
-@pytest.mark.parametrize(("host", "seconds"), [("plain", 0), ("wrapped", 1), ("mounted", 1)])
+@pytest.mark.parametrize(
+    ("host", "seconds"), [("plain", 0), ("wrapped", 1), ("mounted", 1), ("routed", 1)]
+)
 def test_answers_end_in_an_error_at_uvicorns_own_timeout(host, seconds, stop):
     uvicorn = [sys.executable, "-m", "uvicorn", "--timeout-graceful-shutdown", seconds]
     stop([*uvicorn, f"hosts:{host}"], lambda pid: os.kill(pid, SIGTERM))

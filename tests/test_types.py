@@ -37,6 +37,21 @@ DeepSeekMiddleware(app, auth=local_only)
 DeepSeekMiddleware(app=app, auth=own_keys, store=RedisStore("redis://"), max_in_flight=None)
 create_app(auth=allow_anyone, upstreams=[{"base_url": "u", "responses_via_chat": True}])
 
+async def before(turn: Turn) -> None:
+    turn.model = turn.caller.account or turn.user_text
+    turn.map_text(str.strip)
+
+def after(turn: Turn, answer: Answer) -> None:
+    print(answer.tool_calls[0].name, answer.usage.cost, turn.state["key"])
+
+gateway = Gateway(before=before, after=after, safety_check="high", routes=["chat"])
+app.add_middleware(DeepSeekMiddleware, auth=local_only, gateway=gateway, prefix="/ai")
+app.include_router(gateway.router(caller=lambda: "ann"), prefix="/v1")
+gateway.openai(Caller("ann", account="acme", cost_budget=50)).chat.completions
+
+Gateway(before=after)  # wrong
+Gateway(auth=local_only)  # wrong
+gateway.openai("ann").chats  # wrong
 app.add_middleware(DeepSeekMiddleware, auth=local_only, send_timeout="1")  # wrong
 app.add_middleware(DeepSeekMiddleware, auth=local_only, prefx="/ai")  # wrong
 Middleware(DeepSeekMiddleware, auth=local_only, max_choices=1.5)  # wrong

@@ -51,10 +51,10 @@ class Callers:
         async with self._session.post(question.path, json=question.body(), headers=headers) as sent:
             reply = Reply(sent.status, await sent.json())
         if reply.status == 200:
+            self._spent[caller] += reply.body["usage"]["total_tokens"]
             counted = BUDGET - int(sent.headers["x-ratelimit-remaining-tokens"])
             if counted != self._spent[caller]:
                 self.miscounted.append(f"{caller} spent {self._spent[caller]}, not {counted}")
-            self._spent[caller] += reply.body["usage"]["total_tokens"]
         return reply
 
     async def respond_all(self) -> dict[str, Reply]:

@@ -65,6 +65,8 @@ class Connection:
         self._keepalive_due = inf
         # The task that sends, or has sent, the latest blank line ahead of a slow whole reply.
         self._keepalive: asyncio.Task[None] | None = None
+        # The task that waits for the client to leave.
+        self._listener: asyncio.Task[Message] | None = None
         # The `http.response.start` message, until the first piece of the body goes with it.
         self._held_start: Message = {}
         self._error_headers: Mapping[str, str] = {}
@@ -73,10 +75,12 @@ class Connection:
         self._stream_format: Format | None = None
 
     def close(self) -> None:
-        """Stop watching the deadlines."""
+        """Stop watching the deadlines and the client."""
         self._timer.cancel()
         if self._keepalive:
             self._keepalive.cancel()
+        if self._listener:
+            self._listener.cancel()
 
     # Receiving.
 
@@ -99,18 +103,29 @@ class Connection:
         self._upload_deadline = inf
         return b"".join(pieces)
 
+    def watch_client(self) -> "asyncio.Task[Message]":
+        """Cancel the run if the client leaves before the reply begins. The body must be read.
+
+        Servers don't cancel a handler whose client has left: only `receive()` tells. One task
+        listens throughout, since gunicorn takes a cancelled `receive()` for a disconnect.
+        """
+        if self._listener is None:
+            self._listener = self._loop.create_task(self._receive_disconnect())
+            self._listener.add_done_callback(self._cancel_run)
+        return self._listener
+
     async def while_connected(self, work: Awaitable[Result]) -> Result:
-        """Await `work`, and cancel the run if the client leaves meanwhile."""
-        # Servers don't cancel a handler whose client has left: only `receive()` tells.
-        listener = self._loop.create_task(self._cancel_on_disconnect())
+        """Await the last work before a whole reply, and cancel the run if the client leaves."""
+        listener = self.watch_client()
         try:
             return await work
         finally:
+            listener.remove_done_callback(self._cancel_run)
             listener.cancel()
 
-    async def _cancel_on_disconnect(self) -> None:
-        await self._receive_disconnect()
-        self._run.cancel(client_left())
+    def _cancel_run(self, listener: "asyncio.Task[Message]") -> None:
+        if not listener.cancelled():
+            self._run.cancel(client_left())
 
     async def _receive_disconnect(self) -> Message:
         # Middleware that has read the body may repeat it for ever, or fail, in place of waiting.
@@ -145,9 +160,16 @@ class Connection:
         """Send the run's events as they come."""
         self._stream_format = format
         response = EventStream(self._frames(format), self._settings.ping_interval)
-        await response(self.request.scope, self._receive_disconnect, self._send_message)
+        await response(self.request.scope, self._receive_for_stream, self._send_message)
         if not self._has_finished:
             raise client_left()
+
+    def _receive_for_stream(self) -> Awaitable[Message]:
+        """Give sse-starlette the disconnect, on which it ends the stream itself."""
+        if self._listener is None:
+            return self._receive_disconnect()
+        self._listener.remove_done_callback(self._cancel_run)
+        return self._listener
 
     async def send_error(self, error: GatewayError) -> None:
         """Send an error: as the reply if none has begun, else as the stream's last event."""

@@ -11,9 +11,13 @@ from deepseek_asgi.pipeline.run import Run
 
 async def generate(format: Format, core: Core, run: Run, connection: Connection) -> None:
     """Answer a chat completion, a response or a text completion."""
-    preparing = run.prepare(format, await connection.read_body(core.pipeline.buffers))
-    # A hook may take long, and no upstream is to be called for a client that has left meanwhile.
-    await (connection.while_connected(preparing) if core.pipeline.hooks else preparing)
+    body = await connection.read_body(core.pipeline.buffers)
+    if core.pipeline.hooks:
+        # A hook may take long, and no upstream is to be called for a client that leaves meanwhile.
+        connection.watch_client()
+    await run.prepare(format, body)
+    # Or this frame would hold it for as long as the answer takes.
+    del body
     if run.request.get("stream"):
         await connection.send_stream(format)
     else:

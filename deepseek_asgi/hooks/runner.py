@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from time import monotonic
 
 import anyio
 from starlette.exceptions import HTTPException
@@ -60,17 +59,17 @@ class Hooks:
     def guard(self, run_id: str, name: str) -> Iterator[None]:
         """Unless a hook's work ends well and in time, raise what the client is to get."""
         token = self._nesting.set(self._nesting.get() + 1)
-        deadline = monotonic() + self._timeout
+        deadline = anyio.current_time() + self._timeout
         try:
-            with anyio.fail_after(self._timeout):
+            with anyio.fail_after(self._timeout) as scope:
                 yield
-            if monotonic() > deadline:
+            if anyio.current_time() > deadline:
                 raise TimeoutError("The hook blocked the event loop, or ignored its cancellation.")
         except (Exception, SystemExit) as error:
             refusal = _as_refusal(error)
             if refusal:
                 raise refusal from None
-            is_late = monotonic() > deadline
+            is_late = scope.cancel_called or anyio.current_time() > deadline
             problem = f"took over {self._timeout:g} s (hook_timeout)" if is_late else "failed"
             logger.exception("%s: the %s hook %s", run_id, name, problem)
             message = f"The gateway's {name} hook {problem}. Its log has the cause, under {run_id}."

@@ -18,6 +18,9 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\s*\S+|\s+", text)
 
 
+_INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+
+
 class Writer:
     """Writes one reply in one format. Each word counts as a token."""
 
@@ -147,11 +150,9 @@ class ResponsesWriter(Writer):
             "total_tokens": self.prompt_tokens + self.output_tokens,
         }
         response = {**self._opening(), "status": "completed", "output": self._items, "usage": usage}
-        if self.finish_reason == "length":
-            response |= {
-                "status": "incomplete",
-                "incomplete_details": {"reason": "max_output_tokens"},
-            }
+        reason = _INCOMPLETE_REASONS.get(self.finish_reason)
+        if reason:
+            response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
         return response
 
     def events(self) -> Iterator[JSON]:

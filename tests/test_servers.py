@@ -1,0 +1,88 @@
+"""The middleware and the router under servers other than uvicorn."""
+
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from signal import SIGKILL
+
+import openai
+import pytest
+
+from deepseek_asgi.testing import Reply
+from tests.support.servers import TIMEOUT, Client, eventually, free_port, is_listening, read_until
+
+HOSTS = """
+import os
+from fastapi import FastAPI
+from deepseek_asgi import DeepSeekMiddleware, Gateway, allow_anyone
+
+def on_usage(usage):
+    os.write(1, f"usage={usage.error or 'ok'}:{usage.prompt_tokens > 0}\\n".encode())
+
+gateway = Gateway(on_usage=on_usage, before=lambda turn: None, shutdown_grace=3)
+middleware = FastAPI()
+middleware.add_middleware(DeepSeekMiddleware, auth=allow_anyone, gateway=gateway)
+router = FastAPI()
+router.include_router(gateway.router(caller=lambda: "ann"), prefix="/v1")
+"""
+COMMANDS = {
+    "gunicorn": "gunicorn -k asgi -b 127.0.0.1:{port}",
+    "gunicorn-uvicorn": "gunicorn -k uvicorn_worker.UvicornWorker -b 127.0.0.1:{port}",
+    "hypercorn": "hypercorn --graceful-timeout 3 -b 127.0.0.1:{port}",
+    "granian": "granian --interface asgi --port {port}",
+}
+STALLING = Reply("One two three four", reasoning="", fault="stall", after=3)
+
+
+def kill_group(pid):
+    with suppress(ProcessLookupError):
+        os.killpg(pid, SIGKILL)
+
+
+@pytest.mark.parametrize("app", ["middleware", "router"])
+@pytest.mark.parametrize("server", COMMANDS)
+def test_streams_disconnects_usage_and_shutdown(server, app, upstream, spawn, stack, tmp_path):
+    (tmp_path / "hosts.py").write_text(HOSTS)
+    port = free_port()
+    command = COMMANDS[server].format(port=port).split()
+    process = spawn("setsid", sys.executable, "-m", *command, f"hosts:{app}", HOME=str(tmp_path))
+    stack.callback(kill_group, process.popen.pid)
+    process.wait_for(lambda: is_listening(port))
+    client = stack.enter_context(closing(Client(f"http://127.0.0.1:{port}")))
+
+    def usage():
+        return re.findall(r"usage=(\w+):True", process.output)
+
+    upstream.script("Streamed.", Reply("One two three", fault="cut", after=4))
+    assert client.streamed_text() == "Streamed."
+    with pytest.raises(openai.APIError, match="cut off"):
+        client.streamed_text()
+    process.wait_for(lambda: sorted(usage()) == ["ok", "upstream_cut_short"])
+
+    upstream.reset()
+    upstream.answer = lambda request: STALLING
+    with client.open_socket(stream=True) as streamed, client.open_socket():
+        # The answer never ends, so its start can't have been gathered first.
+        read_until(streamed, b" two")
+        eventually(lambda: len(upstream.requests) == 2)
+    eventually(lambda: all(request.disconnected for request in upstream.requests))
+    process.wait_for(lambda: usage()[2:] == ["client_left"] * 2)
+    assert "Traceback" not in process.output
+
+    upstream.script(Reply("Ends in time.", reasoning="", pace=0.2))
+    with ThreadPoolExecutor(2) as pool:
+        short = client.sdk_chat(stream=True)
+        endless = pool.submit(list, client.sdk_chat(stream=True))
+        process.popen.terminate()
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in short) == "Ends in time."
+        error = endless.exception(TIMEOUT)
+    process.popen.wait(TIMEOUT)
+    if server == "hypercorn":
+        # Its workers get no signal, so all that we learn of is their cancelling the request.
+        assert isinstance(error, openai.APIConnectionError)
+        assert usage()[4:] == ["ok", "cancelled"]
+    else:
+        assert error.code == "shutting_down"
+        assert usage()[4:] == ["ok", "shutting_down"]
