@@ -23,7 +23,7 @@ from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
-from deepseek_asgi.settings import Settings, UpstreamSettings, library_settings
+from deepseek_asgi.settings import Quota, Settings, UpstreamSettings, library_settings
 from deepseek_asgi.state.conversations import Conversations
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.reasoning import ReasoningMemory
@@ -77,6 +77,10 @@ class Core:
         if settings.safety_check == "high" and not failover.can_check_safety():
             raise ConfigurationError(
                 "safety_check needs an upstream with DeepSeek's profile and the chat backend."
+            )
+        if settings.isolate_callers and settings.callers.get("*", Quota()).account:
+            raise ConfigurationError(
+                'isolate_callers keeps accounts apart, but callers."*" gives all the same one.'
             )
         hooks = _hooks(settings, before, after)
 

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-# The status in our records of a request whose client left or stalled. It is never sent.
+# The status in our records of a request whose client left or stalled.
 CLIENT_GONE = 499
 RETRY_SOON = MappingProxyType({"retry-after": "1"})
 

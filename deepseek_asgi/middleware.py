@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from deepseek_asgi.asgi.access import AccessControl
+from deepseek_asgi.asgi.access import AccessControl, checked_auth
 from deepseek_asgi.asgi.app import GatewayApp, no_host
 from deepseek_asgi.asgi.lifespan import fail_startup
 from deepseek_asgi.auth import own_keys
@@ -61,11 +61,9 @@ def create_app(**keywords: Unpack[MiddlewareKeywords]) -> DeepSeekMiddleware:
 
 
 def _build(host: ASGIApp, keywords: dict[str, Any]) -> GatewayApp:
-    auth = keywords.pop("auth", None)
+    auth = checked_auth(keywords.pop("auth", None))
     gateway = keywords.pop("gateway", None)
     if gateway is None:
-        # First, since a missing `auth` is to be reported ahead of a missing key.
-        AccessControl(auth)
         core = Core.from_keywords(keywords, has_own_keys=auth is own_keys)
         access = AccessControl(auth, core.settings.allowed_origins)
         # A shared gateway has other callers too, but this one has no more than `auth` gives.

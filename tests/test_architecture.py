@@ -61,14 +61,14 @@ PARTS = sorted(
         ("state", ASGI | {"aiohttp"}, BASE),
         ("usage", ASGI | {"aiohttp"}, BASE),
         ("backends", ASGI, BASE | {"repairs", "settings"}),
-        ("hooks", {"aiohttp"}, BASE | {"callbacks", "caller", "repairs", "usage"}),
+        ("hooks", {"aiohttp"}, BASE | {"caller", "repairs", "usage"}),
         ("pipeline", ASGI | {"aiohttp"}, CORE | {"hooks"}),
         ("core", ASGI | {"aiohttp"}, CORE | {"hooks", "pipeline"}),
         ("client", ASGI | {"aiohttp"}, CORE | {"pipeline", "keywords"}),
         (
             "asgi",
             {"aiohttp"},
-            CORE - {"backends", "usage"} | {"auth", "callbacks", "pipeline", "core"},
+            CORE - {"backends", "usage"} | {"auth", "pipeline", "core"},
         ),
     ],
 )

@@ -64,6 +64,7 @@ def test_mounts_of_one_gateway_can_differ_in_where_and_what_they_serve(upstream)
     [
         (lambda: Gateway(auth=allow_anyone), "takes no auth"),
         (lambda: Gateway(send_timout=1), "Did you mean send_timeout"),
+        (lambda: Gateway(isolate_callers=True, callers={"*": {"account": "all"}}), "the same one"),
         (lambda: Gateway(prefix="v1"), "prefix must be"),
         (lambda: Gateway(allowed_origins=["example.com"]), "allowed_origins"),
         (

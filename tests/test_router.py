@@ -8,7 +8,7 @@ from fastapi import BackgroundTasks, Depends, FastAPI, Header, HTTPException, Re
 from fastapi.security import HTTPBearer
 from starlette.middleware.base import BaseHTTPMiddleware
 
-from deepseek_asgi import Caller, Gateway, api_keys
+from deepseek_asgi import Caller, Gateway, GatewayError, api_keys
 from deepseek_asgi.testing import Reply
 from tests.support.servers import ASK, eventually, read_until
 
@@ -61,11 +61,16 @@ def test_dependencies_and_their_overrides_decide_the_caller(routed, upstream):
     eventually(lambda: {record.caller for record in client.records} == {"acme/ann", "other/test"})
 
 
+def unpaid():
+    raise GatewayError(402, "Pay first.")
+
+
 @pytest.mark.parametrize(
     ("caller", "status"),
     [
         (lambda: None, 401),
         (lambda: 7, 401),
+        (unpaid, 402),
         (Depends(lambda: "ann"), 200),
         (api_keys({"ann": "unused"}), 200),
         (api_keys({"ann": "other"}), 401),
@@ -126,10 +131,16 @@ def test_a_client_that_leaves_closes_the_upstream_call(routed, upstream, stream)
     assert eventually(lambda: client.records)[0].outcome == "cancelled"
 
 
-def test_a_client_that_leaves_in_mid_upload_is_no_bug(routed, caplog):
+@pytest.mark.parametrize("length", [None, 10_000], ids=["waiting", "uploading"])
+def test_a_client_that_leaves_before_the_reply_logs_no_error(length, routed, upstream, caplog):
     client = routed()
-    client.open_socket(length=10_000).close()
+    upstream.script(Reply(delay=600))
+    with client.open_socket(length=length):
+        eventually(lambda: length or upstream.requests)
     assert eventually(lambda: client.records)[0].error == "client_left"
+    # By the next request's end, the first has left the host's middleware too.
+    client.http.get("/v1/models")
+    assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []
 
 
 def test_a_client_that_stops_reading_stops_the_upstream_and_is_dropped(routed, upstream):

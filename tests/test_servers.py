@@ -21,9 +21,10 @@ from deepseek_asgi import DeepSeekMiddleware, Gateway, allow_anyone
 def on_usage(usage):
     os.write(1, f"usage={usage.error or 'ok'}:{usage.prompt_tokens > 0}\\n".encode())
 
-gateway = Gateway(on_usage=on_usage, before=lambda turn: None, shutdown_grace=3)
+keywords = {"on_usage": on_usage, "shutdown_grace": 3}
+gateway = Gateway(before=lambda turn: None, **keywords)
 middleware = FastAPI()
-middleware.add_middleware(DeepSeekMiddleware, auth=allow_anyone, gateway=gateway)
+middleware.add_middleware(DeepSeekMiddleware, auth=allow_anyone, **keywords)
 router = FastAPI()
 router.include_router(gateway.router(caller=lambda: "ann"), prefix="/v1")
 """
@@ -55,11 +56,12 @@ def test_streams_disconnects_usage_and_shutdown(server, app, upstream, spawn, st
     def usage():
         return re.findall(r"usage=(\w+):True", process.output)
 
-    upstream.script("Streamed.", Reply("One two three", fault="cut", after=4))
+    upstream.script("Whole.", "Streamed.", Reply("One two three", fault="cut", after=4))
+    assert client.sdk_chat().choices[0].message.content == "Whole."
     assert client.streamed_text() == "Streamed."
     with pytest.raises(openai.APIError, match="cut off"):
         client.streamed_text()
-    process.wait_for(lambda: sorted(usage()) == ["ok", "upstream_cut_short"])
+    process.wait_for(lambda: sorted(usage()) == ["ok", "ok", "upstream_cut_short"])
 
     upstream.reset()
     upstream.answer = lambda request: STALLING
@@ -68,7 +70,7 @@ def test_streams_disconnects_usage_and_shutdown(server, app, upstream, spawn, st
         read_until(streamed, b" two")
         eventually(lambda: len(upstream.requests) == 2)
     eventually(lambda: all(request.disconnected for request in upstream.requests))
-    process.wait_for(lambda: usage()[2:] == ["client_left"] * 2)
+    process.wait_for(lambda: usage()[3:] == ["client_left"] * 2)
     assert "Traceback" not in process.output
 
     upstream.script(Reply("Ends in time.", reasoning="", pace=0.2))
@@ -82,7 +84,7 @@ def test_streams_disconnects_usage_and_shutdown(server, app, upstream, spawn, st
     if server == "hypercorn":
         # Its workers get no signal, so all that we learn of is their cancelling the request.
         assert isinstance(error, openai.APIConnectionError)
-        assert usage()[4:] == ["ok", "cancelled"]
+        assert usage()[5:] == ["ok", "cancelled"]
     else:
         assert error.code == "shutting_down"
-        assert usage()[4:] == ["ok", "shutting_down"]
+        assert usage()[5:] == ["ok", "shutting_down"]

@@ -16,6 +16,8 @@ from tests.support.stacks import started_workers
 
 HOSTS = """
 import asyncio
+import signal
+from contextlib import asynccontextmanager
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
@@ -34,6 +36,15 @@ outer = Middleware(BaseHTTPMiddleware, dispatch=lambda request, call_next: call_
 plain = Starlette(middleware=[gateway])
 wrapped = Starlette(middleware=[outer, gateway])
 mounted = Starlette(routes=[Mount("", create_app(**keywords))])
+
+@asynccontextmanager
+async def with_own_handler(app):
+    uvicorns = signal.getsignal(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, lambda *arguments: uvicorns(*arguments))
+    yield
+
+brief = Middleware(DeepSeekMiddleware, **keywords, shutdown_grace=0)
+handling = Starlette(middleware=[brief], lifespan=with_own_handler)
 routed = FastAPI()
 hooked = Gateway(on_usage=on_usage, after=lambda turn, answer: None)
 routed.include_router(hooked.router(caller=local_only), prefix="/v1")
@@ -117,3 +128,7 @@ def test_a_second_signal_stops_a_host_app_at_once(host, first, stop):
 def test_answers_end_in_an_error_at_uvicorns_own_timeout(host, seconds, stop):
     uvicorn = [sys.executable, "-m", "uvicorn", "--timeout-graceful-shutdown", seconds]
     stop([*uvicorn, f"hosts:{host}"], lambda pid: os.kill(pid, SIGTERM))
+
+
+def test_ctrl_c_is_noticed_where_the_host_handles_sigterm_too(stop):
+    stop([sys.executable, "-m", "uvicorn", "hosts:handling"], lambda pid: os.kill(pid, SIGINT))

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import cast, get_args
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from deepseek_asgi import callbacks
 from deepseek_asgi.asgi.origins import Origins
 from deepseek_asgi.auth import AccessRule, Auth, api_keys
 from deepseek_asgi.caller import Caller
@@ -69,27 +69,43 @@ class AccessControl(Admission):
     """Admission by the middleware's `auth`, which we call ourselves."""
 
     def __init__(self, auth: Auth | None, allowed_origins: Iterable[str] = ()) -> None:
-        if _needs_fastapi(auth):
-            raise ConfigurationError(
-                "auth is given only the request, and FastAPI resolves no Depends in a middleware. "
-                'Use app.include_router(Gateway().router(caller=your_dependency), prefix="/v1").'
-            )
-        if not callable(auth) or cast(object, auth) is api_keys:
-            raise ConfigurationError(
-                "Say who may spend your DeepSeek credit, for example: "
-                'app.add_middleware(DeepSeekMiddleware, auth=api_keys({"web": "s3cret"})). '
-                "The other choices are host_user, local_only, own_keys, allow_anyone "
-                "and a function of your own."
-            )
+        self._auth = checked_auth(auth)
         super().__init__(auth, allowed_origins)
-        self._auth = auth
 
     async def identify(self, request: Request) -> Caller:
         """Return the request's caller, or raise if it has none."""
         self.check_origin(request)
         if self.rule is _OWN_FUNCTION:
-            return self.caller_for(await callbacks.call(self._auth, request))
+            return self.caller_for(await self._ask_own_function(request))
         return self.caller_for(self.rule(request))
+
+    async def _ask_own_function(self, request: Request) -> object:
+        identity: object
+        if inspect.iscoroutinefunction(self._auth):
+            identity = self._auth(request)
+        else:
+            # A plain function may block on a database.
+            identity = await run_in_threadpool(self._auth, request)
+        if inspect.isawaitable(identity):
+            return await identity
+        return identity
+
+
+def checked_auth(auth: Auth | None) -> Auth:
+    """Return `auth`, or raise if the middleware can't call it."""
+    if _needs_fastapi(auth):
+        raise ConfigurationError(
+            "auth is given only the request, and FastAPI resolves no Depends in a middleware. "
+            'Use app.include_router(Gateway().router(caller=your_dependency), prefix="/v1").'
+        )
+    if not callable(auth) or cast(object, auth) is api_keys:
+        raise ConfigurationError(
+            "Say who may spend your DeepSeek credit, for example: "
+            'app.add_middleware(DeepSeekMiddleware, auth=api_keys({"web": "s3cret"})). '
+            "The other choices are host_user, local_only, own_keys, allow_anyone "
+            "and a function of your own."
+        )
+    return auth
 
 
 def is_fastapi_marker(value: object) -> bool:

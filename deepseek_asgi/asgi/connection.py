@@ -67,6 +67,8 @@ class Connection:
         self._keepalive: asyncio.Task[None] | None = None
         # The task that waits for the client to leave.
         self._listener: asyncio.Task[Message] | None = None
+        # From then on, the listener cancels nothing: a server also says "disconnect" at the end.
+        self._is_replying = False
         # The `http.response.start` message, until the first piece of the body goes with it.
         self._held_start: Message = {}
         self._error_headers: Mapping[str, str] = {}
@@ -103,29 +105,25 @@ class Connection:
         self._upload_deadline = inf
         return b"".join(pieces)
 
-    def watch_client(self) -> "asyncio.Task[Message]":
+    def watch_client(self) -> None:
         """Cancel the run if the client leaves before the reply begins. The body must be read.
 
         Servers don't cancel a handler whose client has left: only `receive()` tells. One task
-        listens throughout, since gunicorn takes a cancelled `receive()` for a disconnect.
+        listens until `close`, since gunicorn takes a cancelled `receive()` for a disconnect.
         """
         if self._listener is None:
-            self._listener = self._loop.create_task(self._receive_disconnect())
-            self._listener.add_done_callback(self._cancel_run)
-        return self._listener
+            self._listener = self._loop.create_task(self._listen())
 
     async def while_connected(self, work: Awaitable[Result]) -> Result:
-        """Await the last work before a whole reply, and cancel the run if the client leaves."""
-        listener = self.watch_client()
-        try:
-            return await work
-        finally:
-            listener.remove_done_callback(self._cancel_run)
-            listener.cancel()
+        """Await `work`, and cancel the run if the client leaves meanwhile."""
+        self.watch_client()
+        return await work
 
-    def _cancel_run(self, listener: "asyncio.Task[Message]") -> None:
-        if not listener.cancelled():
+    async def _listen(self) -> Message:
+        message = await self._receive_disconnect()
+        if not self._is_replying:
             self._run.cancel(client_left())
+        return message
 
     async def _receive_disconnect(self) -> Message:
         # Middleware that has read the body may repeat it for ever, or fail, in place of waiting.
@@ -153,12 +151,14 @@ class Connection:
 
     async def send_body(self, content_type: str, body: bytes) -> None:
         """Send a whole reply of any type."""
+        self._is_replying = True
         await self._send_whole(200, content_type, body)
         self.is_delivered = True
 
     async def send_stream(self, format: Format) -> None:
         """Send the run's events as they come."""
         self._stream_format = format
+        self._is_replying = True
         response = EventStream(self._frames(format), self._settings.ping_interval)
         await response(self.request.scope, self._receive_for_stream, self._send_message)
         if not self._has_finished:
@@ -166,14 +166,12 @@ class Connection:
 
     def _receive_for_stream(self) -> Awaitable[Message]:
         """Give sse-starlette the disconnect, on which it ends the stream itself."""
-        if self._listener is None:
-            return self._receive_disconnect()
-        self._listener.remove_done_callback(self._cancel_run)
-        return self._listener
+        return self._listener or self._receive_disconnect()
 
     async def send_error(self, error: GatewayError) -> None:
         """Send an error: as the reply if none has begun, else as the stream's last event."""
-        if self._has_finished or error.status == CLIENT_GONE:
+        # A client that has left gets a status all the same, or the host's middleware logs an error.
+        if self._has_finished or (error.status == CLIENT_GONE and self.has_started):
             return
         error = for_client(error, self.request.headers)
         with anyio.move_on_after(ERROR_SEND_SECONDS), suppress(OSError, GatewayError):

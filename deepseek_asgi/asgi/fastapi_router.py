@@ -1,11 +1,13 @@
 """The gateway's routes as a FastAPI `APIRouter`. It is imported only by `Gateway.router`."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
@@ -16,7 +18,7 @@ from deepseek_asgi.asgi.lifespan import check_store
 from deepseek_asgi.asgi.routing import Path, Route, chosen_paths
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.core import Core
-from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.settings import Settings
 
 
@@ -53,7 +55,7 @@ def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
 
         return endpoint
 
-    router = APIRouter(tags=[openapi.TAG], lifespan=lifespan)
+    router = APIRouter(tags=[openapi.TAG], lifespan=lifespan, route_class=_Route)
     for path in chosen_paths(settings.routes, has_host=True):
         for method, route in path.methods.items():
             described = openapi.operation(method, path)
@@ -61,6 +63,21 @@ def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
                 path.template, endpoint_for(path, route), methods=[method], **described
             )
     return router
+
+
+class _Route(APIRoute):
+    """A route on which a dependency can refuse with `GatewayError`, as `auth` can."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        solve_and_call = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                return await solve_and_call(request)
+            except GatewayError as error:
+                return JSONResponse(error.envelope(), error.status, error.headers)
+
+        return handle
 
 
 class _GatewayResponse(Response):
@@ -104,9 +121,6 @@ class _GatewayResponse(Response):
                 message = {**message, "headers": [*message["headers"], *self.raw_headers]}
             await send(message)
 
-        try:
-            await self._serve(scope, receive_body_first, send_with_headers)
-        finally:
-            await body.aclose()
+        await self._serve(scope, receive_body_first, send_with_headers)
         if self.background is not None:
             await self.background()

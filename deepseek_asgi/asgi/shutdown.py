@@ -37,8 +37,8 @@ def shutting_down() -> GatewayError:
 def server_is_stopping() -> bool:
     """Return whether the server has been told to stop."""
     server = _server()
-    if isinstance(server, SigtermWatch):
-        return server.has_come
+    if isinstance(server, SigtermWatch) and server.has_come:
+        return True
     # sse-starlette's flag is set only if it was imported before uvicorn took the signal.
     return bool(getattr(server, "should_exit", AppStatus.should_exit))
 

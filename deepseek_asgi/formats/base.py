@@ -10,6 +10,22 @@ from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.shapes import Shape
 
 
+class ToolCall(NamedTuple):
+    """A call that the model made. `arguments` is JSON text, or a custom tool's input."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Output(NamedTuple):
+    """What one choice's items say, whatever their format. A refusal counts as text."""
+
+    text: str
+    reasoning: str
+    tool_calls: list[ToolCall]
+
+
 class Format:
     """One API for generating text, such as chat completions."""
 
@@ -31,6 +47,10 @@ class Format:
         """Fill in an alias's defaults, which are written as chat parameters."""
         unset = {field: value for field, value in defaults.items() if request.get(field) is None}
         return request | unset
+
+    def read_output(self, items: list[JSON]) -> Output:
+        """Read the items that a choice adds to a history."""
+        return Output("".join(item["content"] for item in items), "", [])
 
 
 class AssistantTurn(NamedTuple):
@@ -79,6 +99,10 @@ class Dialect(Format, ABC):
         if isinstance(history, str):
             return [{"role": "user", "content": history}]
         return history or []
+
+    @abstractmethod
+    def is_by_model(self, item: JSON) -> bool:
+        """Return whether the item is part of one of the model's answers."""
 
     @abstractmethod
     def call_ids(self, item: JSON) -> Sequence[str]:

@@ -2,6 +2,16 @@
 
 from deepseek_asgi.formats.codec import JSON
 
+_CIPHERTEXT_START = "gAAAAA"
+
+
+def unencrypted_text(part: JSON) -> str | None:
+    """Return the plain text that Codex puts in `encrypted_content`, unless OpenAI wrote that."""
+    text = part.get("encrypted_content")
+    if isinstance(text, str) and not text.startswith(_CIPHERTEXT_START):
+        return text
+    return None
+
 
 def text_of(content: str | list[JSON] | None, separator: str = "\n") -> str:
     """Return the text of a message's content. Parts that hold no text are left out."""

@@ -45,7 +45,7 @@ class Reader(ABC):
 class ReplyBuilder(ABC):
     """Builds the client's reply, whole or streamed, out of one attempt or several."""
 
-    # Whether `outputs` must have what an unfinished answer holds, even where that takes extra work.
+    # Whether `written` must have what an unfinished answer holds, even where that takes extra work.
     keeps_partial_output = False
 
     def __init__(self, request: JSON) -> None:
@@ -85,6 +85,10 @@ class ReplyBuilder(ABC):
     @abstractmethod
     def outputs(self) -> list[list[JSON]]:
         """Return, for each choice so far, the items that it adds to a history."""
+
+    def written(self) -> list[list[JSON]]:
+        """Return the same, with what a stream has sent of an answer that was cut or withdrawn."""
+        return self.outputs()
 
     @abstractmethod
     def finish_reasons(self) -> list[str | None]:

@@ -11,10 +11,12 @@ import msgspec
 
 from deepseek_asgi.errors import unsupported
 from deepseek_asgi.formats.codec import JSON, decode, encode
+from deepseek_asgi.formats.content import unencrypted_text
 from deepseek_asgi.repairs.draft import Draft
 
 # The fields of a request that hold a conversation, or that are stored with it.
 _TEXT_FIELDS = ("messages", "input", "instructions", "prompt", "suffix", "prediction")
+_PART_FIELDS = ("content", "output")
 # The fields that hold definitions, in which only the descriptions are text.
 _DEFINITION_FIELDS = ("tools", "functions", "response_format", "text")
 # In a conversation, every string is text unless it is under one of these, or under an id. So an
@@ -78,7 +80,12 @@ class TextMapper:
             return self._arguments(value)
         if isinstance(value, str):
             return self._function(value)
-        return _map_children(value, self._conversation_field, field)
+        mapped = _map_children(value, self._conversation_field, field)
+        if field in _PART_FIELDS and isinstance(mapped, dict):
+            text = unencrypted_text(mapped)
+            if text and self._function(text) != text:
+                return {**mapped, "encrypted_content": self._function(text)}
+        return mapped
 
     def _definition_field(self, field: str, value: Any) -> Any:
         if isinstance(value, str):

@@ -9,20 +9,19 @@ from contextvars import ContextVar
 import anyio
 from starlette.exceptions import HTTPException
 
-from deepseek_asgi import callbacks
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError, Refusal
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.hooks.answer import Answer, answers_of
 from deepseek_asgi.hooks.client_text import TextMapper, newest_user_texts
 from deepseek_asgi.hooks.loading import load_hook
+from deepseek_asgi.hooks.threads import Threads
 from deepseek_asgi.hooks.turn import Edits, Turn
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.usage.record import Usage
 
 logger = logging.getLogger("deepseek_asgi")
 
-MAX_THREADS = 64
 # A hook's own call through the gateway passes the hooks too, and could do so for ever.
 MAX_NESTING = 3
 SHUTDOWN_SECONDS = 3.0
@@ -34,8 +33,9 @@ class Hooks:
     def __init__(self, before: object, after: object, timeout: float) -> None:
         self.before = load_hook("before", before, "turn")
         self.after = load_hook("after", after, "turn", "answer")
-        # Not the default limiter, whose threads the host's own routes need.
-        self._threads = anyio.CapacityLimiter(MAX_THREADS)
+        self.before_threads = Threads(makes_every_call=False)
+        # An audit must not lose the answers that came while its database was slow.
+        self.after_threads = Threads(makes_every_call=True)
         self._timeout = timeout
         self._nesting = ContextVar("nesting", default=0)
         self._tasks: set[asyncio.Task[GatewayError | None]] = set()
@@ -51,10 +51,6 @@ class Hooks:
             raise GatewayError(500, message, code="hook_failed").forbid_retry()
         return RunHooks(self, run_id, caller, draft)
 
-    async def call(self, function: Callable[..., object], *arguments: object) -> object:
-        """Call a function of the host's."""
-        return await callbacks.call(function, *arguments, threads=self._threads)
-
     @contextmanager
     def guard(self, run_id: str, name: str) -> Iterator[None]:
         """Unless a hook's work ends well and in time, raise what the client is to get."""
@@ -65,7 +61,11 @@ class Hooks:
                 yield
             if anyio.current_time() > deadline:
                 raise TimeoutError("The hook blocked the event loop, or ignored its cancellation.")
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            # Any other cancellation is the hook's own, as from awaiting a task that was cancelled.
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
             refusal = _as_refusal(error)
             if refusal:
                 raise refusal from None
@@ -85,7 +85,8 @@ class Hooks:
     async def aclose(self) -> None:
         """Give the calls of `after` that are under way a moment to finish."""
         loop = asyncio.get_running_loop()
-        pending = [task for task in list(self._tasks) if task.get_loop() is loop]
+        tasks = [*self._tasks, *self.after_threads.tasks]
+        pending = [task for task in tasks if task.get_loop() is loop]
         if pending:
             await asyncio.wait(pending, timeout=SHUTDOWN_SECONDS)
 
@@ -96,6 +97,7 @@ class RunHooks:
     def __init__(self, hooks: Hooks, run_id: str, caller: Caller, draft: Draft) -> None:
         self._hooks = hooks
         self._run_id = run_id
+        self._format = draft.format
         self._edits = Edits()
         self._turn = Turn(
             request_id=run_id,
@@ -120,15 +122,14 @@ class RunHooks:
     async def before(self, draft: Draft) -> Draft:
         """Call `before`, and return the client's own request as it has changed it."""
         edits = self._edits
+        threads = self._hooks.before_threads
         try:
             if self._hooks.before:
                 with self._hooks.guard(self._run_id, "before"):
-                    await self._hooks.call(self._hooks.before, self._turn)
+                    _raise_if_error(await threads.call(self._hooks.before, self._turn))
                     if edits.mappings:
                         # In a thread, since the texts may be many and the function slow.
-                        body = await self._hooks.call(
-                            TextMapper(self._map_text).request, draft.body
-                        )
+                        body = await threads.call(TextMapper(self._map_text).request, draft.body)
                         draft = draft.replace(body=body)
         finally:
             edits.is_final = True
@@ -138,17 +139,11 @@ class RunHooks:
 
     def _map_text(self, text: str) -> str:
         if self._edits.is_final:
-            raise TimeoutError("The run has gone on without this thread.")
+            # The run has ended without this thread, whose result no one will read.
+            return text
         for mapping in self._edits.mappings:
             text = mapping(text)
         return text
-
-    async def after(
-        self, reply: ReplyBuilder | None, usage: Usage, error: GatewayError | None
-    ) -> GatewayError | None:
-        """Show `after` the answers, and return its objection if it has one."""
-        self.start_after(reply, usage, error)
-        return await self.finish()
 
     def start_after(
         self, reply: ReplyBuilder | None, usage: Usage, error: GatewayError | None
@@ -158,7 +153,8 @@ class RunHooks:
         It has a task of its own, so that a client can't avoid an audit by leaving.
         """
         if self._hooks.after and self._review is None:
-            answers = answers_of(reply, usage, error)
+            # Lazy, so that nothing here can fail the run's ending.
+            answers = answers_of(self._format, reply, usage, error)
             self._review = asyncio.create_task(self._call_after(self._hooks.after, answers))
             self._hooks.keep(self._review)
 
@@ -166,28 +162,34 @@ class RunHooks:
         """Wait for `after`, and return its objection if it has one."""
         if self._review is None:
             return None
-        await asyncio.wait([self._review])
-        if self._review.cancelled():
-            message = "The gateway's after hook was cancelled."
-            return GatewayError(500, message, code="hook_failed").forbid_retry()
-        return self._review.result()
+        return await asyncio.shield(self._review)
 
     async def _call_after(
-        self, after: Callable[..., object], answers: list[Answer]
+        self, after: Callable[..., object], answers: Iterator[Answer]
     ) -> GatewayError | None:
         objection = None
         for answer in answers:
             try:
                 with self._hooks.guard(self._run_id, "after"):
-                    await self._hooks.call(after, self._turn, answer)
+                    _raise_if_error(await self._hooks.after_threads.call(after, self._turn, answer))
             except GatewayError as error:
                 # The answer has been paid for, and an SDK would pay for it twice more.
                 objection = objection or error.as_final()
         return objection
 
 
+def _raise_if_error(result: object) -> None:
+    """Take `return GatewayError(...)` for the `raise` that was meant."""
+    if isinstance(result, Exception):
+        raise result
+
+
 def _as_refusal(error: BaseException) -> Refusal | None:
     """Return the refusal that a hook meant by raising an error, or None if it crashed."""
+    if isinstance(error, ExceptionGroup):
+        # From checks that ran side by side in a task group.
+        refusals = [_as_refusal(each) for each in error.exceptions]
+        return refusals[0] if all(refusals) else None
     if isinstance(error, HTTPException):
         error = GatewayError(error.status_code, str(error.detail), headers=error.headers)
     if not isinstance(error, GatewayError):

@@ -1,10 +1,12 @@
 """What each caller may use: models, requests a minute, tokens and money."""
 
+import asyncio
 import dataclasses
 import logging
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import anyio
@@ -13,7 +15,8 @@ from msgspec import Struct
 from deepseek_asgi.caller import Caller, may_use
 from deepseek_asgi.errors import GatewayError, Refusal
 from deepseek_asgi.settings import Quota
-from deepseek_asgi.state.store import Meter, Reading, Store, StoreError, Unit
+from deepseek_asgi.state.process_counters import ProcessCounters
+from deepseek_asgi.state.store import Counters, Meter, Reading, Store, StoreError, Unit
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 from deepseek_asgi.usage.record import AttemptRecord
 
@@ -21,6 +24,8 @@ logger = logging.getLogger("deepseek_asgi")
 
 # Counters hold whole numbers, so money is counted in billionths.
 _COST_SCALE = 10**9
+# How long a reply waits for a meter that has no limit, so that `spending` is usually up to date.
+UNLIMITED_CHARGE_SECONDS = 0.1
 _NO_QUOTA = Quota()
 
 
@@ -67,10 +72,17 @@ class Quotas:
         prices: PriceTable = DEEPSEEK_PRICES,
         counts_everyone: bool = False,
     ) -> None:
-        self.store = store
         self.prices = prices
+        # The charges that no reply waits for. The store's own deadline bounds each.
+        self.late_charges: set[asyncio.Task[None]] = set()
+        self._store = store
         self._by_caller = by_caller
         self._counts_everyone = counts_everyone
+
+    @cached_property
+    def counters(self) -> Counters:
+        """The store's counters, or this process's if a store of the owner's has none."""
+        return getattr(self._store, "counters", None) or ProcessCounters()
 
     def with_limits(self, caller: Caller) -> Caller:
         """Fill in the limits that the `Caller` lacks: from its own entry, then from `"*"`."""
@@ -95,8 +107,8 @@ class Quotas:
         caller = self.with_limits(caller)
         token_budget, cost_budget = _budgets(caller)
         try:
-            tokens = await self.store.counters.read(token_budget.meter, is_ahead_of_charge=False)
-            cost = await self.store.counters.read(cost_budget.meter, is_ahead_of_charge=False)
+            tokens = await self.counters.read(token_budget.meter, is_ahead_of_charge=False)
+            cost = await self.counters.read(cost_budget.meter, is_ahead_of_charge=False)
         except StoreError as error:
             message = f"Spending can't be read: {error}."
             raise GatewayError(503, message, code="store_unavailable") from error
@@ -133,7 +145,7 @@ class RunQuota:
         limit = self._caller.requests_per_minute
         if not limit:
             return
-        window = await self._quotas.store.counters.count_request(self._caller.id, limit)
+        window = await self._quotas.counters.count_request(self._caller.id, limit)
         self._note("requests", str(limit), str(window.remaining), window.seconds_left)
         if not window.is_allowed:
             message = f"You are over your limit of {limit} requests a minute."
@@ -144,7 +156,7 @@ class RunQuota:
         for budget in self._budgets:
             if budget.limit is None:
                 continue
-            reading = await self._quotas.store.counters.read(budget.meter, is_ahead_of_charge=True)
+            reading = await self._quotas.counters.read(budget.meter, is_ahead_of_charge=True)
             self._note_budget(budget, reading)
             if not budget.left(reading):
                 raise self._used_up(budget, budget.limit, reading)
@@ -159,7 +171,7 @@ class RunQuota:
         elif caller.cost_budget is not None and model not in self._quotas.prices.models:
             message = (
                 f"The model {model[:200]!r} is not in the gateway's prices, so it can't be counted "
-                "against your cost budget."
+                f"against your cost budget. These are: {', '.join(self._quotas.prices.models)}."
             )
         else:
             return
@@ -177,11 +189,20 @@ class RunQuota:
         # Shielded, or leaving at the right moment would make an answer free.
         with anyio.CancelScope(shield=True):
             for budget, amount in zip(self._budgets, amounts, strict=True):
-                await self._add(budget, amount)
+                if budget.limit is None:
+                    await self._add_without_waiting_long(budget, amount)
+                else:
+                    await self._add(budget, amount)
+
+    async def _add_without_waiting_long(self, budget: _Budget, amount: int) -> None:
+        task = asyncio.create_task(self._add(budget, amount))
+        self._quotas.late_charges.add(task)
+        task.add_done_callback(self._quotas.late_charges.discard)
+        await asyncio.wait([task], timeout=UNLIMITED_CHARGE_SECONDS)
 
     async def _add(self, budget: _Budget, amount: int) -> None:
         try:
-            reading = await self._quotas.store.counters.add(budget.meter, amount)
+            reading = await self._quotas.counters.add(budget.meter, amount)
         except StoreError as error:
             spent = f"{budget.written(amount)} {self._name_of(budget.meter.unit)}"
             logger.warning("%s: %s were not counted yet: %s", self._run_id, spent, error)

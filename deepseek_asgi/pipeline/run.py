@@ -12,7 +12,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from datetime import UTC, datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -32,18 +32,17 @@ from deepseek_asgi.errors import (
 )
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.endings import FILTERED
 from deepseek_asgi.formats.limits import check_contents
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.pipeline.attempt import Attempt
 from deepseek_asgi.pipeline.dispatch import Dispatch
-from deepseek_asgi.pipeline.held_stream import HeldStream
 from deepseek_asgi.pipeline.history import Owner, StoredThread
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.quotas import RunQuota
 from deepseek_asgi.pipeline.resources import Resources
+from deepseek_asgi.pipeline.review import reviewed
 from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.store import StoreError
@@ -58,8 +57,8 @@ logger = logging.getLogger("deepseek_asgi")
 
 # The caller of a run that has not been admitted.
 NOBODY = Caller("-")
-# How long the error that a shutdown sends can wait for the `after` hook.
-SHUTDOWN_HOOK_SECONDS = 0.5
+# How long the error of a cancelled run, as at a shutdown, can wait for the `after` hook.
+CANCELLED_HOOK_SECONDS = 0.5
 
 
 def new_request_id() -> str:
@@ -201,7 +200,7 @@ class Run:
         dispatch = self._begin_dispatch()
         batches = dispatch.generate(additions.for_upstream(draft), reply, self._recalled_thread)
         if self._hooks:
-            batches = self._pass_after(self._hooks, batches, reply)
+            batches = reviewed(batches, self, self._hooks, self._resources)
         async with aclosing(batches):
             async for events in batches:
                 if self._first_token_at is None:
@@ -224,29 +223,6 @@ class Run:
         self.is_complete = True
         if reply.is_stream:
             yield reply.closing_events()
-
-    async def _pass_after(
-        self, hooks: "RunHooks", batches: Batches, reply: ReplyBuilder
-    ) -> Batches:
-        """Yield the batches, or hold them if `before` asked for that, and end once `after` has."""
-        held = HeldStream(self._resources)
-        async with aclosing(batches):
-            async for events in batches:
-                if hooks.holds_stream:
-                    # As in any stream, a second upstream can't carry on the first one's answer.
-                    self.mark_headers_sent()
-                    held.hold(events)
-                else:
-                    yield events
-        objection = await hooks.after(reply, self.usage(), None)
-        if objection:
-            raise objection
-        if hooks.holds_stream and reply.is_stream and FILTERED in reply.finish_reasons():
-            raise GatewayError(
-                400, "The upstream's safety check refused the answer.", code=FILTERED
-            )
-        async for events in held.release():
-            yield events
 
     def _note_opening_events(self) -> None:
         """Note that events are on their way to the client, and whether they hold output yet."""
@@ -351,12 +327,17 @@ class Run:
     async def fail(self, error: GatewayError) -> None:
         """Stop the answer, and let `after` see it ahead of the error that the client is to get."""
         self.error = error
-        if self._hooks:
-            if self._events:
-                await self._events.aclose()
-            is_urgent = error.code == "shutting_down"
-            with anyio.move_on_after(SHUTDOWN_HOOK_SECONDS if is_urgent else None):
-                await self._hooks.after(self.reply, self.usage(), error)
+        if self._hooks is None:
+            return
+        if self._events:
+            await self._events.aclose()
+        self._hooks.start_after(self.reply, self.usage(), error)
+        if self._cancellation is None:
+            with suppress(GatewayError), self.cancellable():
+                await self._hooks.finish()
+        else:
+            with anyio.move_on_after(CANCELLED_HOOK_SECONDS):
+                await self._hooks.finish()
 
     async def end(self, error: GatewayError | None = None) -> None:
         """Close any attempt, report the run and release what it holds.

@@ -10,7 +10,6 @@ from itertools import takewhile
 from deepseek_asgi.errors import GatewayError, Restated, unsupported
 from deepseek_asgi.formats.base import Context
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 
 # With these, DeepSeek, vLLM or llama.cpp sends the prompt back, or renders it as the client likes.
@@ -22,8 +21,9 @@ _REVEALING_FIELDS = (
     "verbose",
     "chat_template",
 )
-# A message that has this many of the instructions' letters in a row is taken to quote them.
+# A message that has this many of an addition's letters in a row is taken to quote it.
 _QUOTE_LENGTH = 24
+_CONTEXT_TAG = "<context>\n"
 _NOT_LETTERS = re.compile(r"\\[nrt]|\W")
 
 
@@ -39,7 +39,7 @@ def with_context(draft: Draft, text: str) -> Draft:
             return draft
         # What the model is to go on with, such as a prefix, stays last.
         closing_items = takewhile(
-            RESPONSES.is_by_model, reversed(draft.history[draft.recalled_count :])
+            draft.dialect.is_by_model, reversed(draft.history[draft.recalled_count :])
         )
         position = len(draft.history) - len(list(closing_items))
     return draft.replace(contexts=(*draft.contexts, Context(position, text)))
@@ -49,14 +49,13 @@ def for_upstream(draft: Draft) -> Draft:
     """Return the request with the additions in their places."""
     if not (draft.hidden_instructions or draft.contexts):
         return draft
-    if draft.hidden_instructions or not draft.format.history_field:
-        _refuse_revealing_fields(draft.body)
+    _refuse_revealing_fields(draft.body)
     if not draft.format.history_field:
         return _ahead_of_prompt(draft)
     history = list(draft.history)
     for position, text in reversed(draft.contexts):
         # Not a system message: retrieved text has no authority, and Pro would move it to the front.
-        history.insert(position, {"role": "user", "content": f"<context>\n{text}\n</context>"})
+        history.insert(position, {"role": "user", "content": f"{_CONTEXT_TAG}{text}\n</context>"})
     earlier = sum(context.position < draft.recalled_count for context in draft.contexts)
     if draft.hidden_instructions:
         # Not a response's `instructions`, which the upstream repeats in its reply.
@@ -66,20 +65,31 @@ def for_upstream(draft: Draft) -> Draft:
     return _with_reasoning_of(draft, extended)
 
 
+def is_context(draft: Draft, item: JSON) -> bool:
+    """Return whether a user message of the upstream's request is the host's, and not the user's."""
+    content = item.get("content")
+    return bool(draft.contexts) and isinstance(content, str) and content.startswith(_CONTEXT_TAG)
+
+
 def without_quotes(draft: Draft | None, error: GatewayError) -> GatewayError:
-    """Return an upstream's error, less its message if that quotes the hidden instructions."""
-    if draft and draft.hidden_instructions and _quotes(error.message, draft.hidden_instructions):
+    """Return an upstream's error, less its message if that quotes an addition."""
+    if draft is None:
+        return error
+    texts = [draft.hidden_instructions, *(context.text for context in draft.contexts)]
+    if any(_quotes(error.message, text) for text in texts if text):
         error = Restated(error, error.status, error.code)
         error.message = "The request failed. The reason quotes the prompt, so it is not shown."
     return error
 
 
 def _quotes(message: str, hidden: str) -> bool:
-    """Return whether a message holds part of a text, however it is escaped."""
+    """Return whether a message holds the start or a long part of a text, however escaped."""
     hidden = _NOT_LETTERS.sub("", hidden)
     letters = _NOT_LETTERS.sub("", message)
-    starts = range(0, max(1, len(hidden) - _QUOTE_LENGTH + 1), _QUOTE_LENGTH // 4)
-    return bool(hidden) and any(hidden[at : at + _QUOTE_LENGTH] in letters for at in starts)
+    if hidden and hidden[:_QUOTE_LENGTH] in letters:
+        return True
+    starts = range(0, len(letters) - _QUOTE_LENGTH + 1, _QUOTE_LENGTH // 3)
+    return any(letters[at : at + _QUOTE_LENGTH] in hidden for at in starts)
 
 
 def _refuse_revealing_fields(request: JSON) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.repairs.additions import is_context
 from deepseek_asgi.repairs.draft import Draft
 
 MAX_OWNERS = 256
@@ -110,7 +111,12 @@ class RefusedImages:
 
 def _with_notes(draft: Draft, hashes: Container[int]) -> Draft:
     """Put a note for these images. The user is told of one that they have only just sent."""
-    newest = draft.last_user_position
+    questions = (
+        position
+        for position, item in enumerate(draft.history)
+        if item.get("role") == "user" and not is_context(draft, item)
+    )
+    newest = max(questions, default=-1)
     is_answered = newest < 0 or any(turn.start > newest for turn in draft.turns[-1:])
     spared = None if is_answered else draft.history[newest]
     note = draft.dialect.text_part(_IMAGE_NOTE)

@@ -3,6 +3,7 @@
 from deepseek_asgi.formats.base import Dialect
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode, without
+from deepseek_asgi.formats.content import unencrypted_text
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
@@ -13,7 +14,6 @@ _PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEA
 _PICTURE = {"type": "image_url", "image_url": {"url": _PIXEL}}
 _UNREADABLE = "[An attachment that this model can't read was here.]"
 # How OpenAI's ciphertexts begin.
-_CIPHERTEXT_START = "gAAAAA"
 
 
 @rule(
@@ -219,8 +219,7 @@ def as_known_part(dialect: Dialect, part: JSON) -> JSON:
     kinds = ("image_url", "file") if dialect is CHAT else ("input_image", "input_file")
     if part["type"] in kinds and (_image_in(part) or part.get("file_id") or part.get("file_data")):
         return part
-    # Codex puts plain text in `encrypted_content`, unless one of OpenAI's models wrote it.
-    text = part.get("encrypted_content")
-    if not isinstance(text, str) or text.startswith(_CIPHERTEXT_START):
+    text = unencrypted_text(part)
+    if text is None:
         text = part.get("text")
     return dialect.text_part(_UNREADABLE if text is None else text)

@@ -1,11 +1,13 @@
 """What `after` sees, when, and what its objection does."""
 
 import asyncio
+import json
+import select
 import threading
 
 import pytest
 
-from deepseek_asgi import GatewayError
+from deepseek_asgi import Gateway, GatewayError
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.support.responses import checked, summary
 from tests.support.samples import OBJECT, flat_tool, schema_format, tool
@@ -123,12 +125,57 @@ def test_it_comes_before_the_store_and_the_last_event(fault, serve, upstream, st
     upstream.script(Reply("One two", reasoning="", fault=fault, after=3))
     with serve(after=after, store=store).open_socket(stream=True) as connection:
         assert entered.wait(TIMEOUT)
-        # All that has been sent is there by now, so one read takes it.
-        received = connection.recv(1 << 20)
-        assert b" two" in received
+        received = read_until(connection, b" two")
+        while select.select([connection], [], [], 0)[0]:
+            received += connection.recv(1 << 16)
         assert (b'"stop"' in received, b'"error"' in received, store.text) == (False, False, "")
         released.set()
         read_until(connection, b'"error"' if fault else b"[DONE]")
+
+
+async def test_a_shutdown_does_not_wait_for_it_to_report_a_failed_run(upstream, monkeypatch):
+    monkeypatch.setattr("deepseek_asgi.hooks.runner.SHUTDOWN_SECONDS", 0)
+    monkeypatch.setattr("deepseek_asgi.asgi.in_process.CLOSE_SECONDS", 0)
+    entered, released, records = asyncio.Event(), asyncio.Event(), []
+
+    async def after(turn, answer):
+        entered.set()
+        await released.wait()
+
+    upstream.script(Reply("No.", status=400))
+    gateway = Gateway(after=after, on_usage=records.append)
+    responses = gateway.openai("ann").responses
+    call = asyncio.create_task(responses.create(model="deepseek-flash", input="Hi"))
+    await entered.wait()
+    await gateway.aclose()
+    assert [record.status for record in records] == [400]
+    released.set()
+    with pytest.raises(Exception, match="400"):
+        await call
+
+
+def test_it_sees_streamed_text_that_the_last_event_withdraws(serve, upstream, answers):
+    item = {"type": "message", "id": "m", "role": "assistant", "content": []}
+    refused = {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}
+    events = [
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        {"type": "response.output_text.delta", "output_index": 0, "delta": "Shown already"},
+        {"type": "response.incomplete", "response": {**refused, "output": []}},
+    ]
+    upstream.script(
+        Reply(body="".join(f"data: {json.dumps(each)}\n\n" for each in events).encode())
+    )
+    serve(after=answers.take).respond(stream=True)
+    assert [(each.text, each.outcome) for each in answers] == [("Shown already", "filtered")]
+
+
+@pytest.mark.parametrize("path", ["/chat/completions", "/responses"])
+def test_a_refusal_is_text(path, serve, upstream, answers):
+    choice = {"message": {"refusal": "I won't."}, "finish_reason": "stop"}
+    upstream.script(Reply(body=json.dumps({"choices": [choice]}).encode()))
+    gateway = serve(after=answers.take, responses_via_chat=True)
+    gateway.respond() if path == "/responses" else gateway.chat()
+    assert answers[0].text == "I won't."
 
 
 def test_an_objection_withholds_the_answer_and_stores_nothing(route, upstream, store):

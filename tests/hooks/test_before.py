@@ -105,13 +105,20 @@ def blocking_a_thread(turn, *answer):
     time.sleep(1)
 
 
+async def cancelled_within(turn, *answer):
+    future = asyncio.get_running_loop().create_future()
+    future.cancel()
+    await future
+
+
 def with_status_200(turn, *answer):
     raise GatewayError(200, "Fine.")
 
 
 @pytest.mark.parametrize("name", ["before", "after"])
 @pytest.mark.parametrize(
-    "hook", [crashing, exiting, hanging, blocking, blocking_a_thread, with_status_200]
+    "hook",
+    [crashing, exiting, hanging, blocking, blocking_a_thread, cancelled_within, with_status_200],
 )
 def test_a_hook_that_crashes_or_is_late_fails_closed(name, hook, serve, upstream, store, caplog):
     gateway = serve(**{name: hook}, hook_timeout=0.2, store=store)
@@ -131,6 +138,47 @@ def test_the_log_shows_where_a_late_hook_was(serve, caplog):
     assert "in hanging" in caplog.text
 
 
+def test_the_deadline_covers_map_text(serve, caplog):
+    def before(turn):
+        turn.map_text(lambda text: time.sleep(1) or text)
+
+    assert serve(before=before, hook_timeout=0.2).chat().status_code == 500
+    assert "hook_timeout" in caplog.text
+
+
+async def refusing_in_a_task_group(turn):
+    async def check():
+        raise GatewayError(403, "No.")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(check())
+
+
+@pytest.mark.parametrize(
+    "before", [refusing_in_a_task_group, lambda turn: GatewayError(403, "No.")]
+)
+def test_other_ways_to_refuse(before, serve):
+    assert serve(before=before).chat().status_code == 403
+
+
+@pytest.mark.parametrize("name", ["before", "after"])
+def test_stuck_hooks_keep_their_threads_and_after_misses_no_answer(name, serve, monkeypatch):
+    monkeypatch.setattr("deepseek_asgi.hooks.threads.MAX_THREADS", 2)
+    calls, released = [], threading.Event()
+
+    def hook(turn, *answer):
+        calls.append(turn.user_text)
+        released.wait(TIMEOUT)
+
+    gateway = serve(**{name: hook}, hook_timeout=0.1)
+    assert [gateway.chat([user(text)]).status_code for text in "abcd"] == [500] * 4
+    eventually(lambda: sorted(calls) == ["a", "b"])
+    released.set()
+    threads = getattr(gateway.pipeline.hooks, f"{name}_threads")
+    eventually(lambda: not threads.tasks)
+    assert sorted(calls) == list("abcd" if name == "after" else "ab")
+
+
 async def an_async_mapping(text):
     return text
 
@@ -142,7 +190,6 @@ async def an_async_mapping(text):
         lambda turn: turn.add_context(["a"]),
         lambda turn: turn.map_text(an_async_mapping),
         lambda turn: turn.map_text(lambda text: None),
-        lambda turn: turn.map_text(lambda text: time.sleep(1)),
         choosing(None),
     ],
 )

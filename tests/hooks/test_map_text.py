@@ -53,6 +53,12 @@ RESPONSES = {
             "output": [{"type": "input_text", "text": S}],
         },
         {"type": "shell_call_output", "call_id": "c", "output": [{"stdout": S, "stderr": S}]},
+        call_item("d"),
+        output_item("d", [{"type": "encrypted_content", "encrypted_content": S}]),
+        {
+            "type": "agent_message",
+            "content": [{"type": "encrypted_content", "encrypted_content": S}],
+        },
         user(S),
     ],
     "tools": [flat_tool(description=S), {"type": "custom", "name": "run", "description": S}],

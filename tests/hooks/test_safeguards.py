@@ -70,7 +70,7 @@ def test_a_refused_answer_is_not_stored(dialect, upstream, store):
     assert "content_filter" in reply.text
     assert not dialect.stored_id(reply)
     assert (store.text, len(upstream.requests)) == ("", 1)
-    assert [answer.outcome for answer in answers] == ["refused"]
+    assert [answer.outcome for answer in answers] == ["filtered"]
 
 
 def test_an_empty_refusal_is_not_asked_for_again(dialect, upstream):

@@ -1,15 +1,16 @@
 """Money budgets, accounts, and `gateway.spending`."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import openai
 import pytest
 
-from deepseek_asgi import Caller, DeepSeekClient, Gateway, GatewayError
+from deepseek_asgi import Caller, DeepSeekClient, Gateway, GatewayError, MemoryStore
 from deepseek_asgi.state.process_counters import FIRST_SWEEP, ProcessCounters
 from deepseek_asgi.state.store import Meter
-from tests.support.servers import ASK
+from tests.support.servers import ASK, TIMEOUT
 
 # A token costs a thousandth.
 PRICE = {"cache_hit": 1000, "cache_miss": 1000, "output": 1000}
@@ -129,6 +130,32 @@ async def test_spending_can_be_read_from_a_full_redis_but_not_from_none(redis, u
         with pytest.raises(GatewayError) as raised:
             await gateway.spending("ann")
     assert raised.value.code == "store_unavailable"
+
+
+async def test_a_store_with_no_counters_has_them_in_the_process(upstream):
+    class OwnStore(MemoryStore):
+        counters = property()
+
+    async with Gateway(store=OwnStore()) as gateway:
+        await ask(gateway, "ann")
+        assert (await gateway.spending("ann")).tokens > 0
+
+
+async def test_a_reply_does_not_wait_for_a_count_that_limits_nothing(upstream):
+    released = asyncio.Event()
+
+    class SlowCounters(ProcessCounters):
+        async def add(self, meter, amount):
+            await released.wait()
+            return await super().add(meter, amount)
+
+    store = MemoryStore()
+    store.counters = SlowCounters()
+    async with Gateway(store=store) as gateway:
+        tokens = (await asyncio.wait_for(ask(gateway, "ann"), TIMEOUT)).parse().usage.total_tokens
+        released.set()
+        await asyncio.wait(gateway.core.pipeline.quotas.late_charges)
+        assert (await gateway.spending("ann")).tokens == tokens
 
 
 async def test_counts_in_memory_end_with_their_period_and_no_sooner(monkeypatch):

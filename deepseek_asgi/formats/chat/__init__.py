@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Callable, Sequence
 
-from deepseek_asgi.formats.base import AssistantTurn, Dialect
+from deepseek_asgi.formats.base import AssistantTurn, Dialect, Output, ToolCall
 from deepseek_asgi.formats.chat import shapes
 from deepseek_asgi.formats.chat.reply import ChatReply
 from deepseek_asgi.formats.chat.thinking import MODES, OWN_IN_CHAT, foreign_switch
+from deepseek_asgi.formats.chat.tool_calls import arguments_text
 from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.shapes import batch_of
 
@@ -38,6 +39,20 @@ class Chat(Dialect):
         if request.get("max_tokens") is not None:
             defaults = without(defaults, "max_completion_tokens")
         return super().with_defaults(request, defaults)
+
+    def read_output(self, items: list[JSON]) -> Output:
+        message = items[0] if items else {}
+        calls = [
+            _tool_call(call["id"], call.get("custom") or call["function"])
+            for call in message.get("tool_calls") or ()
+        ]
+        if message.get("function_call"):
+            calls.append(_tool_call("", message["function_call"]))
+        text = (message.get("content") or "") + (message.get("refusal") or "")
+        return Output(text, message.get("reasoning_content") or "", calls)
+
+    def is_by_model(self, item: JSON) -> bool:
+        return bool(item["role"] == "assistant")
 
     def call_ids(self, item: JSON) -> Sequence[str]:
         calls = item.get("tool_calls")
@@ -133,6 +148,11 @@ class Chat(Dialect):
         first, *others = reply["choices"]
         message = {**first["message"], "content": text}
         return {**reply, "choices": [{**first, "message": message}, *others]}
+
+
+def _tool_call(call_id: str, function: JSON) -> ToolCall:
+    arguments = function.get("input") or function.get("arguments") or ""
+    return ToolCall(call_id, function.get("name") or "", arguments_text(arguments))
 
 
 def _flat_call(call: JSON) -> JSON:

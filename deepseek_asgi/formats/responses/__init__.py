@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from deepseek_asgi.formats import sse
-from deepseek_asgi.formats.base import AssistantTurn, Dialect
+from deepseek_asgi.formats.base import AssistantTurn, Dialect, Output, ToolCall
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.chat.thinking import OWN_IN_RESPONSES, foreign_switch
+from deepseek_asgi.formats.chat.tool_calls import arguments_text
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import output, shapes
@@ -51,6 +52,14 @@ class Responses(Dialect):
         chat_only = ("max_completion_tokens", "max_tokens", "thinking", "reasoning_effort")
         return super().with_defaults(request, without(defaults, *chat_only))
 
+    def read_output(self, items: list[JSON]) -> Output:
+        parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        return Output(
+            "".join(part.get("text") or part.get("refusal") or "" for part in parts),
+            "".join(text_of(item.get("content"), "") for item in items if _is_reasoning(item)),
+            [_tool_call(item) for item in items if item["type"] in output.CALL_TYPES],
+        )
+
     def call_ids(self, item: JSON) -> Sequence[str]:
         kind = item.get("type")
         if kind in _TOOL_TYPES or (kind == "tool_search_call" and _is_run_by_client(item)):
@@ -81,7 +90,6 @@ class Responses(Dialect):
         return {"type": "function_call_output", "call_id": call_id, "output": text}
 
     def is_by_model(self, item: JSON) -> bool:
-        """Return whether the item is part of one of the model's answers."""
         return _is_reasoning(item) or item.get("role") == "assistant" or bool(self.call_ids(item))
 
     def turns(self, history: list[JSON]) -> list[AssistantTurn]:
@@ -146,6 +154,12 @@ class Responses(Dialect):
 
     def with_final_text(self, reply: JSON, text: str) -> JSON:
         return output.with_final_text(reply, text)
+
+
+def _tool_call(item: JSON) -> ToolCall:
+    # A tool search has no name, and its arguments are an object.
+    arguments = arguments_text(item.get("input") or item.get("arguments") or "")
+    return ToolCall(item.get("call_id") or "", item.get("name") or "tool_search", arguments)
 
 
 def _is_run_by_client(tool_search: JSON) -> bool:

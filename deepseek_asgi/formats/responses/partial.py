@@ -7,6 +7,7 @@ from deepseek_asgi.formats.codec import JSON
 _DELTA_EVENTS = frozenset(
     {
         "response.output_text.delta",
+        "response.refusal.delta",
         "response.reasoning_text.delta",
         "response.function_call_arguments.delta",
         "response.custom_tool_call_input.delta",

@@ -88,11 +88,13 @@ class ResponsesReader(Reader):
     def final_text(self) -> str | None:
         return final_text(self.response)
 
-    def output(self) -> list[JSON]:
-        """Return the output items. A stream that has not ended has them only if they are kept."""
-        if self.response:
-            return list(self.response["output"])
-        return [*(self._carried_output or ()), *(self._partial.items() if self._partial else ())]
+    def written(self) -> list[JSON]:
+        """Return the output, or the streamed items if those are kept and there are more of them."""
+        streamed = [
+            *(self._carried_output or ()),
+            *(self._partial.items() if self._partial else ()),
+        ]
+        return max(self.response.get("output", []), streamed, key=len)
 
     def finish_reasons(self) -> list[str | None]:
         return [finish_reason(self.response)]

@@ -56,7 +56,12 @@ class ResponsesReply(ReplyBuilder):
         return reader
 
     def outputs(self) -> list[list[JSON]]:
-        return [self._latest_reader.output()] if self._latest_reader else []
+        if self._latest_reader and self._latest_reader.response:
+            return [self._latest_reader.response["output"]]
+        return []
+
+    def written(self) -> list[list[JSON]]:
+        return [self._latest_reader.written()] if self._latest_reader else []
 
     def finish_reasons(self) -> list[str | None]:
         return self._latest_reader.finish_reasons() if self._latest_reader else []

@@ -7,6 +7,7 @@ from typing import Any
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.repairs.additions import is_context
 from deepseek_asgi.repairs.answers.echoes import Echoes
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.schemas import Validation
@@ -101,6 +102,7 @@ class Question:
         """Whether the last thing that the model was told is a tool's result."""
         draft = self.draft
         for item in reversed(draft.history):
-            if item.get("role") not in ("system", "developer", "latest_reminder"):
+            is_aside = item.get("role") in ("system", "developer", "latest_reminder")
+            if not (is_aside or is_context(draft, item)):
                 return item.get("role") == "function" or draft.dialect.result_id(item) is not None
         return False
