@@ -39,6 +39,9 @@ def server_is_stopping() -> bool:
     server = _server()
     if isinstance(server, SigtermWatch) and server.has_come:
         return True
+    if not hasattr(server, "should_exit"):
+        # The host may have put a SIGTERM handler of its own in front of uvicorn's.
+        server = _server(signal.SIGINT)
     # sse-starlette's flag is set only if it was imported before uvicorn took the signal.
     return bool(getattr(server, "should_exit", AppStatus.should_exit))
 
@@ -53,9 +56,9 @@ def grace_period(shutdown_grace: float) -> float:
     return min(shutdown_grace, lame_duck + timeout - TIMEOUT_MARGIN_SECONDS)
 
 
-def _server() -> Any:
-    """Return the object whose method handles SIGTERM. Under uvicorn, that is its `Server`."""
-    return getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+def _server(number: int = signal.SIGTERM) -> Any:
+    """Return the object whose method handles a signal. Under uvicorn, that is its `Server`."""
+    return getattr(signal.getsignal(number), "__self__", None)
 
 
 class SigtermWatch:
@@ -94,6 +97,8 @@ class ForcedExit:
 
     def __init__(self, close: Callable[[], Awaitable[None]]) -> None:
         self._close = close
+        self._server: Any = None
+        self._pass_on: Callable[[int, FrameType | None], object] = signal.default_int_handler
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closing: asyncio.Task[None] | None = None
         self.has_begun = False
@@ -107,24 +112,29 @@ class ForcedExit:
         self.has_begun = False
         server = _server()
         pass_on = signal.getsignal(signal.SIGINT)
-        if not hasattr(server, "force_exit") or not callable(pass_on):
-            return
+        if hasattr(server, "force_exit") and callable(pass_on):
+            self._server = server
+            self._pass_on = pass_on
+            signal.signal(signal.SIGINT, self._handle)
 
-        def handle(number: int, frame: FrameType | None) -> None:
-            if not server.should_exit:
-                pass_on(number, frame)
-            elif not self.has_begun:
-                self.has_begun = True
-                loop.call_soon_threadsafe(start_closing)
+    @property
+    def should_exit(self) -> bool:
+        """uvicorn's flag, for whoever looks for the server behind the handler of SIGINT."""
+        return bool(self._server.should_exit)
 
-        def start_closing() -> None:
-            self._closing = loop.create_task(close_and_pass_on())
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if not self.should_exit:
+            self._pass_on(number, frame)
+        elif self._loop and not self.has_begun:
+            self.has_begun = True
+            self._loop.call_soon_threadsafe(self._start_closing)
 
-        async def close_and_pass_on() -> None:
-            try:
-                with anyio.move_on_after(FORCED_EXIT_SECONDS):
-                    await self._close()
-            finally:
-                pass_on(signal.SIGINT, None)
+    def _start_closing(self) -> None:
+        self._closing = asyncio.create_task(self._close_and_pass_on())
 
-        signal.signal(signal.SIGINT, handle)
+    async def _close_and_pass_on(self) -> None:
+        try:
+            with anyio.move_on_after(FORCED_EXIT_SECONDS):
+                await self._close()
+        finally:
+            self._pass_on(signal.SIGINT, None)
