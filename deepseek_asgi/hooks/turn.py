@@ -27,6 +27,9 @@ class Turn:
     `route` is `chat`, `responses` or `completions`. `state` is the hooks' own, and starts empty.
     """
 
+    # So that a slip such as `turn.hold_stream = True` fails the request, and isn't ignored.
+    __slots__ = ("_caller", "_edits", "_model", "_user_texts", "request_id", "route", "state")
+
     def __init__(
         self,
         *,

@@ -191,6 +191,9 @@ async def an_async_mapping(text):
         lambda turn: turn.map_text(an_async_mapping),
         lambda turn: turn.map_text(lambda text: None),
         choosing(None),
+        lambda turn: setattr(turn, "hold_stream", True),
+        lambda turn: setattr(turn, "instructions", "Be brief."),
+        lambda turn: setattr(turn, "user_text", "Redacted."),
     ],
 )
 def test_a_wrong_use_of_the_turn_fails_closed(before, serve, upstream):
