@@ -13,7 +13,6 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from datetime import UTC, datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,10 +22,8 @@ import msgspec
 from deepseek_asgi.backends.base import Batches, UpstreamRequest
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.errors import (
-    CLIENT_GONE,
     RETRY_SOON,
     GatewayError,
-    Refusal,
     client_left,
     nested_too_deeply,
 )
@@ -41,13 +38,13 @@ from deepseek_asgi.pipeline.dispatch import Dispatch
 from deepseek_asgi.pipeline.history import Owner, StoredThread
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.quotas import RunQuota
+from deepseek_asgi.pipeline.report import usage_of
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.pipeline.review import reviewed
 from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.store import StoreError
-from deepseek_asgi.usage.record import Outcome, Usage
-from deepseek_asgi.usage.totals import add_up
+from deepseek_asgi.usage.record import Usage
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
@@ -75,6 +72,9 @@ class Run:
     def __init__(self, pipeline: "Pipeline", route: str, observers: Observers) -> None:
         self.id = new_request_id()
         self.route = route
+        self.started_at = time.monotonic()
+        self.first_token_at: float | None = None
+        self.is_admitted = False
         self.caller = NOBODY
         self.quota = RunQuota(pipeline.quotas, self.id, NOBODY)
         # The body until it is decoded, then the client's own request, and then that request with
@@ -92,9 +92,6 @@ class Run:
         self._pipeline = pipeline
         self._observers = observers
         self._loop = asyncio.get_running_loop()
-        self._started_at = time.monotonic()
-        self._first_token_at: float | None = None
-        self._is_admitted = False
         self._has_ended = False
         self._resources = Resources(pipeline.buffers, pipeline.pacer, self.caller.id)
         # Set once `before` has passed the request.
@@ -122,7 +119,7 @@ class Run:
         self.quota = RunQuota(quotas, self.id, caller)
         if generates:
             await self.quota.admit()
-        self._is_admitted = True
+        self.is_admitted = True
 
     def reserve(self, size: int) -> None:
         """Count bytes of a body or a history as held until the run's end. Too many raise."""
@@ -203,7 +200,7 @@ class Run:
             batches = reviewed(batches, self, self._hooks, self._resources)
         async with aclosing(batches):
             async for events in batches:
-                if self._first_token_at is None:
+                if self.first_token_at is None:
                     self._note_opening_events()
                     if len(events) > 1 and self._resources.is_large():
                         # The first two events of a response each echo the request.
@@ -228,7 +225,7 @@ class Run:
         """Note that events are on their way to the client, and whether they hold output yet."""
         self.mark_headers_sent()
         if any(attempt.output_size() for attempt in self.attempts):
-            self._first_token_at = time.monotonic()
+            self.first_token_at = time.monotonic()
 
     async def _cancellable_reads(self, events: Batches) -> Batches:
         while True:
@@ -414,41 +411,4 @@ class Run:
 
     def usage(self) -> Usage:
         """Return the run's record as it stands."""
-        now = datetime.now(UTC)
-        model = self.draft.body["model"] if self.draft else None
-        records = [attempt.record() for attempt in self.attempts]
-        total = add_up(records, model, self._pipeline.prices, now)
-        time_to_first_token = None
-        if self._first_token_at is not None:
-            time_to_first_token = self._first_token_at - self._started_at
-        return Usage(
-            request_id=self.id,
-            trace_id=total.trace_id,
-            ended_at=now,
-            caller=self.caller.id,
-            route=self.route,
-            model=model and model[:200],
-            outcome=self._outcome(),
-            status=self.error.status if self.error else 200,
-            error=(self.error.code or self.error.type) if self.error else None,
-            attempts=len(records),
-            changes=self.changes(),
-            time_to_first_token=time_to_first_token,
-            duration=time.monotonic() - self._started_at,
-            prompt_tokens=total.tokens.prompt,
-            cache_hit_tokens=total.tokens.cache_hit,
-            completion_tokens=total.tokens.completion,
-            reasoning_tokens=total.tokens.reasoning,
-            estimated=total.is_estimated,
-            cost=total.cost,
-            currency=self._pipeline.prices.currency,
-        )
-
-    def _outcome(self) -> Outcome:
-        if self.error is None:
-            return "completed"
-        if not self._is_admitted or (isinstance(self.error, Refusal) and not self.attempts):
-            return "refused"
-        if self.error.status == CLIENT_GONE:
-            return "cancelled"
-        return "failed"
+        return usage_of(self, self._pipeline.prices)

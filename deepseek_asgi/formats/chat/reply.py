@@ -8,7 +8,7 @@ from deepseek_asgi.formats.choices import Choice, ChoicesReply
 from deepseek_asgi.formats.codec import JSON, encode, without
 from deepseek_asgi.formats.tool_view import ToolView, custom_input
 
-_TEXT_FIELDS = frozenset({"content", "reasoning_content"})
+TEXT_FIELDS = frozenset({"content", "reasoning_content"})
 # What the model writes in a whole message, beside its content.
 _WRITTEN_FIELDS = ("reasoning_content", "tool_calls", "function_call")
 
@@ -81,7 +81,7 @@ class ChatChoice(Choice):
 
     def take_delta(self, choice: JSON) -> None:
         delta = choice["delta"]
-        if not _TEXT_FIELDS.issuperset(delta):
+        if not TEXT_FIELDS.issuperset(delta):
             delta = choice["delta"] = with_reasoning_content(delta)
             call_pieces = delta.pop("tool_calls", None) or []
             self._take_other_fields(delta)
@@ -149,7 +149,7 @@ class ChatChoice(Choice):
             # The SDK would join a repeated role to the first.
             delta.pop("role", None)
         # Extensions such as `server_tool_calls` have to come back with a resumed conversation.
-        for field in delta.keys() - _TEXT_FIELDS:
+        for field in delta.keys() - TEXT_FIELDS:
             self._other_fields.take(field, delta[field])
 
     def _take_call_pieces(self, pieces: list[JSON], delta: JSON) -> None:

@@ -1,5 +1,6 @@
 """Answer repairs on a chat completion and its chunks."""
 
+from deepseek_asgi.formats.chat.reply import TEXT_FIELDS
 from deepseek_asgi.formats.chat.tool_calls import arguments_text, begins_another_call, call_name
 from deepseek_asgi.formats.codec import JSON, without, without_nulls
 from deepseek_asgi.repairs.answers.faults import Call
@@ -7,7 +8,6 @@ from deepseek_asgi.repairs.answers.filter import RepairFilter, StreamedCall
 from deepseek_asgi.repairs.answers.repair import AnswerRepair
 
 _FINISHED = ("stop", "tool_calls")
-_TEXT_FIELDS = frozenset({"content", "reasoning_content"})
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _OTHER_OUTPUT = ("refusal", "function_call", "server_tool_calls", "tool_calls", "audio", "images")
 _FIELDS_OF_PIECES = frozenset({"index", "function"})
@@ -51,7 +51,7 @@ class ChatRepairs(RepairFilter):
         ready: list[JSON] = []
         # The deltas of the chunks since the last one that had more than text.
         text_deltas: list[JSON] = []
-        is_text = _TEXT_FIELDS.issuperset
+        is_text = TEXT_FIELDS.issuperset
         for chunk in events:
             for choice in chunk["choices"]:
                 delta = choice["delta"]
