@@ -56,6 +56,11 @@ def _uvicorn(site: Site, module: str) -> Command:
 
 
 _via_chat = partial(_serve, DEEPSEEK_ASGI_RESPONSES_VIA_CHAT="true")
+_with_hooks = partial(
+    _serve,
+    DEEPSEEK_ASGI_BEFORE=f"{__package__}.hooks:before",
+    DEEPSEEK_ASGI_AFTER=f"{__package__}.hooks:after",
+)
 
 
 def all_subjects(commit: str) -> dict[str, Subject]:
@@ -75,6 +80,7 @@ def all_subjects(commit: str) -> dict[str, Subject]:
         Subject("floor", "Floor (F2)", floor, stores_conversations=False),
         gateway,
         earlier("released", gateway),
+        Subject("hooks", "deepseek-asgi, with hooks", _with_hooks),
         Subject("portkey", "Portkey", peers.portkey, stores_conversations=False, has_jit=True),
         Subject("litellm", "LiteLLM", peers.litellm, stores_conversations=False),
         Subject("mounted", "deepseek-asgi, mounted", partial(_uvicorn, module="mounted")),
