@@ -12,21 +12,13 @@ from aiohttp.connector import Connection
 from deepseek_asgi.backends import descriptors
 from deepseek_asgi.backends.base import Batches, UpstreamRequest, UpstreamResponse
 from deepseek_asgi.backends.deadline import Deadline
+from deepseek_asgi.backends.decoder import Decoder
 from deepseek_asgi.backends.endpoint import Endpoint
 from deepseek_asgi.backends.timeouts import Timeouts
 from deepseek_asgi.backends.upstream_errors import ErrorReader
-from deepseek_asgi.errors import (
-    GatewayError,
-    RetryableError,
-    closed,
-    cut_short,
-    malformed_answer,
-    timed_out,
-)
-from deepseek_asgi.formats import sse
-from deepseek_asgi.formats.codec import DECODE_ERRORS, JSON, decode_answer, decode_object
-from deepseek_asgi.formats.events import FINAL_EVENTS, has_progress
-from deepseek_asgi.formats.tokens import Tokens
+from deepseek_asgi.errors import RetryableError, closed, cut_short, malformed_answer, timed_out
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.events import has_progress
 from deepseek_asgi.per_loop import PerLoop
 
 # Larger reads cost less CPU, but a client that has stopped reading must cost under 1 MiB.
@@ -125,23 +117,21 @@ class Transport:
 
 
 class _HTTPResponse(UpstreamResponse):
-    """Sends one request, and decodes its answer within the deadlines."""
+    """Sends one request, and reads its answer within the deadlines."""
 
     def __init__(self, transport: Transport, request: UpstreamRequest) -> None:
         self._transport = transport
         self._request = request
         self._key = request.api_key or transport.endpoint.api_key
-        self._errors = ErrorReader(self._key, is_callers_key=request.api_key is not None)
-        self._parser = sse.EventParser()
-        self._has_events = False
-        self._has_ended = False
-        self._stream_error: GatewayError | None = None
         self.batches = self._read()
 
     async def _read(self) -> Batches:
         timeouts = self._transport.timeouts
         timeout = self._first_timeout()
         pool = await self._transport.pools.get()
+        errors = ErrorReader(self._key, is_callers_key=self._request.api_key is not None)
+        # Not an attribute, since it refers to this object.
+        decoder = Decoder(self._request, self, errors)
         started = time.monotonic()
         response = None
         try:
@@ -150,7 +140,7 @@ class _HTTPResponse(UpstreamResponse):
                 pool.responses.add(response)
                 if pool.closed.is_set():
                     raise closed()
-                reply = await self._read_unless_stream(response)
+                reply = await self._read_unless_stream(response, decoder)
             if reply is not None:
                 yield [reply]
                 return
@@ -159,7 +149,7 @@ class _HTTPResponse(UpstreamResponse):
             with closing(Deadline(lambda: content.set_exception(TimeoutError()))) as deadline:
                 deadline.set(timeout - (time.monotonic() - started))
                 while True:
-                    events = self._decode(await content.read(READ_BYTES))
+                    events = decoder.events(await content.read(READ_BYTES))
                     if has_progress(events):
                         seconds_left = timeout = timeouts.between_tokens
                     else:
@@ -168,14 +158,14 @@ class _HTTPResponse(UpstreamResponse):
                     deadline.clear()
                     if events:
                         yield events
-                    if self._has_ended:
+                    if decoder.has_ended:
                         break
                     if seconds_left <= 0:
                         raise TimeoutError
                     deadline.set(seconds_left)
                     if content.total_bytes > MAX_STREAM_BYTES:
                         raise malformed_answer("the stream does not end")
-            self._check_ending()
+            decoder.check_ending()
             if not content.at_eof():
                 await _drain(response)
         except aiohttp.ClientError:
@@ -183,8 +173,7 @@ class _HTTPResponse(UpstreamResponse):
         except TimeoutError:
             raise timed_out(timeout) from None
         finally:
-            # Its traceback would hold this object, and so the request, in a cycle.
-            self._stream_error = None
+            decoder.close()
             if response is not None:
                 pool.responses.discard(response)
                 # This keeps the connection only if the body was read to its end.
@@ -229,104 +218,26 @@ class _HTTPResponse(UpstreamResponse):
         self.trace_id = response.headers.get("x-ds-trace-id")
         return response
 
-    async def _read_unless_stream(self, response: aiohttp.ClientResponse) -> JSON | None:
+    async def _read_unless_stream(
+        self, response: aiohttp.ClientResponse, decoder: Decoder
+    ) -> JSON | None:
         """Return the whole reply, or None if a stream follows. An error reply raises."""
         if response.status != 200:
             self.is_billed = False
-            said = _object_or_text(await _read_body(response, MAX_ERROR_BYTES))
-            error = self._errors.from_reply(
-                self._request.path, response.status, response.headers, said
-            )
-            raise self._with_cost(error, said)
+            body = await _read_body(response, MAX_ERROR_BYTES)
+            raise decoder.error(response.status, response.headers, body)
         if self._request.is_stream and "json" not in response.headers.get("content-type", ""):
             return None
         body = await _read_body(response, MAX_REPLY_BYTES)
         if len(body) > MAX_REPLY_BYTES:
             raise malformed_answer(f"it is longer than {MAX_REPLY_BYTES} bytes")
-        if not body or body.isspace():
-            raise cut_short()
-        reply = decode_answer(body)
-        self.usage = reply.get("usage")
-        failed_part = _failed_part(reply)
-        if failed_part:
-            self.is_billed = bool(reply.get("choices") or reply.get("output"))
-            raise self._with_cost(self._errors.from_event(failed_part), reply)
-        if self._request.is_stream:
-            raise malformed_answer("a stream was asked for, and this is none")
-        return reply
-
-    def _decode(self, piece: bytes) -> list[JSON]:
-        """Return the events that a piece completes, up to the stream's end or its first error."""
-        events = []
-        self._has_ended = not piece
-        try:
-            for payload in self._parser.feed(piece):
-                if payload == sse.DONE:
-                    self._has_ended = True
-                    break
-                event = decode_object(payload)
-                is_final = ("type" in event or "error" in event) and self._is_final(event)
-                events.append(event)
-                if is_final:
-                    self._has_ended = True
-                    break
-        except DECODE_ERRORS:
-            self._stream_error = malformed_answer("an event is not a JSON object")
-        except GatewayError as error:
-            self._stream_error = error
-        if self._stream_error:
-            # It is raised once the events before it have been passed on.
-            self._has_ended = True
-        if events:
-            self._has_events = True
-        return events
-
-    def _is_final(self, event: JSON) -> bool:
-        """Return whether an event ends the stream well. One that reports an error raises it."""
-        kind = str(event.get("type"))
-        if event.get("error") or kind in ("error", "response.failed"):
-            failed = event.get("response") or event
-            raise self._with_cost(self._errors.from_event(failed), failed)
-        return kind in FINAL_EVENTS
-
-    def _with_cost(self, error: GatewayError, said: object) -> GatewayError:
-        """Note any usage that came with an error. Such a call is not to be paid for again."""
-        usage = said.get("usage") if isinstance(said, dict) else None
-        if not any(Tokens.read(usage)):
-            return error
-        self.usage = usage
-        self.is_billed = True
-        return error.as_final()
-
-    def _check_ending(self) -> None:
-        if self._stream_error:
-            self.is_billed = self._has_events or self.usage is not None
-            raise self._stream_error
-        if not self._has_events:
-            raise cut_short()
+        return decoder.reply(body)
 
 
 def _was_connected(error: Exception) -> bool:
     """Return whether the upstream had a connection to drop, and so may have read the prompt."""
     is_drop = isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
     return is_drop and not isinstance(error, aiohttp.ClientConnectorError)
-
-
-def _object_or_text(body: bytes) -> JSON | str:
-    try:
-        return decode_object(body)
-    except DECODE_ERRORS:
-        return body.decode(errors="replace")
-
-
-def _failed_part(reply: JSON) -> JSON | None:
-    """Return what holds an error under HTTP 200: the reply, or at OpenRouter its choice."""
-    match reply:
-        case {"error": error} if error:
-            return reply
-        case {"choices": [{"error": error} as choice, *_]} if error:
-            return dict(choice)
-    return None
 
 
 def _payload(encoded: bytes) -> aiohttp.Payload:
