@@ -146,7 +146,7 @@ class RunHooks:
         return text
 
     def start_after(
-        self, reply: ReplyBuilder | None, usage: Usage, error: GatewayError | None
+        self, reply: ReplyBuilder | None, get_usage: Callable[[], Usage], error: GatewayError | None
     ) -> None:
         """Begin to call `after`, unless that is done already.
 
@@ -154,7 +154,7 @@ class RunHooks:
         """
         if self._hooks.after and self._review is None:
             # Lazy, so that nothing here can fail the run's ending.
-            answers = answers_of(self._format, reply, usage, error)
+            answers = answers_of(self._format, reply, get_usage(), error)
             self._review = asyncio.create_task(self._call_after(self._hooks.after, answers))
             self._hooks.keep(self._review)
 

@@ -35,7 +35,7 @@ async def reviewed(
 
     reply = run.reply
     assert reply, "a run is prepared before it is read"
-    hooks.start_after(reply, run.usage(), None)
+    hooks.start_after(reply, run.usage, None)
     objection = await hooks.finish()
     if objection:
         raise objection

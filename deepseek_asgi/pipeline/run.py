@@ -328,7 +328,7 @@ class Run:
             return
         if self._events:
             await self._events.aclose()
-        self._hooks.start_after(self.reply, self.usage(), error)
+        self._hooks.start_after(self.reply, self.usage, error)
         if self._cancellation is None:
             with suppress(GatewayError), self.cancellable():
                 await self._hooks.finish()
@@ -352,7 +352,7 @@ class Run:
         finally:
             hooks = self._hooks
             if hooks:
-                hooks.start_after(self.reply, self.usage(), error)
+                hooks.start_after(self.reply, self.usage, error)
             if self._observers:
                 self._observers.run_ended(self.usage())
             del self._pipeline.runs[self.id]
