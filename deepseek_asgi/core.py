@@ -24,10 +24,10 @@ from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.settings import Quota, Settings, UpstreamSettings, library_settings
-from deepseek_asgi.state.conversations import Conversations
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.redis import RedisStore
+from deepseek_asgi.state.snapshots import Snapshots
 from deepseek_asgi.state.sqlite import SQLiteStore
 from deepseek_asgi.state.store import Store
 from deepseek_asgi.state.tool_orders import ToolOrders
@@ -99,7 +99,7 @@ class Core:
             raise ConfigurationError(
                 "store must be MemoryStore(), SQLiteStore() or RedisStore(url)."
             )
-        conversations = Conversations(self.store, settings.conversation_ttl)
+        conversations = Snapshots(self.store, settings.conversation_ttl)
         reasoning = None
         profiles = [upstream.profile for upstream in failover.upstreams]
         if settings.reasoning_ttl and any(profile.needs_reasoning_back for profile in profiles):

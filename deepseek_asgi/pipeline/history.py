@@ -22,8 +22,8 @@ from deepseek_asgi.pipeline.reading import ReadBuffer
 from deepseek_asgi.repairs.cache import declared_names, tool_order
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.safeguards import is_checked
-from deepseek_asgi.state.conversations import Conversation, Conversations, new_conversation_id
 from deepseek_asgi.state.reasoning import ReasoningMemory
+from deepseek_asgi.state.snapshots import Snapshot, Snapshots, new_chat_id
 from deepseek_asgi.state.store import Reserve, StoreError
 from deepseek_asgi.state.tool_orders import ToolOrders
 
@@ -65,12 +65,12 @@ class History(ABC):
 
     def __init__(
         self,
-        conversations: Conversations,
+        conversations: Snapshots,
         reasoning: ReasoningMemory | None,
         tool_orders: ToolOrders | None,
         stores_conversations: bool,
     ) -> None:
-        self._conversations = conversations
+        self._snapshots = conversations
         self._reasoning = reasoning
         self._tool_orders = tool_orders
         self._stores_conversations = stores_conversations
@@ -120,7 +120,7 @@ class History(ABC):
                 return None
             stored_id, conversation = self._to_store(draft.history + outputs[0], reply, thread)
             await owner.pause()
-            await self._conversations.save(
+            await self._snapshots.save(
                 owner.caller_id,
                 stored_id,
                 conversation._replace(contexts=draft.contexts) if draft.contexts else conversation,
@@ -133,12 +133,12 @@ class History(ABC):
         return stored_id
 
     @abstractmethod
-    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Conversation: ...
+    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot: ...
 
     @abstractmethod
     def _to_store(
         self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
-    ) -> tuple[str, Conversation]: ...
+    ) -> tuple[str, Snapshot]: ...
 
     def _not_found(self, what: str, param: str | None, code: str) -> GatewayError:
         """Make one error for every cause, so that it tells nothing of other callers' ids."""
@@ -157,21 +157,21 @@ class ChatHistory(History):
 
     resume_field = "conversation_id"
 
-    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Conversation:
-        conversation = await self._conversations.load(owner.caller_id, stored_id, owner.reserve)
+    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot:
+        conversation = await self._snapshots.load(owner.caller_id, stored_id, owner.reserve)
         if conversation is None or conversation.response is not None:
             raise self._not_found("conversation", self.resume_field, "conversation_not_found")
         return conversation
 
     def _to_store(
         self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
-    ) -> tuple[str, Conversation]:
+    ) -> tuple[str, Snapshot]:
         *earlier, last_sent, answer = items
         if last_sent["role"] == "assistant" and last_sent.get("prefix"):
             # A prefix and what the model added to it are one message from now on.
             content = text_of(last_sent.get("content")) + (answer.get("content") or "")
             items = [*earlier, {**answer, "content": content}]
-        return new_conversation_id(), Conversation(items, thread.id, thread.upstream)
+        return new_chat_id(), Snapshot(items, thread.id, thread.upstream)
 
 
 class ResponsesHistory(History):
@@ -191,7 +191,7 @@ class ResponsesHistory(History):
         return await super().recall(owner, draft)
 
     @asynccontextmanager
-    async def read(self, owner: Owner, response_id: str) -> AsyncIterator[Conversation]:
+    async def read(self, owner: Owner, response_id: str) -> AsyncIterator[Snapshot]:
         """Give a stored response with its input, and count it as held until the block ends."""
         with ReadBuffer(owner.buffers, owner.caller_id) as buffer:
             conversation = await self._find(owner, response_id, buffer)
@@ -201,28 +201,26 @@ class ResponsesHistory(History):
 
     async def delete(self, owner: Owner, response_id: str) -> None:
         """Remove a stored response. Later ones that build on it stay whole."""
-        if not await self._conversations.delete_response(owner.caller_id, response_id):
+        if not await self._snapshots.delete_response(owner.caller_id, response_id):
             raise self._not_found("response", None, "response_not_found")
 
-    async def _find(
-        self, owner: Owner, response_id: str, buffer: ReadBuffer
-    ) -> Conversation | None:
-        return await self._conversations.load_response(
+    async def _find(self, owner: Owner, response_id: str, buffer: ReadBuffer) -> Snapshot | None:
+        return await self._snapshots.load_response(
             owner.caller_id, response_id, buffer.reserve, buffer.expect
         )
 
-    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Conversation:
-        conversation = await self._conversations.load(owner.caller_id, stored_id, owner.reserve)
+    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot:
+        conversation = await self._snapshots.load(owner.caller_id, stored_id, owner.reserve)
         if conversation is None or conversation.response is None:
             raise self._not_found("response", self.resume_field, "previous_response_not_found")
         return conversation
 
     def _to_store(
         self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
-    ) -> tuple[str, Conversation]:
+    ) -> tuple[str, Snapshot]:
         # A thread holds chat messages, which don't line up with items, so it is not kept.
         response = reply.reply()
-        conversation = Conversation(
+        conversation = Snapshot(
             items,
             response={**without(response, "output"), "store": True},
             output_length=len(response["output"]),
@@ -233,9 +231,7 @@ class ResponsesHistory(History):
         times_named = Counter(item["id"] for item in draft.history if _is_reference(item))
         if not times_named:
             return draft
-        found = await self._conversations.load_items(
-            owner.caller_id, list(times_named), owner.reserve
-        )
+        found = await self._snapshots.load_items(owner.caller_id, list(times_named), owner.reserve)
         for item_id, item in found.items():
             # An item that is named many times is sent many times.
             if times_named[item_id] > 1:

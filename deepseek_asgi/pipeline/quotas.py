@@ -15,7 +15,7 @@ from msgspec import Struct
 from deepseek_asgi.caller import Caller, may_use
 from deepseek_asgi.errors import GatewayError, Refusal
 from deepseek_asgi.settings import Quota
-from deepseek_asgi.state.process_counters import ProcessCounters
+from deepseek_asgi.state.memory.counters import ProcessCounters
 from deepseek_asgi.state.store import Counters, Meter, Reading, Store, StoreError, Unit
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 from deepseek_asgi.usage.record import AttemptRecord

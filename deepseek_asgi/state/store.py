@@ -3,9 +3,12 @@
 import heapq
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
 from deepseek_asgi.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from deepseek_asgi.state.logs import Logs
 
 # Covers each store's own layout and the values that the other modules here put in it.
 FORMAT_VERSION = 1
@@ -13,6 +16,8 @@ FORMAT_VERSION = 1
 ENTRY_OVERHEAD = 256
 # A full store is cut down to this share of its bound, so that it seldom has to rank its callers.
 LOW_WATER = 0.95
+# How often a store that is written to looks for what has expired, unless it does so each time.
+SWEEP_SECONDS = 60
 # How many values `get_in_batches` reads at a time.
 BATCH_LENGTH = 32
 PERIOD_SECONDS = MappingProxyType({"minute": 60, "hour": 3600, "day": 86400, "month": 30 * 86400})
@@ -28,6 +33,10 @@ class StoreError(Exception):
 
 class StoreRefusesWrites(StoreError):
     """The store is up, but full or read-only. The message says what to do."""
+
+
+class StoreFull(StoreError):
+    """A log can't grow, since its caller's share of the store is used up."""
 
 
 class Window(NamedTuple):
@@ -68,7 +77,10 @@ class Counters(Protocol):
 
 
 class Store(Protocol):
-    """Bytes by key, in a separate space for each caller. Any entry may be evicted."""
+    """Bytes by key, in a separate space for each caller. Any of these entries may be evicted.
+
+    Beside them it has counters and logs. An owner's own store may lack those, and `keys`.
+    """
 
     # How often `erase` has removed entries, so that copies in this process can be dropped.
     erasures: int
@@ -76,6 +88,10 @@ class Store(Protocol):
     @property
     def counters(self) -> Counters:
         """The counters for quotas. They are made on first use."""
+
+    @property
+    def logs(self) -> "Logs":
+        """The logs. They are made on first use."""
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
         """Return each key's value, or None where there is none."""
@@ -89,8 +105,11 @@ class Store(Protocol):
     async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
         """Remove these entries."""
 
+    async def keys(self, caller_id: str) -> list[str]:
+        """Return the keys of all of one caller's entries, in any order."""
+
     async def erase(self, caller_id: str) -> None:
-        """Remove all that one caller stored, or raise."""
+        """Remove all of one caller's entries and logs, or raise."""
 
     async def check(self) -> list[str]:
         """Return warnings about how it is set up.

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from deepseek_asgi import Caller, DeepSeekClient, Gateway, GatewayError, MemoryStore
-from deepseek_asgi.state.process_counters import FIRST_SWEEP, ProcessCounters
+from deepseek_asgi.state.memory.counters import FIRST_SWEEP, ProcessCounters
 from deepseek_asgi.state.store import Meter
 from tests.support.servers import ASK, TIMEOUT
 
@@ -160,7 +160,7 @@ async def test_a_reply_does_not_wait_for_a_count_that_limits_nothing(upstream):
 
 async def test_counts_in_memory_end_with_their_period_and_no_sooner(monkeypatch):
     now = 1000.0
-    monkeypatch.setattr("deepseek_asgi.state.process_counters.time.time", lambda: now)
+    monkeypatch.setattr("deepseek_asgi.state.memory.counters.time.time", lambda: now)
     counters = ProcessCounters()
     lasting = Meter("cost", "ann", False, "day")
     await counters.add(lasting, 5)

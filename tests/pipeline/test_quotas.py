@@ -258,7 +258,7 @@ def meter(caller_id):
 
 
 async def test_a_process_keeps_copies_of_the_most_recently_used_counters(redis, monkeypatch):
-    monkeypatch.setattr("deepseek_asgi.state.redis_counters.MAX_COPIES", 2)
+    monkeypatch.setattr("deepseek_asgi.state.redis.counters.MAX_COPIES", 2)
     async with aclosing(RedisStore(redis.url)) as store:
         for caller in "abac":
             await store.counters.add(meter(caller), 1)

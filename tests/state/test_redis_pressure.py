@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from deepseek_asgi import RedisStore
-from deepseek_asgi.state.redis_scripts import STEP_KEYS
+from deepseek_asgi.state.redis.scripts import STEP_KEYS
 from deepseek_asgi.state.store import ENTRY_OVERHEAD, StoreError
 from tests.support.servers import eventually
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from deepseek_asgi.state.store import PERIOD_SECONDS, Meter, Reading, Window
 
 if TYPE_CHECKING:
-    from deepseek_asgi.state.counters import RequestCounter
+    from deepseek_asgi.state.request_counter import RequestCounter
 
 # Counts whose period has ended are dropped whenever the number of counts has doubled.
 FIRST_SWEEP = 1024
@@ -51,6 +51,6 @@ class ProcessCounters:
 
     @cached_property
     def _requests(self) -> "RequestCounter":
-        from deepseek_asgi.state.counters import memory_request_counter
+        from deepseek_asgi.state.request_counter import memory_request_counter
 
         return memory_request_counter()

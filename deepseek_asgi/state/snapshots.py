@@ -22,7 +22,7 @@ BLOCK_LENGTHS = (1024, 32, 1)
 
 
 class Record(Struct, omit_defaults=True):
-    """A `Conversation` as it is stored, with the names of its blocks in place of its items."""
+    """A `Snapshot` as it is stored, with the names of its blocks in place of its items."""
 
     blocks: list[str]
     thread_id: Any = msgspec.field(default=None, name="thread")
@@ -42,7 +42,7 @@ class _Named(Struct, gc=False):
     id: Any = None
 
 
-class Conversation(NamedTuple):
+class Snapshot(NamedTuple):
     """A history up to and including one answer."""
 
     items: list[JSON]
@@ -64,12 +64,12 @@ class Conversation(NamedTuple):
         return self.items[len(self.items) - self.output_length :]
 
 
-def new_conversation_id() -> str:
+def new_chat_id() -> str:
     """Make an id that can't be guessed."""
     return "conv_" + secrets.token_hex(24)
 
 
-class Conversations:
+class Snapshots:
     """Saves and loads conversations, each caller's apart."""
 
     def __init__(self, store: Store, ttl: float) -> None:
@@ -80,7 +80,7 @@ class Conversations:
         self,
         caller_id: str,
         conversation_id: str,
-        conversation: Conversation,
+        conversation: Snapshot,
         encoder: HistoryEncoder,
         max_response_bytes: int,
     ) -> None:
@@ -113,9 +113,7 @@ class Conversations:
         entries[_key("r", conversation_id)] = stored
         await self._store.put(caller_id, entries, self._ttl)
 
-    async def load(
-        self, caller_id: str, conversation_id: str, reserve: Reserve
-    ) -> Conversation | None:
+    async def load(self, caller_id: str, conversation_id: str, reserve: Reserve) -> Snapshot | None:
         """Return a conversation, or None if any of it is gone. `reserve` may refuse its items."""
         [stored] = await self._store.get(caller_id, [_key("r", conversation_id)])
         if stored is None:
@@ -132,7 +130,7 @@ class Conversations:
 
     async def load_response(
         self, caller_id: str, response_id: str, reserve: Reserve, expect: Callable[[int], None]
-    ) -> Conversation | None:
+    ) -> Snapshot | None:
         """Return a response, or None if any of it is gone.
 
         `reserve` may refuse any of it, and `expect` the size of its items before they are fetched.
@@ -181,11 +179,11 @@ class Conversations:
 
     async def _load_items_of(
         self, caller_id: str, record: Record, reserve: Reserve
-    ) -> Conversation | None:
+    ) -> Snapshot | None:
         items = await self._load_blocks(caller_id, record.blocks, reserve)
         if items is None:
             return None
-        return Conversation(
+        return Snapshot(
             items, record.thread_id, record.thread_upstream, record.response, record.output_length
         )
 

@@ -15,8 +15,8 @@ from math import ceil
 from typing import Any, NamedTuple
 
 from deepseek_asgi.formats.codec import digest
-from deepseek_asgi.state.counters import RequestCounter
-from deepseek_asgi.state.redis_scripts import ADD_TO_METER
+from deepseek_asgi.state.redis.scripts import ADD_TO_METER
+from deepseek_asgi.state.request_counter import RequestCounter
 from deepseek_asgi.state.store import PERIOD_SECONDS, Meter, Reading, Window
 
 logger = logging.getLogger("deepseek_asgi")

@@ -14,7 +14,7 @@ from typing import TypeVar
 import anyio
 
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.state.process_counters import ProcessCounters
+from deepseek_asgi.state.memory.counters import ProcessCounters
 from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
     FORMAT_VERSION,

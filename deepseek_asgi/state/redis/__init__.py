@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.formats.codec import digest
 from deepseek_asgi.per_loop import PerLoop
-from deepseek_asgi.state import redis_scripts
+from deepseek_asgi.state.redis import scripts
 from deepseek_asgi.state.store import (
     FORMAT_VERSION,
     Counters,
@@ -48,7 +48,7 @@ class _Pool:
 
     @cached_property
     def counter_storage(self) -> "Storage":
-        from deepseek_asgi.state.counters import redis_storage
+        from deepseek_asgi.state.request_counter import redis_storage
 
         return redis_storage(self.client.connection_pool, self._counter_prefix)
 
@@ -87,8 +87,8 @@ class RedisStore:
     @cached_property
     def counters(self) -> Counters:
         """The counters for quotas. They live on the server, so replicas share them."""
-        from deepseek_asgi.state.counters import RequestCounter
-        from deepseek_asgi.state.redis_counters import RedisCounters
+        from deepseek_asgi.state.redis.counters import RedisCounters
+        from deepseek_asgi.state.request_counter import RequestCounter
 
         async def get_storage() -> "Storage":
             pool = await self._pools.get()
@@ -98,16 +98,16 @@ class RedisStore:
         return RedisCounters(requests, self._counter_prefix, self._execute)
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
-        return list(await self._run(redis_scripts.GET, caller_id, *keys))
+        return list(await self._run(scripts.GET, caller_id, *keys))
 
     async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
         if size_of(entries.values()) > self._max_bytes:
             raise too_large()
         pairs = [each for entry in entries.items() for each in entry]
-        await self._run(redis_scripts.PUT, caller_id, ceil(ttl * 1000), self._max_bytes, *pairs)
+        await self._run(scripts.PUT, caller_id, ceil(ttl * 1000), self._max_bytes, *pairs)
 
     async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
-        await self._run(redis_scripts.DELETE, caller_id, *keys)
+        await self._run(scripts.DELETE, caller_id, *keys)
 
     async def erase(self, caller_id: str) -> None:
         """Remove all that one caller stored.
@@ -117,14 +117,14 @@ class RedisStore:
         pattern = _GLOB_CHARACTER.sub(r"\\\g<0>", self._space(caller_id)) + "data:*"
         cursor = 0
         while True:
-            cursor = int(await self._run(redis_scripts.ERASE_STEP, caller_id, pattern, cursor))
+            cursor = int(await self._run(scripts.ERASE_STEP, caller_id, pattern, cursor))
             if cursor == 0:
                 self.erasures += 1
                 return
 
     async def check(self) -> list[str]:
         try:
-            await self._run(redis_scripts.CHECK, "")
+            await self._run(scripts.CHECK, "")
         except UnknownFormat as error:
             raise ConfigurationError(f"{error}. Upgrade, or use another database.") from None
         except StoreRefusesWrites as error:

@@ -4,11 +4,13 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from deepseek_asgi.state.process_counters import ProcessCounters
+from deepseek_asgi.state.memory.counters import ProcessCounters
 from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
     LOW_WATER,
+    SWEEP_SECONDS,
     Counters,
     checked_bound,
     evict_fairly,
@@ -16,7 +18,8 @@ from deepseek_asgi.state.store import (
     too_large,
 )
 
-SWEEP_SECONDS = 60
+if TYPE_CHECKING:
+    from deepseek_asgi.state.memory.logs import MemoryLogs
 
 
 class MemoryStore:
@@ -38,6 +41,13 @@ class MemoryStore:
     def counters(self) -> Counters:
         """The counters for quotas. They live in this process."""
         return ProcessCounters()
+
+    @cached_property
+    def logs(self) -> "MemoryLogs":
+        """The logs. They have a bound of their own, as large as that of the entries."""
+        from deepseek_asgi.state.memory.logs import MemoryLogs
+
+        return MemoryLogs(self._max_bytes)
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
         own = self._entries.get(caller_id, OrderedDict())
@@ -79,10 +89,16 @@ class MemoryStore:
             if key in self._entries.get(caller_id, ()):
                 self._remove(caller_id, key)
 
+    async def keys(self, caller_id: str) -> list[str]:
+        now = time.time()
+        own = self._entries.get(caller_id, OrderedDict())
+        return [key for key, (_, expires) in own.items() if expires > now]
+
     async def erase(self, caller_id: str) -> None:
         """Remove all that one caller stored."""
         self._entries.pop(caller_id, None)
         self._size -= self._sizes.pop(caller_id, 0)
+        self.logs.erase(caller_id)
         self.erasures += 1
 
     async def check(self) -> list[str]:

@@ -1,0 +1,112 @@
+"""Logs: the part of a store that can change, and that is never evicted.
+
+A log has a small head and numbered entries. A write names the head that it expects, and changes
+nothing if it finds another. That is all the locking there is: conversations and background
+responses are built on it, the same for every store.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from deepseek_asgi.state.store import StoreFull
+
+# A lifetime that does not end in practice.
+FOREVER = 100 * 365 * 86400.0
+# A limit on entries that no log reaches.
+ALL = 2**31 - 1
+
+Outcome: TypeAlias = Literal["written", "conflict", "full"]
+
+
+class LogId(NamedTuple):
+    """Names a log. `kind` and `name` are ASCII letters, digits and underscores."""
+
+    caller_id: str
+    kind: str
+    name: str
+
+
+class Query(NamedTuple):
+    """Asks for a log's head, and its first `limit` entries with a number above `after`."""
+
+    log: LogId
+    limit: int = 0
+    after: int = -1
+
+
+class Log(NamedTuple):
+    """A log as it was at one moment, with the entries that were asked for in rising order."""
+
+    name: str
+    head: bytes
+    # Seconds since it was last written, by the store's clock.
+    age: float
+    entries: Sequence[tuple[int, bytes]] = ()
+
+
+class Change(NamedTuple):
+    """A write to one log, of which all or nothing happens."""
+
+    log: LogId
+    # The head that the log must have. None says that it must not exist.
+    expected: bytes | None
+    # The new head. None removes the log, with its entries.
+    head: bytes | None
+    # The log expires so many seconds after this write, whatever earlier ones said.
+    ttl: float = 0
+    # Values by number, from 0 up. None removes an entry.
+    entries: Mapping[int, bytes | None] = MappingProxyType({})
+    # The bytes that must be free. With 0, the write is made even in a store that is full.
+    room: int = 0
+
+
+class Logs(Protocol):
+    """A store's logs. Failures raise `StoreError`, and a write that fails may have been made.
+
+    A log counts against the bound as `size_of` its head and entries. One that has expired counts
+    for nothing, and is the same as none.
+    """
+
+    # Whether the store is one in which users expect data to stay until they delete it.
+    is_durable: bool
+
+    async def read(self, queries: Sequence[Query]) -> list[Log | None]:
+        """Answer each query, in one round trip."""
+
+    async def write(self, changes: Sequence[Change]) -> list[Outcome]:
+        """Try each change by itself, in one round trip. Those to one log are made in order."""
+
+    async def recent(self, caller_id: str, kind: str, limit: int, after: str | None) -> list[Log]:
+        """Return logs without entries, the last written first, from the one behind `after`.
+
+        If there is no log called `after`, the result is empty.
+        """
+
+
+async def read_one(logs: Logs, log: LogId, limit: int = 0, after: int = -1) -> Log | None:
+    """Read a single log."""
+    [found] = await logs.read([Query(log, limit, after)])
+    return found
+
+
+async def update(
+    logs: Logs, query: Query, decide: Callable[[Log | None], Change | None]
+) -> Log | None:
+    """Make the change that `decide` returns for a log, if any. Return the log that it was given.
+
+    If another writer comes first, `decide` is asked again. One of them wins each round.
+    """
+    while True:
+        [found] = await logs.read([query])
+        change = decide(found)
+        if change is None or await write_one(logs, change):
+            return found
+
+
+async def write_one(logs: Logs, change: Change) -> bool:
+    """Make a single change, and return False on a conflict. No room raises `StoreFull`."""
+    [outcome] = await logs.write([change])
+    if outcome == "full":
+        raise StoreFull("there is no room for this caller's conversations and background responses")
+    return outcome == "written"
