@@ -16,7 +16,8 @@ from deepseek_asgi.formats.shapes import check_request
 from deepseek_asgi.pipeline import Pipeline
 from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.failover import Failover
-from deepseek_asgi.pipeline.history import ChatHistory, ResponsesHistory
+from deepseek_asgi.pipeline.history.chat import ChatHistory
+from deepseek_asgi.pipeline.history.responses import ResponsesHistory
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.quotas import Quotas
 from deepseek_asgi.pipeline.slots import Slots
@@ -27,7 +28,6 @@ from deepseek_asgi.settings import Quota, Settings, UpstreamSettings, library_se
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.redis import RedisStore
-from deepseek_asgi.state.snapshots import Snapshots
 from deepseek_asgi.state.sqlite import SQLiteStore
 from deepseek_asgi.state.store import Store
 from deepseek_asgi.state.tool_orders import ToolOrders
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
     from deepseek_asgi.hooks import After, Before
     from deepseek_asgi.hooks.runner import Hooks
+    from deepseek_asgi.pipeline.background import Background
     from deepseek_asgi.usage.metrics import Metrics
 
 # With `own_keys` every request carries its caller's key, so this one is never sent.
@@ -99,7 +100,6 @@ class Core:
             raise ConfigurationError(
                 "store must be MemoryStore(), SQLiteStore() or RedisStore(url)."
             )
-        conversations = Snapshots(self.store, settings.conversation_ttl)
         reasoning = None
         profiles = [upstream.profile for upstream in failover.upstreams]
         if settings.reasoning_ttl and any(profile.needs_reasoning_back for profile in profiles):
@@ -107,9 +107,10 @@ class Core:
         orders = None
         is_order_wanted = any(profile.uses(tool_order.name) for profile in profiles)
         if is_order_wanted and tool_order.name not in repairer.policy.disabled:
-            orders = ToolOrders(self.store, settings.conversation_ttl)
-        chats = ChatHistory(conversations, reasoning, orders, settings.conversations)
-        self.responses = ResponsesHistory(conversations, reasoning, orders, settings.conversations)
+            orders = ToolOrders(self.store, settings.snapshot_ttl)
+        chats = ChatHistory(self.store, settings, reasoning, orders)
+        self.responses = ResponsesHistory(self.store, settings, reasoning, orders)
+        self._background: Background | None = None
 
         self.pipeline = Pipeline(
             failover,
@@ -148,9 +149,25 @@ class Core:
             )
         return cls(settings, backend, counts_everyone=counts_everyone, **objects)
 
+    @property
+    def background(self) -> "Background":
+        """The background responses. Their code is imported at the first use."""
+        if self._background is None:
+            from deepseek_asgi.pipeline.background import Background
+
+            self._background = Background(self.store, self.responses, self.settings)
+        return self._background
+
+    async def finish_background(self) -> None:
+        """Give the background runs their grace, ahead of a shutdown."""
+        if self._background:
+            await self._background.wait(self.settings.shutdown_grace)
+
     async def aclose(self) -> None:
         """End the runs in flight, and close all connections. A later request opens new ones."""
         await self.pipeline.aclose()
+        if self._background:
+            await self._background.aclose()
         await self.store.aclose()
 
 

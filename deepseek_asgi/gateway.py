@@ -1,17 +1,20 @@
 """`Gateway`, the object that a host app shares among its mounts and its own calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from deepseek_asgi.asgi.origins import Origins
 from deepseek_asgi.asgi.routing import RouteTable
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.core import Core
-from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.keywords import GatewayKeywords, ListOfStr
 from deepseek_asgi.pipeline.quotas import Spending
 from deepseek_asgi.settings import mount_settings
+from deepseek_asgi.state import erasure
+from deepseek_asgi.state.store import StoreError
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
@@ -67,6 +70,21 @@ class Gateway:
         """Return what the caller's account has spent in this period, and what it has left."""
         return await self.core.pipeline.quotas.spending(_as_caller(caller))
 
+    async def export(self, caller: Caller | str) -> dict[str, Any]:
+        """Return all that a caller has stored, as a value for `json.dumps`."""
+        from deepseek_asgi.state.export import export
+
+        with _store_errors("The caller's data can't be read"):
+            return await export(self.core.store, _as_caller(caller).id)
+
+    async def erase(self, caller: Caller | str) -> None:
+        """Remove all that a caller has stored. If it raises, calling it again is safe.
+
+        On every replica, the caller's turns in flight store nothing, and its background runs stop.
+        """
+        with _store_errors("The caller's data may not all be erased"):
+            await erasure.erase(self.core.store, _as_caller(caller).id)
+
     async def aclose(self) -> None:
         """Close connections now. A mount's lifespan does this, and so does the event loop's end.
 
@@ -89,6 +107,14 @@ class Gateway:
                 'gateway.openai needs the OpenAI SDK: pip install "deepseek-asgi[openai]".'
             ) from error
         return InProcessClients(self.core)
+
+
+@contextmanager
+def _store_errors(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise GatewayError(503, f"{consequence}: {error}.", code="store_unavailable") from error
 
 
 def _as_caller(caller: Caller | str) -> Caller:

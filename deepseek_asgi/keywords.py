@@ -112,6 +112,9 @@ class GatewayKeywords(ClientKeywords, total=False):
     conversations: bool | None
     conversation_ttl: float | None
     reasoning_ttl: float | None
+    background_ttl: float | None
+    max_background_per_caller: int | None
+    max_background_bytes: int | None
     aliases: Mapping[str, str | Mapping[str, Any]] | None
     disabled_repairs: ListOfStr | None
     max_choices: int | None

@@ -19,6 +19,7 @@ from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 MAX_RETRIES = 2
 VARIABLE_PREFIX = "DEEPSEEK_ASGI_"
 
+_A_WEEK = 7 * 86400
 _TEN_YEARS = 10 * 365 * 86400
 
 Seconds = Annotated[float, Meta(gt=0, le=_TEN_YEARS)]
@@ -87,8 +88,12 @@ class Settings(ClientSettings, frozen=True, kw_only=True):
 
     store: str | None = None
     conversations: bool = True
-    conversation_ttl: Seconds = 7 * 86400
+    conversation_ttl: Seconds | None = None
     reasoning_ttl: SecondsOrZero = 3600
+
+    background_ttl: Seconds = 600
+    max_background_per_caller: Count = 100
+    max_background_bytes: Count = 128 << 20
 
     aliases: dict[str, str | dict[str, Any]] = {}
     disabled_repairs: tuple[str, ...] = ()
@@ -109,6 +114,11 @@ class Settings(ClientSettings, frozen=True, kw_only=True):
 
     prices: PriceTable = DEEPSEEK_PRICES
     log_format: Literal["text", "json"] = "text"
+
+    @property
+    def snapshot_ttl(self) -> float:
+        """How long a chat's history or a response is kept."""
+        return self.conversation_ttl or _A_WEEK
 
     def __repr__(self) -> str:
         # Keys and passwords are among the fields.

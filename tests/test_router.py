@@ -157,13 +157,20 @@ def test_the_docs_list_the_chosen_routes_with_examples_that_work(routed):
 
     client = routed(caller)
     paths = client.http.get("/openapi.json").json()["paths"]
-    assert len(paths) == 7
+    assert len(paths) == 8
     assert paths["/v1/models/{model}"]["get"]["parameters"][0]["name"] == "model"
     for path in ("/v1/chat/completions", "/v1/responses", "/v1/completions"):
         operation = paths[path]["post"]
         assert operation["security"] == [{"HTTPBearer": []}]
         example = operation["requestBody"]["content"]["application/json"]["example"]
         assert client.http.post(path, json=example).status_code == 200
+    with_conversations = routed(routes=["conversations"])
+    path = "/v1/conversations/{conversation_id}/items"
+    operation = with_conversations.http.get("/openapi.json").json()["paths"][path]["post"]
+    path = path.format(conversation_id=with_conversations.openai.conversations.create().id)
+    example = operation["requestBody"]["content"]["application/json"]["example"]
+    item_id = with_conversations.http.post(path, json=example).json()["first_id"]
+    assert with_conversations.http.get(f"{path}/{item_id}").json()["role"] == "user"
     only_chat = routed(routes=["chat"])
     assert list(only_chat.http.get("/openapi.json").json()["paths"]) == ["/v1/chat/completions"]
     assert (only_chat.chat(ASK).status_code, only_chat.respond().status_code) == (200, 404)

@@ -66,8 +66,8 @@ async def no_host(scope: Scope, receive: Receive, send: Send) -> None:
     elif scope["type"] == "http":
         message = (
             f"There is no route {scope['method']} {scope['path'][:200]}. This gateway has "
-            "chat/completions, responses, completions and models, under its prefix (usually /v1), "
-            "unless its `routes` leave some out."
+            "chat/completions, responses, conversations, completions and models, under its prefix "
+            "(usually /v1), unless its `routes` leave some out."
         )
         error = GatewayError(404, message, code="unknown_url")
         headers = {"x-request-id": new_request_id()}

@@ -1,8 +1,8 @@
 """`Connection`: our end of one HTTP request, which consumes one run."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
 from math import inf
 from time import monotonic
 from typing import TypeVar
@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from deepseek_asgi.asgi.client_errors import for_client
-from deepseek_asgi.asgi.shutdown import grace_period, server_is_stopping, shutting_down
+from deepseek_asgi.asgi.shutdown import TICK_SECONDS, Grace, shutting_down
 from deepseek_asgi.asgi.sse import EventStream, Frame
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError, client_left
 from deepseek_asgi.formats import sse
@@ -22,8 +22,6 @@ from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.settings import Settings
 
-# How often the deadlines are looked at.
-TICK_SECONDS = 0.5
 # How long a client gets to take an error.
 ERROR_SEND_SECONDS = 2.0
 
@@ -43,11 +41,11 @@ class Connection:
         receive: Receive,
         send: Send,
         settings: Settings,
-        path_param: str,
+        path_params: tuple[str, ...],
     ) -> None:
         self.request = Request(scope)
-        # The model or response that the path names, if any.
-        self.path_param = path_param
+        # What the path names, such as a model or a response.
+        self.path_params = path_params
         # Whether the status line has gone.
         self.has_started = False
         # Whether the client has been sent all of a successful reply.
@@ -61,7 +59,7 @@ class Connection:
         self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
         self._upload_deadline = inf
         self._send_deadline = inf
-        self._shutdown_deadline = inf
+        self._grace = Grace(settings.shutdown_grace)
         self._keepalive_due = inf
         # The task that sends, or has sent, the latest blank line ahead of a slow whole reply.
         self._keepalive: asyncio.Task[None] | None = None
@@ -74,7 +72,10 @@ class Connection:
         self._error_headers: Mapping[str, str] = {}
         self._start_lock = asyncio.Lock()
         self._has_finished = False
-        self._stream_format: Format | None = None
+        # Makes the events that end a stream in an error.
+        self._ending: Callable[[GatewayError], bytes] | None = None
+        # The headers of a run that has been given away.
+        self._kept_headers: Mapping[str, str] = {}
 
     def close(self) -> None:
         """Stop watching the deadlines and the client."""
@@ -83,6 +84,11 @@ class Connection:
             self._keepalive.cancel()
         if self._listener:
             self._listener.cancel()
+
+    def turn_to(self, run: Run) -> None:
+        """Leave the run to another consumer, and have this one. The reply's headers stay."""
+        self._kept_headers = self._run_headers()
+        self._run = run
 
     # Receiving.
 
@@ -157,9 +163,17 @@ class Connection:
 
     async def send_stream(self, format: Format) -> None:
         """Send the run's events as they come."""
-        self._stream_format = format
+        await self.send_frames(
+            self._frames_of_run(format), lambda error: format.frame(self._run.error_events(error))
+        )
+
+    async def send_frames(
+        self, frames: AsyncGenerator[bytes, None], ending: Callable[[GatewayError], bytes]
+    ) -> None:
+        """Send whole, encoded events as they come. `ending` makes the last ones after an error."""
+        self._ending = ending
         self._is_replying = True
-        response = EventStream(self._frames(format), self._settings.ping_interval)
+        response = EventStream(self._delivered(frames), self._settings.ping_interval)
         await response(self.request.scope, self._receive_for_stream, self._send_message)
         if not self._has_finished:
             raise client_left()
@@ -183,8 +197,8 @@ class Connection:
                 await self._send_whole(error.status, "application/json", encode(error.envelope()))
                 return
             ending = b""
-            if self._stream_format and not self.is_delivered:
-                ending = self._stream_format.frame(self._run.error_events(error))
+            if self._ending and not self.is_delivered:
+                ending = self._ending(error)
             await self._send({"type": "http.response.body", "body": ending})
 
     async def _send_late_error(self, error: GatewayError) -> None:
@@ -193,12 +207,17 @@ class Connection:
         # SDKs repeat a call whose body breaks off, and don't repeat one whose body they can't read.
         await self._send_rest(not_json + encode(error.envelope()), is_cut=error.invites_retry())
 
-    async def _frames(self, format: Format) -> AsyncGenerator[Frame, None]:
+    async def _frames_of_run(self, format: Format) -> AsyncGenerator[bytes, None]:
         async for events in self._run.events():
             if self._run.is_complete:
-                yield Frame(format.frame(events) + format.end_of_stream)
+                yield format.frame(events) + format.end_of_stream
             else:
-                yield Frame(format.frame(events))
+                yield format.frame(events)
+
+    async def _delivered(self, frames: AsyncGenerator[bytes, None]) -> AsyncGenerator[Frame, None]:
+        async with aclosing(frames):
+            async for frame in frames:
+                yield Frame(frame)
         self.is_delivered = True
 
     async def _send_whole(self, status: int, content_type: str, body: bytes) -> None:
@@ -258,22 +277,24 @@ class Connection:
             self._held_start = {}
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
+        headers = {**(self._kept_headers or self._run_headers()), **self._error_headers}
+        return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+
+    def _run_headers(self) -> dict[str, str]:
         run = self._run
-        headers = {"x-request-id": run.id, **run.quota.headers, **self._error_headers}
+        headers = {"x-request-id": run.id, **run.quota.headers}
         changes = run.changes()
         if changes:
             headers["x-deepseek-asgi-changes"] = ", ".join(changes)
         if run.usage_is_estimated():
             headers["x-deepseek-asgi-usage"] = "estimated"
-        return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+        return headers
 
     # Deadlines.
 
     def _check_deadlines(self) -> None:
         self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
         now = monotonic()
-        if self._shutdown_deadline == inf and server_is_stopping():
-            self._shutdown_deadline = now + grace_period(self._settings.shutdown_grace)
         if now >= self._keepalive_due and (not self._keepalive or self._keepalive.done()):
             settings = self._settings
             self._keepalive_due = now + min(settings.ping_interval, settings.keepalive_after)
@@ -285,5 +306,5 @@ class Connection:
             message = f"The body did not arrive within {self._settings.upload_timeout:g} seconds."
             closing = {"connection": "close"}
             self._run.cancel(GatewayError(408, message, code="upload_timeout", headers=closing))
-        elif now >= self._shutdown_deadline:
+        elif self._grace.is_over():
             self._run.cancel(shutting_down())

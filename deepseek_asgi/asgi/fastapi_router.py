@@ -38,6 +38,7 @@ def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
         await check_store(core)
         try:
             yield
+            await core.finish_background()
         finally:
             await core.aclose()
 
@@ -49,8 +50,8 @@ def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
                 admission.check_origin(request)
                 return admission.caller_for(identity)
 
-            path_param = request.path_params.get(openapi.parameter_of(path), "")
-            serve = partial(handler.handle, (route, path_param), identify)
+            path_params = tuple(request.path_params[each] for each in openapi.parameters_of(path))
+            serve = partial(handler.handle, (route, path_params), identify)
             return _GatewayResponse(serve, request, response)
 
         return endpoint

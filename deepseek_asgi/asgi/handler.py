@@ -41,7 +41,7 @@ class Handler:
         self, match: Match, identify: Identify, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """Answer one request."""
-        route, path_param = match
+        route, path_params = match
         # Here too, since no lifespan reaches an app under a `Mount`.
         self.forced_exit.watch()
         if not (self._has_served or self._is_in_process):
@@ -49,7 +49,7 @@ class Handler:
             SigtermWatch.install()
             self._has_served = True
         run = self._core.pipeline.start(route.name, is_observed=route.is_observed)
-        connection = Connection(run, scope, receive, send, self._settings, path_param)
+        connection = Connection(run, scope, receive, send, self._settings, path_params)
         if self.forced_exit.has_begun:
             run.cancel(shutting_down())
         try:
@@ -71,7 +71,13 @@ class Handler:
                 if route.is_guarded:
                     caller = await identify(connection.request)
                     await run.admit(caller, generates=route.generates)
-                await route.endpoint(self._core, run, connection)
+                sequel = await route.endpoint(self._core, run, connection)
+            if sequel:
+                # The run is a background task's now, which neither a disconnect nor we may end.
+                run = self._core.pipeline.start(route.name, is_observed=False, caller=run.caller)
+                connection.turn_to(run)
+                with run.cancellable():
+                    await sequel(self._core, run, connection)
         except Exception as raised:
             error = _explain(raised, run)
             await run.fail(error)

@@ -31,10 +31,17 @@ async def share_lifespan(
     has_received = False
     has_sent = False
 
+    async def receive_when_ready() -> Message:
+        message = await receive()
+        if message["type"] == "lifespan.shutdown":
+            # Ahead of the host's shutdown, which may close what the hooks use.
+            await core.finish_background()
+        return message
+
     async def host_receive() -> Message:
         nonlocal has_received
         has_received = True
-        return await receive()
+        return await receive_when_ready()
 
     async def host_send(message: Message) -> None:
         nonlocal has_sent
@@ -51,7 +58,7 @@ async def share_lifespan(
     if not (has_received or has_sent):
         await receive()
         await send({"type": "lifespan.startup.complete"})
-        await receive()
+        await receive_when_ready()
         await host_send({"type": "lifespan.shutdown.complete"})
 
 

@@ -12,6 +12,8 @@ TAG = "OpenAI API"
 _STRING = {"type": "string"}
 _OBJECT = {"type": "object", "additionalProperties": True}
 _OBJECTS = {"type": "array", "items": _OBJECT}
+_PAGE = {"after": _STRING, "limit": {"type": "integer"}}
+_ITEMS_PAGE = {**_PAGE, "order": {"enum": ["asc", "desc"]}}
 _ERROR = {
     "type": "object",
     "properties": {
@@ -30,10 +32,12 @@ _ERROR = {
 
 class _Operation(NamedTuple):
     name: str
-    # The body's fields beside `model` and `stream`, and an example of those that it needs.
+    # The body's main fields, and an example of those that it needs.
     fields: JSON | None = None
     example: JSON | None = None
     query: JSON | None = None
+    # Whether it takes `model` and `stream`, if it has a body.
+    generates: bool = True
 
 
 _OPERATIONS = {
@@ -49,14 +53,44 @@ _OPERATIONS = {
             "instructions": _STRING,
             "tools": _OBJECTS,
             "previous_response_id": _STRING,
+            "conversation": _STRING,
+            "background": {"type": "boolean"},
         },
         {"input": "Hello"},
     ),
-    "GET /responses/{response_id}": _Operation("retrieve_response"),
+    "GET /responses/{response_id}": _Operation(
+        "retrieve_response",
+        query={"stream": {"type": "boolean"}, "starting_after": {"type": "integer"}},
+    ),
     "DELETE /responses/{response_id}": _Operation("delete_response"),
-    "GET /responses/{response_id}/input_items": _Operation(
-        "list_input_items",
-        query={"after": _STRING, "limit": {"type": "integer"}, "order": {"enum": ["asc", "desc"]}},
+    "GET /responses/{response_id}/input_items": _Operation("list_input_items", query=_ITEMS_PAGE),
+    "POST /responses/{response_id}/cancel": _Operation("cancel_response"),
+    "GET /conversations": _Operation("list_conversations", query=_PAGE),
+    "POST /conversations": _Operation(
+        "create_conversation", {"items": _OBJECTS, "metadata": _OBJECT}, generates=False
+    ),
+    "GET /conversations/{conversation_id}": _Operation("retrieve_conversation"),
+    "POST /conversations/{conversation_id}": _Operation(
+        "update_conversation",
+        {"metadata": _OBJECT},
+        {"metadata": {"title": "Hello"}},
+        generates=False,
+    ),
+    "DELETE /conversations/{conversation_id}": _Operation("delete_conversation"),
+    "GET /conversations/{conversation_id}/items": _Operation(
+        "list_conversation_items", query=_ITEMS_PAGE
+    ),
+    "POST /conversations/{conversation_id}/items": _Operation(
+        "create_conversation_items",
+        {"items": _OBJECTS},
+        {"items": [{"role": "user", "content": "Hello"}]},
+        generates=False,
+    ),
+    "GET /conversations/{conversation_id}/items/{item_id}": _Operation(
+        "retrieve_conversation_item"
+    ),
+    "DELETE /conversations/{conversation_id}/items/{item_id}": _Operation(
+        "delete_conversation_item"
     ),
     "POST /completions": _Operation(
         "create_completion", {"prompt": _STRING, "suffix": _STRING}, {"prompt": "def add(a, b):"}
@@ -66,10 +100,9 @@ _OPERATIONS = {
 }
 
 
-def parameter_of(path: Path) -> str:
-    """Return the name of a path's parameter, or an empty string if it has none."""
-    found = re.search(r"\{(\w+)", path.template)
-    return found[1] if found else ""
+def parameters_of(path: Path) -> list[str]:
+    """Return the names of a path's parameters."""
+    return re.findall(r"\{(\w+)", path.template)
 
 
 def operation(method: str, path: Path) -> dict[str, Any]:
@@ -79,13 +112,13 @@ def operation(method: str, path: Path) -> dict[str, Any]:
         {"name": name, "in": "query", "schema": schema}
         for name, schema in (described.query or {}).items()
     ]
-    if path.pattern:
-        name = parameter_of(path)
+    for name in parameters_of(path):
         parameters.append({"name": name, "in": "path", "required": True, "schema": _STRING})
     extra: JSON = {"parameters": parameters} if parameters else {}
     content: JSON = {"application/json": {"schema": _OBJECT}}
     if described.fields:
-        extra["requestBody"] = _request_body(described.fields, described.example or {})
+        extra["requestBody"] = _request_body(described)
+    if described.fields and described.generates:
         content["text/event-stream"] = {"schema": _STRING}
     failure = {"description": "An error", "content": {"application/json": {"schema": _ERROR}}}
     return {
@@ -96,8 +129,12 @@ def operation(method: str, path: Path) -> dict[str, Any]:
     }
 
 
-def _request_body(fields: JSON, example: JSON) -> JSON:
-    properties = {"model": _STRING, **fields, "stream": {"type": "boolean"}}
-    schema = {**_OBJECT, "required": ["model"], "properties": properties}
-    content = {"schema": schema, "example": {"model": FLASH, **example}}
+def _request_body(described: _Operation) -> JSON:
+    schema = {**_OBJECT, "properties": described.fields}
+    example = described.example or {}
+    if described.generates:
+        properties = {"model": _STRING, **(described.fields or {}), "stream": {"type": "boolean"}}
+        schema |= {"required": ["model"], "properties": properties}
+        example = {"model": FLASH, **example}
+    content = {"schema": schema, "example": example}
     return {"required": True, "content": {"application/json": content}}

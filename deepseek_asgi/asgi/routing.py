@@ -9,21 +9,25 @@ from starlette.types import Scope
 
 from deepseek_asgi.asgi import endpoints
 from deepseek_asgi.asgi.connection import Connection
+from deepseek_asgi.asgi.endpoints import conversations, responses
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.completions import COMPLETIONS
+from deepseek_asgi.formats.ids import RESPONSE_ID
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.settings import Settings
+
+Endpoint: TypeAlias = Callable[[Core, Run, Connection], Awaitable[responses.Sequel | None]]
 
 
 class Route(NamedTuple):
     """One method of one path. `name` is the `route` of its usage records."""
 
     name: str
-    endpoint: Callable[[Core, Run, Connection], Awaitable[None]]
+    endpoint: Endpoint
     # Whether it counts against the caller's quota.
     generates: bool = False
     # Whether it needs a caller.
@@ -33,8 +37,8 @@ class Route(NamedTuple):
 
 
 Methods: TypeAlias = Mapping[str, Route]
-# A route, and the model or response that the path names, if any.
-Match: TypeAlias = tuple[Route, str]
+# A route, and the parameters of its path.
+Match: TypeAlias = tuple[Route, tuple[str, ...]]
 
 
 class Path(NamedTuple):
@@ -44,13 +48,23 @@ class Path(NamedTuple):
     group: str
     template: str
     methods: Methods
-    # For a path with a parameter: a regular expression, whose group is that parameter.
+    # For a path with parameters: a regular expression, whose groups are those parameters.
     pattern: str | None = None
+    # A narrower one for use in a host app, which may have the same route for ids of its own.
+    guest_pattern: str | None = None
 
 
 def _generating(format: Format) -> Path:
     route = Route(format.name, partial(endpoints.generate, format), generates=True)
     return Path(format.name, format.path, {"POST": route})
+
+
+def _stored_response(**methods: Endpoint) -> Methods:
+    return {method: Route("stored_response", each) for method, each in methods.items()}
+
+
+def _conversations(**methods: Endpoint) -> Methods:
+    return {method: Route("conversations", each) for method, each in methods.items()}
 
 
 PATHS = (
@@ -59,17 +73,46 @@ PATHS = (
     Path(
         "responses",
         "/responses/{response_id}",
-        {
-            "GET": Route("stored_response", endpoints.retrieve_response),
-            "DELETE": Route("stored_response", endpoints.delete_response),
-        },
+        _stored_response(GET=responses.retrieve, DELETE=responses.delete),
         r"/responses/(?!compact$|input_tokens$)([^/]+)",
     ),
     Path(
         "responses",
         "/responses/{response_id}/input_items",
-        {"GET": Route("stored_response", endpoints.list_input_items)},
+        _stored_response(GET=responses.list_input_items),
         r"/responses/([^/]+)/input_items",
+    ),
+    Path(
+        "responses",
+        "/responses/{response_id}/cancel",
+        _stored_response(POST=responses.cancel),
+        r"/responses/([^/]+)/cancel",
+        guest_pattern=rf"/responses/({RESPONSE_ID.pattern})/cancel",
+    ),
+    Path(
+        "conversations",
+        "/conversations",
+        _conversations(GET=conversations.list_recent, POST=conversations.create),
+    ),
+    Path(
+        "conversations",
+        "/conversations/{conversation_id}",
+        _conversations(
+            GET=conversations.retrieve, POST=conversations.update, DELETE=conversations.delete
+        ),
+        r"/conversations/([^/]+)",
+    ),
+    Path(
+        "conversations",
+        "/conversations/{conversation_id}/items",
+        _conversations(GET=conversations.list_items, POST=conversations.create_items),
+        r"/conversations/([^/]+)/items",
+    ),
+    Path(
+        "conversations",
+        "/conversations/{conversation_id}/items/{item_id}",
+        _conversations(GET=conversations.retrieve_item, DELETE=conversations.delete_item),
+        r"/conversations/([^/]+)/items/([^/]+)",
     ),
     _generating(COMPLETIONS),
     Path("models", "/models", {"GET": Route("models", endpoints.list_models)}),
@@ -112,7 +155,8 @@ class RouteTable:
         self._patterns: list[tuple[re.Pattern[str], Methods]] = []
         for path in chosen_paths(settings.routes, has_host):
             if path.pattern:
-                self._patterns.append((re.compile(path.pattern), path.methods))
+                pattern = path.guest_pattern if has_host and path.guest_pattern else path.pattern
+                self._patterns.append((re.compile(pattern), path.methods))
             else:
                 self._fixed[self._prefix + path.template] = path.methods
         if settings.healthz:
@@ -123,7 +167,7 @@ class RouteTable:
             self._fixed["/metrics"] = {"GET": metrics}
 
     def match(self, scope: Scope) -> Match | None:
-        """Return the route and the path's parameter, or None if the request is the host's."""
+        """Return the route and the path's parameters, or None if the request is the host's."""
         path = scope["path"]
         root = scope.get("root_path", "").rstrip("/")
         # Most servers, but not all, have the root in the path.
@@ -131,14 +175,14 @@ class RouteTable:
             path = path.removeprefix(root)
         method = scope["method"]
         if path in self._fixed:
-            return _route_for(method, self._fixed[path]), ""
+            return _route_for(method, self._fixed[path]), ()
         if not path.startswith(self._prefix):
             return None
         for pattern, methods in self._patterns:
             found = pattern.fullmatch(path, len(self._prefix))
             # With another method this may be the host's own, such as /v1/models/NAME/predict.
             if found and (method in methods or not self._has_host):
-                return _route_for(method, methods), found[1]
+                return _route_for(method, methods), found.groups()
         return None
 
 

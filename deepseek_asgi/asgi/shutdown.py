@@ -2,7 +2,7 @@
 
 uvicorn stops in three ways, and each must leave time to end the answers in an error:
 
-- After one signal it waits for the requests. `Connection` ends them after their grace period.
+- After one signal it waits for the requests. `Connection` ends them after their `Grace`.
 - With `--timeout-graceful-shutdown` it then cancels them. `grace_period` ends before that.
 - After a further SIGINT it exits within 0.1 s, and need not even cancel them. `ForcedExit` holds
   that signal back until they have ended.
@@ -14,6 +14,8 @@ import asyncio
 import signal
 import threading
 from collections.abc import Awaitable, Callable
+from math import inf
+from time import monotonic
 from types import FrameType
 from typing import Any
 
@@ -22,6 +24,8 @@ from sse_starlette.sse import AppStatus
 
 from deepseek_asgi.errors import GatewayError
 
+# How often deadlines are looked at.
+TICK_SECONDS = 0.5
 # A connection notices the shutdown, and then the end of its grace period, up to 0.5 s late each.
 TIMEOUT_MARGIN_SECONDS = 1.0
 # The longest that a forced exit is held back. Only a stalled client, store or hook uses it up.
@@ -54,6 +58,43 @@ def grace_period(shutdown_grace: float) -> float:
         return shutdown_grace
     lame_duck: float = getattr(config, "timeout_lame_duck", 0)
     return min(shutdown_grace, lame_duck + timeout - TIMEOUT_MARGIN_SECONDS)
+
+
+class Grace:
+    """The time that one run gets once the server has been told to stop."""
+
+    def __init__(self, shutdown_grace: float) -> None:
+        self._seconds = shutdown_grace
+        self._deadline = inf
+
+    def is_over(self) -> bool:
+        """Return whether it is up. It begins with the first call that finds the server stopping."""
+        if self._deadline == inf and server_is_stopping():
+            self._deadline = monotonic() + grace_period(self._seconds)
+        return monotonic() >= self._deadline
+
+
+def give_grace(
+    task: asyncio.Task[None], cancel: Callable[[GatewayError], None], shutdown_grace: float
+) -> None:
+    """Have a shutdown treat a task that has no connection as it treats a request."""
+    grace = Grace(shutdown_grace)
+    loop = task.get_loop()
+
+    def check() -> None:
+        if task.done():
+            return
+        if grace.is_over():
+            cancel(shutting_down())
+        else:
+            loop.call_later(TICK_SECONDS, check)
+
+    loop.call_later(TICK_SECONDS, check)
+    # uvicorn waits for these. The lifespan waits too, but none reaches an app under a `Mount`.
+    waited_for = getattr(getattr(_server(), "server_state", None), "tasks", None)
+    if waited_for is not None and _is_main_thread():
+        waited_for.add(task)
+        task.add_done_callback(waited_for.discard)
 
 
 def _server(number: int = signal.SIGTERM) -> Any:

@@ -44,7 +44,7 @@ def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
     values.setdefault("store", "sqlite" if is_local else "memory")
     if is_local and given.conversations:
         # An agent's session is often resumed the next day, and lost reasoning shifts its prompt.
-        values.setdefault("reasoning_ttl", given.conversation_ttl)
+        values.setdefault("reasoning_ttl", given.snapshot_ttl)
     settings = CommandSettings(**values)
     _check_combination(settings)
     _refuse_hooks(from_dotenv)

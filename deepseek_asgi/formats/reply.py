@@ -47,6 +47,8 @@ class ReplyBuilder(ABC):
 
     # Whether `written` must have what an unfinished answer holds, even where that takes extra work.
     keeps_partial_output = False
+    # Whether the client has been answered already, and no connection waits for the answer.
+    is_background = False
 
     def __init__(self, request: JSON) -> None:
         self.request = request
@@ -78,6 +80,14 @@ class ReplyBuilder(ABC):
     def mark_usage_estimated(self) -> None:
         """Say in the `usage` object that it is an estimate."""
         self._usage_fields = {"estimated": True}
+
+    def outlives_client(self) -> bool:
+        """Return whether a client that left now would have ids that it may name in a later turn."""
+        return False
+
+    def break_off(self, error: GatewayError, *, keeps_output: bool) -> None:
+        """Make the reply and its outputs those of an answer that `error` has ended."""
+        raise NotImplementedError("only a response is stored unfinished")
 
     @abstractmethod
     def _new_reader(self, choice: int) -> Reader: ...

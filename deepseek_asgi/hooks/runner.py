@@ -11,7 +11,9 @@ from starlette.exceptions import HTTPException
 
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError, Refusal
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.hooks.answer import Answer, answers_of
 from deepseek_asgi.hooks.client_text import TextMapper, newest_user_texts
 from deepseek_asgi.hooks.loading import load_hook
@@ -40,7 +42,7 @@ class Hooks:
         self._nesting = ContextVar("nesting", default=0)
         self._tasks: set[asyncio.Task[GatewayError | None]] = set()
 
-    def begin(self, run_id: str, caller: Caller, draft: Draft) -> "RunHooks":
+    def begin(self, run_id: str, caller: Caller, draft: Draft, route: str) -> "RunHooks":
         """Make the turn for a request whose model has been resolved."""
         if self._nesting.get() >= MAX_NESTING:
             message = (
@@ -49,7 +51,16 @@ class Hooks:
             )
             logger.error("%s: %s", run_id, message)
             raise GatewayError(500, message, code="hook_failed").forbid_retry()
-        return RunHooks(self, run_id, caller, draft)
+        return RunHooks(self, run_id, caller, draft, route)
+
+    async def pass_items(self, run_id: str, caller: Caller, items: list[JSON]) -> list[JSON]:
+        """Call `before` for items that are added to a conversation, and return them as it has them.
+
+        No model is asked yet, so the turn names none, and `after` has nothing to see.
+        """
+        draft = Draft(RESPONSES, {"model": "", "input": items})
+        passed = await self.begin(run_id, caller, draft, "conversations").before(draft)
+        return passed.history
 
     @contextmanager
     def guard(self, run_id: str, name: str) -> Iterator[None]:
@@ -94,7 +105,7 @@ class Hooks:
 class RunHooks:
     """The hooks' part in one run. `after` is called once for each answer, if `before` passed."""
 
-    def __init__(self, hooks: Hooks, run_id: str, caller: Caller, draft: Draft) -> None:
+    def __init__(self, hooks: Hooks, run_id: str, caller: Caller, draft: Draft, route: str) -> None:
         self._hooks = hooks
         self._run_id = run_id
         self._format = draft.format
@@ -102,7 +113,7 @@ class RunHooks:
         self._turn = Turn(
             request_id=run_id,
             caller=caller,
-            route=draft.format.name,
+            route=route,
             model=draft.body["model"],
             user_texts=newest_user_texts(draft),
             edits=self._edits,

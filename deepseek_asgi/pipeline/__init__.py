@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from deepseek_asgi.backends.base import UpstreamRequest
+from deepseek_asgi.caller import Caller
 from deepseek_asgi.errors import closed
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
@@ -16,7 +17,7 @@ from deepseek_asgi.pipeline.history import History
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.pacing import Pacer
 from deepseek_asgi.pipeline.quotas import Quotas
-from deepseek_asgi.pipeline.run import Run
+from deepseek_asgi.pipeline.run import NOBODY, Run
 from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.amendments import RefusedImages
 from deepseek_asgi.repairs.repairer import Repairer
@@ -48,10 +49,10 @@ class Pipeline:
     # The runs that have not ended, by id.
     runs: dict[str, Run] = field(default_factory=dict, init=False)
 
-    def start(self, route: str, *, is_observed: bool = True) -> Run:
-        """Begin a run. Whoever does so must end it."""
+    def start(self, route: str, *, is_observed: bool = True, caller: Caller = NOBODY) -> Run:
+        """Begin a run, for a caller if that is known already. Whoever does so must end it."""
         observers = self.observers if is_observed else Observers()
-        run = Run(self, route, observers)
+        run = Run(self, route, observers, caller)
         self.runs[run.id] = run
         observers.run_started(run.id)
         return run

@@ -11,10 +11,10 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import anyio
 import msgspec
@@ -31,6 +31,8 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.limits import check_contents
 from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.formats.responses.endings import is_cancellation
+from deepseek_asgi.formats.shapes import Shape
 from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.pipeline.attempt import Attempt
@@ -43,7 +45,7 @@ from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.pipeline.review import reviewed
 from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.state.store import StoreError, StoreFull
 from deepseek_asgi.usage.record import Usage
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
     from deepseek_asgi.pipeline import Pipeline
 
 logger = logging.getLogger("deepseek_asgi")
+
+Step: TypeAlias = Callable[[], Awaitable[None]]
 
 # The caller of a run that has not been admitted.
 NOBODY = Caller("-")
@@ -69,13 +73,15 @@ class Run:
     `Pipeline.start` makes one. It must be ended, by `end()` or by leaving `async with`.
     """
 
-    def __init__(self, pipeline: "Pipeline", route: str, observers: Observers) -> None:
+    def __init__(
+        self, pipeline: "Pipeline", route: str, observers: Observers, caller: Caller
+    ) -> None:
         self.id = new_request_id()
         self.route = route
         self.started_at = time.monotonic()
         self.first_token_at: float | None = None
         self.is_admitted = False
-        self.caller = NOBODY
+        self.caller = caller
         self.quota = RunQuota(pipeline.quotas, self.id, NOBODY)
         # The body until it is decoded, then the client's own request, and then that request with
         # its model resolved and its history recalled.
@@ -101,6 +107,7 @@ class Run:
         self._cancel_scope: anyio.CancelScope | None = None
         self._cancellation: GatewayError | None = None
         self._recalled_thread = StoredThread()
+        self._has_begun_storing = False
         # Whether the client was sent headers that don't say that the usage is an estimate.
         self._has_plain_headers = False
 
@@ -128,7 +135,12 @@ class Run:
     def as_owner(self) -> Owner:
         """Return what the steps that use the store need of this run."""
         buffers = self._pipeline.buffers
-        return Owner(self.id, self.caller.id, self.reserve, buffers, self._resources.pause_if_large)
+        pause = self._resources.pause_if_large
+        return Owner(self.id, self.caller.id, self.started_at, self.reserve, buffers, pause)
+
+    async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
+        """Read a request that asks for no answer."""
+        return (await self._resources.paced(self._pipeline.repairer.decode(body, shape))).request
 
     async def prepare(self, format: Format, body: bytes) -> None:
         """Read the client's request, resolve its model, and add what the host and store have."""
@@ -139,7 +151,7 @@ class Run:
             draft = await self._pass_before(pipeline.hooks, draft)
         self.request = draft.body
         self.reply = format.reply_builder(self.request)
-        self.reply.keeps_partial_output = bool(pipeline.hooks and pipeline.hooks.after)
+        self.reply.keeps_partial_output |= bool(pipeline.hooks and pipeline.hooks.after)
 
         draft = self.draft = self._resolve_model(draft)
         self.quota.check_model(draft.body["model"])
@@ -154,7 +166,7 @@ class Run:
     async def _pass_before(self, hooks: "Hooks", draft: Draft) -> Draft:
         # For the record of a request that the hook refuses.
         self.draft = self._resolve_model(draft)
-        run_hooks = hooks.begin(self.id, self.caller, self.draft)
+        run_hooks = hooks.begin(self.id, self.caller, self.draft, draft.format.name)
         passed = await run_hooks.before(draft)
         self._hooks = run_hooks
         if passed.body is not draft.body:
@@ -181,19 +193,22 @@ class Run:
 
     # Reading the answer.
 
-    def events(self) -> Batches:
+    def events(self, before_storing: Step | None = None) -> Batches:
         """Return the stream's events in the client's format, a batch at a time.
 
-        A failure raises, and `error_events` then gives the stream's ending.
+        A failure raises, and `error_events` then gives the stream's ending. `before_storing` is
+        awaited once the answer is whole, and can fail it.
         """
         assert self.draft and self.reply, "a run is prepared before it is read"
         if self._events is None:
-            self._events = self._generate(self.draft, self.reply)
+            self._events = self._generate(self.draft, self.reply, before_storing)
         if self._cancel_scope:
             return self._events
         return self._cancellable_reads(self._events)
 
-    async def _generate(self, draft: Draft, reply: ReplyBuilder) -> Batches:
+    async def _generate(
+        self, draft: Draft, reply: ReplyBuilder, before_storing: Step | None
+    ) -> Batches:
         dispatch = self._begin_dispatch()
         batches = dispatch.generate(additions.for_upstream(draft), reply, self._recalled_thread)
         if self._hooks:
@@ -211,15 +226,22 @@ class Run:
 
         # Before the client sees the end, since its next request may follow at once.
         if draft.format in self._pipeline.histories:
-            history = self._pipeline.histories[draft.format]
-            stored_id = await history.remember(self.as_owner(), draft, reply, dispatch.new_thread())
-            reply.mark_stored(stored_id)
+            await self._remember(draft, reply, dispatch.new_thread(), before_storing)
         if self._has_plain_headers and self.usage_is_estimated():
             reply.mark_usage_estimated()
-        await self._resources.pause_if_large()
         self.is_complete = True
+        await self._resources.pause_if_large()
         if reply.is_stream:
             yield reply.closing_events()
+
+    async def _remember(
+        self, draft: Draft, reply: ReplyBuilder, thread: StoredThread, before_storing: Step | None
+    ) -> None:
+        if before_storing:
+            await before_storing()
+        self._has_begun_storing = True
+        history = self._pipeline.histories[draft.format]
+        reply.mark_stored(await history.remember(self.as_owner(), draft, reply, thread))
 
     def _note_opening_events(self) -> None:
         """Note that events are on their way to the client, and whether they hold output yet."""
@@ -313,6 +335,12 @@ class Run:
         if isinstance(error, RecursionError):
             # JSON that could just be decoded may be too deep for a later step.
             return nested_too_deeply()
+        if isinstance(error, StoreFull):
+            message = (
+                "The gateway's store has no room for more of your conversations and background "
+                "responses. Delete a conversation, or ask the gateway's owner for more room."
+            )
+            return GatewayError(507, message, code="store_full").forbid_retry()
         if isinstance(error, StoreError):
             logger.error("%s: the store failed: %s", self.id, error)
             message = "This request needs the gateway's store, which is down, full or damaged."
@@ -336,6 +364,30 @@ class Run:
             with anyio.move_on_after(CANCELLED_HOOK_SECONDS):
                 await self._hooks.finish()
 
+    async def break_off(self, error: GatewayError, before_storing: Step | None = None) -> None:
+        """Stop the answer, and store what there is of it, unless `after` objects."""
+        assert self.draft and self.reply, "only a prepared run has an answer"
+        self.error = error
+        if self._events:
+            await self._events.aclose()
+        objection = None
+        if self._hooks:
+            self._hooks.start_after(self.reply, self.usage, error)
+            objection = await self._hooks.finish()
+        # Or stopping would be a way to read what the host wanted to see first.
+        is_withheld = bool(objection or (self._hooks and self._hooks.holds_stream))
+        self.reply.break_off(error, keeps_output=not is_withheld)
+        if objection is None:
+            await self._remember(self.draft, self.reply, StoredThread(), before_storing)
+
+    async def _keep_if_cancelled(self, error: GatewayError) -> None:
+        """Store an answer whose client has left with its ids, so that they work next turn."""
+        has_ids = self.reply is not None and self.reply.outlives_client()
+        if has_ids and is_cancellation(error) and not self._has_begun_storing:
+            # What goes wrong has been logged, and there is no one left to tell.
+            with anyio.CancelScope(shield=True), suppress(GatewayError):
+                await self.break_off(error)
+
     async def end(self, error: GatewayError | None = None) -> None:
         """Close any attempt, report the run and release what it holds.
 
@@ -345,11 +397,13 @@ class Run:
             return
         self._has_ended = True
         self.error = error
-        self._resources.release()
         try:
             if self._events:
                 await self._events.aclose()
+            if error:
+                await self._keep_if_cancelled(error)
         finally:
+            self._resources.release()
             hooks = self._hooks
             if hooks:
                 hooks.start_after(self.reply, self.usage, error)

@@ -13,7 +13,8 @@ class Slots:
     """Hands out slots: up to `max_total` in the process, and `max_per_caller` to one caller.
 
     A run waits `queue_timeout` for a slot. One that has already spent tokens, on another of its
-    choices, would lose them if it were turned away. So it waits up to `longest_wait` more.
+    choices, would lose them if it were turned away. So it is patient, as is a background run,
+    and waits up to `longest_wait` more.
     """
 
     def __init__(
@@ -32,7 +33,7 @@ class Slots:
         self._users: Counter[str] = Counter()
 
     async def acquire(
-        self, caller_id: str, has_spent: Callable[[], bool]
+        self, caller_id: str, is_patient: Callable[[], bool]
     ) -> AbstractContextManager[object]:
         """Wait for a slot. Leaving a `with` block on the result releases it."""
         if not (self._shared or self._max_per_caller):
@@ -42,7 +43,7 @@ class Slots:
         async def take(limiter: anyio.CapacityLimiter) -> bool:
             if await _take(limiter, deadline, slot):
                 return True
-            return has_spent() and await _take(limiter, deadline + self._longest_wait, slot)
+            return is_patient() and await _take(limiter, deadline + self._longest_wait, slot)
 
         with ExitStack() as slot:
             # The caller's own cap comes first, so that its excess never queues ahead of others.

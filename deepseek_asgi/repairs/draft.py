@@ -192,6 +192,11 @@ class Draft(Struct, frozen=True, dict=True):
             return self
         return self.edit(**{self.dialect.history_field: history})
 
+    def following(self, items: list[JSON], contexts: tuple[Context, ...]) -> "Draft":
+        """Put a history from the store ahead of the request's own."""
+        extended = self.with_history(items + self.history)
+        return extended.replace(recalled_count=len(items), contexts=contexts)
+
     def with_tools(self, tools: list[JSON]) -> "Draft":
         """Set the tools, which are given flat."""
         if tools == self.tools:

@@ -16,6 +16,7 @@ NOTES = MappingProxyType(
     {
         "schema-retry": "The first answer didn't fit the schema, so the model was asked again.",
         "cap-reached": "The upstream called an answer complete that had used up the token cap.",
+        "ignored-background_options": "A background response starts at once, at the usual price.",
         "failover": "An upstream other than the first one answered.",
         "upstream-model": "The upstream was sent its own name for the model.",
         "responses-via-chat": "The request went to the upstream as a chat completion.",

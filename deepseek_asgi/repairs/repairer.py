@@ -2,13 +2,14 @@
 
 import codecs
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.base import Format
-from deepseek_asgi.formats.codec import replace_lone_surrogates
+from deepseek_asgi.formats.codec import JSON, replace_lone_surrogates
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.limits import check_body
-from deepseek_asgi.formats.shapes import check_request, decode_request
+from deepseek_asgi.formats.shapes import Shape, check_request, decode_request
 from deepseek_asgi.formats.steps import Steps, finish
 from deepseek_asgi.formats.translators import Translator
 from deepseek_asgi.repairs.content import lone_surrogate
@@ -21,6 +22,14 @@ from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
 from deepseek_asgi.repairs.safeguards import with_safety_check
 from deepseek_asgi.repairs.schemas import SchemaChecker
 from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES
+
+
+class Decoded(NamedTuple):
+    """A request, with the body that it was decoded from and the changes that this needed."""
+
+    request: JSON
+    body: bytes
+    changes: tuple[str, ...]
 
 
 class Repairer:
@@ -39,8 +48,8 @@ class Repairer:
         self._retired_model_rule = _RuleSet([retired_model], policy)
         self._request_rules = _RuleSet(REQUEST_RULES, policy)
 
-    def read(self, format: Format, body: bytes) -> Steps[Draft]:
-        """Decode and check the client's request."""
+    def decode(self, body: bytes, shape: type[Shape]) -> Steps[Decoded]:
+        """Decode and check any body that a client has sent."""
         body = body.removeprefix(codecs.BOM_UTF8)
         yield from check_body(body)
         changes: tuple[str, ...] = ()
@@ -55,7 +64,12 @@ class Repairer:
             request = decode_request(body)
             changes = (lone_surrogate.name,)
         yield
-        check_request(request, format.request_shape)
+        check_request(request, shape)
+        return Decoded(request, body, changes)
+
+    def read(self, format: Format, body: bytes) -> Steps[Draft]:
+        """Decode and check a request for an answer."""
+        request, body, changes = yield from self.decode(body, format.request_shape)
         yield
         return Draft(
             format,

@@ -5,17 +5,25 @@ nothing if it finds another. That is all the locking there is: conversations and
 responses are built on it, the same for every store.
 """
 
+import asyncio
+import random
+import time
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
-from deepseek_asgi.state.store import StoreFull
+import msgspec
+
+from deepseek_asgi.state.store import StoreError, StoreFull
 
 # A lifetime that does not end in practice.
 FOREVER = 100 * 365 * 86400.0
 # A limit on entries that no log reaches.
 ALL = 2**31 - 1
+# How long a write is tried again while others keep coming first.
+CONTEST_SECONDS = 10.0
 
+Head = TypeVar("Head")
 Outcome: TypeAlias = Literal["written", "conflict", "full"]
 
 
@@ -90,23 +98,62 @@ async def read_one(logs: Logs, log: LogId, limit: int = 0, after: int = -1) -> L
     return found
 
 
-async def update(
-    logs: Logs, query: Query, decide: Callable[[Log | None], Change | None]
-) -> Log | None:
-    """Make the change that `decide` returns for a log, if any. Return the log that it was given.
-
-    If another writer comes first, `decide` is asked again. One of them wins each round.
-    """
-    while True:
-        [found] = await logs.read([query])
-        change = decide(found)
-        if change is None or await write_one(logs, change):
-            return found
-
-
 async def write_one(logs: Logs, change: Change) -> bool:
     """Make a single change, and return False on a conflict. No room raises `StoreFull`."""
     [outcome] = await logs.write([change])
     if outcome == "full":
-        raise StoreFull("there is no room for this caller's conversations and background responses")
+        raise no_room()
     return outcome == "written"
+
+
+async def update(logs: Logs, query: Query, decide: Callable[[Log | None], Change | None]) -> None:
+    """Make the change that `decide` returns for a log, if any. A conflict has it asked again."""
+    async for _ in Rounds():
+        [found] = await logs.read([query])
+        change = decide(found)
+        if change is None or await write_one(logs, change):
+            return
+
+
+async def remove(logs: Logs, log_id: LogId) -> bool:
+    """Remove a log, whatever it holds, and return whether there was one."""
+    was_there = False
+
+    def decide(log: Log | None) -> Change | None:
+        nonlocal was_there
+        was_there = was_there or log is not None
+        return None if log is None else Change(log_id, log.head, None)
+
+    await update(logs, Query(log_id), decide)
+    return was_there
+
+
+class Rounds:
+    """The tries at a write that others compete for. The pauses are random, to part the writers."""
+
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + CONTEST_SECONDS
+        self._longest_pause = 0.0
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise StoreError("too many requests are changing the same data at once")
+        if self._longest_pause:
+            await asyncio.sleep(random.uniform(0, self._longest_pause))
+        self._longest_pause = min(2 * self._longest_pause + 0.002, 0.25)
+
+
+def decode_head(log: Log, shape: type[Head]) -> Head:
+    """Decode a head that is JSON."""
+    try:
+        return msgspec.json.decode(log.head, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise StoreError("a log is damaged") from None
+
+
+def no_room() -> StoreFull:
+    """Make the error for a change whose outcome was `full`."""
+    return StoreFull("there is no room for this caller's conversations and background responses")

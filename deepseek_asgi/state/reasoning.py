@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from deepseek_asgi.formats.base import AssistantTurn, RememberedReasoning
-from deepseek_asgi.formats.codec import digest, encode
+from deepseek_asgi.formats.codec import decode, digest, encode
 from deepseek_asgi.state.store import Reserve, Store, get_in_batches
 
 
@@ -77,6 +77,13 @@ class ReasoningMemory:
                     continue
             found[key] = decoded[value]
         return found
+
+
+async def all_reasoning(store: Store, caller_id: str, keys: Iterable[str]) -> list[str]:
+    """Return the text of each reasoning that is stored under one of a caller's keys."""
+    with_text = [key for key in keys if key.startswith(("w:", "t:"))]
+    texts = [decode(value)[0] async for _, value in get_in_batches(store, caller_id, with_text)]
+    return list(dict.fromkeys(texts))
 
 
 def _key(kind: str, call_id: str) -> str:

@@ -1,24 +1,32 @@
-"""Immutable histories by id, for both `conversation_id` and `previous_response_id`.
+"""Snapshots: immutable histories by id, for both `conversation_id` and `previous_response_id`.
 
 A history is cut into blocks that are named by their content, and a record lists them. Turns and
 forks share their blocks, so a growing history is not stored again with each turn, and removing
-one record harms no other.
+one record harms no other. Only the responses of one conversation keep their blocks to themselves,
+so that these can be deleted with it.
+
+A record's key begins with `r:`, or with `q:` for a background response as it was queued. A block's
+begins with `b:`, and that of a response's output item with `i:`.
 """
 
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import anyio
 import msgspec
 from msgspec import Struct
 
 from deepseek_asgi.formats.base import Context
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
+from deepseek_asgi.formats.ids import conversation_of
 from deepseek_asgi.state.store import Reserve, Store, StoreError, get_in_batches
 
 # Large blocks keep a record short. Small ones let a history grow without rewriting its end.
 BLOCK_LENGTHS = (1024, 32, 1)
+# A client that stops a stream may name its ids before the replica that made it has stored them. So
+# an id that is not there is looked for again, after each of these pauses.
+ARRIVAL_PAUSES = (0.02, 0.08, 0.15, 0.25)
 
 
 class Record(Struct, omit_defaults=True):
@@ -34,6 +42,12 @@ class Record(Struct, omit_defaults=True):
     output_ids: list[str] | None = None
     # The position of each of the host's contexts, and the name of the block that holds its text.
     contexts: list[tuple[int, str]] = []
+    # The conversation that its blocks belong to, if any.
+    scope: str = ""
+
+    def key_of(self, block_name: str) -> str:
+        """Return the key of one of its blocks."""
+        return _key("b", self.scope + block_name) if self.scope else f"b:{block_name}"
 
 
 class _Named(Struct, gc=False):
@@ -63,83 +77,91 @@ class Snapshot(NamedTuple):
     def output(self) -> list[JSON]:
         return self.items[len(self.items) - self.output_length :]
 
+    @property
+    def conversation_id(self) -> str:
+        return conversation_of(self.response) if self.response else ""
 
-def new_chat_id() -> str:
-    """Make an id that can't be guessed."""
-    return "conv_" + secrets.token_hex(24)
+    @property
+    def is_queued(self) -> bool:
+        return self.response is not None and self.response.get("status") == "queued"
 
+    def as_response(self) -> JSON:
+        """Return the response with its output."""
+        return {**(self.response or {}), "output": self.output}
 
-class Snapshots:
-    """Saves and loads conversations, each caller's apart."""
-
-    def __init__(self, store: Store, ttl: float) -> None:
-        self._store = store
-        self._ttl = ttl
-
-    async def save(
-        self,
-        caller_id: str,
-        conversation_id: str,
-        conversation: Snapshot,
-        encoder: HistoryEncoder,
-        max_response_bytes: int,
-    ) -> None:
-        """Store a conversation, and each of a response's output items under its own id too.
+    def as_entries(
+        self, stored_id: str, encoder: HistoryEncoder, max_response_bytes: int
+    ) -> dict[str, bytes]:
+        """Return what to put in the store. A response's output items go under their own ids too.
 
         A response is refused if `load_response` would reserve more than `max_response_bytes`.
         """
-        blocks = list(_cut(conversation.items, encoder))
+        blocks = list(_cut(self.items, encoder))
         record = Record(
             blocks=[digest(block) for block in blocks],
-            thread_id=conversation.thread_id,
-            thread_upstream=conversation.thread_upstream,
-            response=conversation.response,
-            output_length=conversation.output_length,
+            thread_id=self.thread_id,
+            thread_upstream=self.thread_upstream,
+            response=self.response,
+            output_length=self.output_length,
+            scope=self.conversation_id,
         )
-        entries = {f"b:{name}": block for name, block in zip(record.blocks, blocks, strict=True)}
-        for position, text in conversation.contexts:
+        entries = dict(zip(map(record.key_of, record.blocks), blocks, strict=True))
+        for position, text in self.contexts:
             block = encode([text])
             name = digest(block)
             record.contexts.append((position, name))
-            entries[f"b:{name}"] = block
-        if conversation.response is not None:
-            named = {item["id"]: item for item in conversation.output if item.get("id")}
+            entries[record.key_of(name)] = block
+        if self.response is not None:
+            named = {item["id"]: item for item in self.output if item.get("id")}
             entries |= {_key("i", item_id): encode(item) for item_id, item in named.items()}
             record.size = sum(map(len, blocks))
             record.output_ids = list(named)
         stored = encode(record)
-        if conversation.response is not None and len(stored) + record.size > max_response_bytes:
+        if self.response is not None and len(stored) + record.size > max_response_bytes:
             raise StoreError("it would be too large to read back (max_buffered_bytes)")
-        entries[_key("r", conversation_id)] = stored
-        await self._store.put(caller_id, entries, self._ttl)
+        entries[_key("q" if self.is_queued else "r", stored_id)] = stored
+        return entries
 
-    async def load(self, caller_id: str, conversation_id: str, reserve: Reserve) -> Snapshot | None:
-        """Return a conversation, or None if any of it is gone. `reserve` may refuse its items."""
-        [stored] = await self._store.get(caller_id, [_key("r", conversation_id)])
+
+class Snapshots:
+    """Loads and deletes snapshots, each caller's apart."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def load(self, caller_id: str, stored_id: str, reserve: Reserve) -> Snapshot | None:
+        """Return a snapshot, or None if any of it is gone. `reserve` may refuse its items."""
+        [stored] = await self._store.get(caller_id, [_key("r", stored_id)])
         if stored is None:
             return None
-        record = _decode_record(stored)
-        conversation = await self._load_items_of(caller_id, record, reserve)
-        if conversation is None or not record.contexts:
-            return conversation
+        record = decode_record(stored)
+        snapshot = await self._load_items_of(caller_id, record, reserve)
+        if snapshot is None or not record.contexts:
+            return snapshot
         positions, names = zip(*record.contexts, strict=True)
-        texts = await self._load_blocks(caller_id, names, reserve)
+        texts = await self._load_blocks(caller_id, record, names, reserve)
         if texts is None:
             return None
-        return conversation._replace(contexts=tuple(map(Context, positions, texts)))
+        return snapshot._replace(contexts=tuple(map(Context, positions, texts)))
 
     async def load_response(
-        self, caller_id: str, response_id: str, reserve: Reserve, expect: Callable[[int], None]
+        self,
+        caller_id: str,
+        response_id: str,
+        reserve: Reserve,
+        expect: Callable[[int], None],
+        *,
+        may_be_queued: bool = False,
     ) -> Snapshot | None:
         """Return a response, or None if any of it is gone.
 
         `reserve` may refuse any of it, and `expect` the size of its items before they are fetched.
         """
-        [stored] = await self._store.get(caller_id, [_key("r", response_id)])
+        stored = await self._get_record(caller_id, response_id, may_be_queued)
         if stored is None:
             return None
         reserve(len(stored))
-        record = _decode_record(stored)
+        record = decode_record(stored)
         if record.response is None:
             return None
         expect(record.size)
@@ -164,23 +186,52 @@ class Snapshots:
 
         Its blocks stay, since others may share them.
         """
-        [stored] = await self._store.get(caller_id, [_key("r", response_id)])
+        stored = await self._get_record(caller_id, response_id, may_be_queued=True)
         if stored is None:
             return False
-        record = _decode_record(stored)
+        record = decode_record(stored)
         if record.response is None:
             return False
         item_ids = record.output_ids
         if item_ids is None:
             item_ids = await self._find_output_ids(caller_id, record)
         items = [_key("i", item_id) for item_id in item_ids]
-        await self._store.delete(caller_id, [_key("r", response_id), *items])
+        await self._store.delete(
+            caller_id, [_key("r", response_id), _key("q", response_id), *items]
+        )
         return True
+
+    async def is_only_queued(self, caller_id: str, response_id: str) -> bool:
+        """Return whether a background response has been queued, and has left nothing since."""
+        keys = [_key("r", response_id), _key("q", response_id)]
+        ended, queued = await self._store.get(caller_id, keys)
+        return ended is None and queued is not None
+
+    async def arrives(self, caller_id: str, response_id: str) -> bool:
+        """Wait a moment for a response that was not there, and return whether it has come."""
+        return await self._arrives(caller_id, _key("r", response_id))
+
+    async def item_arrives(self, caller_id: str, item_id: str) -> bool:
+        """Do the same for an output item."""
+        return await self._arrives(caller_id, _key("i", item_id))
+
+    async def _arrives(self, caller_id: str, key: str) -> bool:
+        for pause in ARRIVAL_PAUSES:
+            await anyio.sleep(pause)
+            if await self._store.get(caller_id, [key]) != [None]:
+                return True
+        return False
+
+    async def _get_record(
+        self, caller_id: str, response_id: str, may_be_queued: bool
+    ) -> bytes | None:
+        keys = [_key(kind, response_id) for kind in ("rq" if may_be_queued else "r")]
+        return next(filter(None, await self._store.get(caller_id, keys)), None)
 
     async def _load_items_of(
         self, caller_id: str, record: Record, reserve: Reserve
     ) -> Snapshot | None:
-        items = await self._load_blocks(caller_id, record.blocks, reserve)
+        items = await self._load_blocks(caller_id, record, record.blocks, reserve)
         if items is None:
             return None
         return Snapshot(
@@ -188,10 +239,10 @@ class Snapshots:
         )
 
     async def _load_blocks(
-        self, caller_id: str, names: Sequence[str], reserve: Reserve
+        self, caller_id: str, record: Record, names: Sequence[str], reserve: Reserve
     ) -> list[Any] | None:
         """Return all that the blocks hold, or None if one is gone."""
-        blocks = await self._store.get(caller_id, [f"b:{name}" for name in names])
+        blocks = await self._store.get(caller_id, [record.key_of(name) for name in names])
         reserve(sum(len(block) for block in blocks if block))
         values = []
         for name, block in zip(names, blocks, strict=True):
@@ -233,7 +284,8 @@ def _cut(items: list[JSON], encoder: HistoryEncoder) -> Iterator[bytes]:
             start += length
 
 
-def _decode_record(stored: bytes) -> Record:
+def decode_record(stored: bytes) -> Record:
+    """Decode a record, or raise if it is damaged."""
     try:
         return msgspec.json.decode(stored, type=Record)
     except (msgspec.DecodeError, UnicodeDecodeError):

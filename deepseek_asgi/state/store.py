@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
-from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.errors import ConfigurationError, GatewayError
 
 if TYPE_CHECKING:
     from deepseek_asgi.state.logs import Logs
@@ -37,6 +37,14 @@ class StoreRefusesWrites(StoreError):
 
 class StoreFull(StoreError):
     """A log can't grow, since its caller's share of the store is used up."""
+
+
+class NoLog(GatewayError):
+    """A response has no log: it is not a background one, or its events are gone."""
+
+    def __init__(self) -> None:
+        message = "The response's events have been deleted, or have expired (background_ttl)."
+        super().__init__(404, message, code="response_not_found")
 
 
 class Window(NamedTuple):

@@ -237,8 +237,6 @@ def test_a_second_attempt_goes_on_in_the_same_response(via_chat, serve, upstream
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"background": True}, "background"),
-        ({"conversation": "conv_1"}, "conversation"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"input": None}, "input"),
         ({"input": [{"type": "function_call", "name": "a"}]}, "input[0].call_id"),

@@ -44,5 +44,7 @@ class PartialOutput:
         text = self._texts[index].decode()
         if item["type"] in _CALL_FIELDS:
             return {**item, _CALL_FIELDS[item["type"]]: text}
-        part = {"type": _PART_TYPES.get(item["type"], "output_text"), "text": text}
+        part: JSON = {"type": _PART_TYPES.get(item["type"], "output_text"), "text": text}
+        if part["type"] == "output_text":
+            part |= {"annotations": [], "logprobs": []}
         return {**item, "content": [part]}

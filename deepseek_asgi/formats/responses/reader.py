@@ -96,6 +96,14 @@ class ResponsesReader(Reader):
         ]
         return max(self.response.get("output", []), streamed, key=len)
 
+    def output_so_far(self) -> list[JSON]:
+        """Return the same as the output of a response."""
+        response = {"output": self.written()}
+        output: list[JSON] = (self._summary.whole(response) if self._summary else response)[
+            "output"
+        ]
+        return output
+
     def finish_reasons(self) -> list[str | None]:
         return [finish_reason(self.response)]
 

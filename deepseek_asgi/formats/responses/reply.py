@@ -1,15 +1,17 @@
 """A response and its events, in the shape that OpenAI specifies."""
 
-import secrets
 import time
 from functools import partial
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON, without_nulls
+from deepseek_asgi.formats.ids import conversation_of, new_response_id
 from deepseek_asgi.formats.reply import Reader, ReplyBuilder
+from deepseek_asgi.formats.responses.endings import ending_events, unfinished
 from deepseek_asgi.formats.responses.reader import ResponsesReader
 from deepseek_asgi.formats.tool_view import ToolView
 
+_OPENING_EVENTS = ("response.created", "response.queued")
 # A response repeats these settings. The client gets its own back, not our repaired ones.
 _ECHOED = (
     "previous_response_id",
@@ -24,14 +26,6 @@ _ECHOED = (
     "truncation",
     "max_tool_calls",
 )
-# The codes that agents act on in a failed response. OpenAI sends them, though its specification
-# lists only the last.
-_FAILURE_CODES = (
-    "context_length_exceeded",
-    "insufficient_quota",
-    "server_is_overloaded",
-    "rate_limit_exceeded",
-)
 
 
 class ResponsesReply(ReplyBuilder):
@@ -39,10 +33,37 @@ class ResponsesReply(ReplyBuilder):
 
     def __init__(self, request: JSON) -> None:
         super().__init__(request)
-        self.id = "resp_" + secrets.token_hex(24)
+        self.id = new_response_id()
         self._with_own_fields = partial(_with_own_fields, request, self.id, int(time.time()))
         self._events_sent = 0
         self._is_stored = request.get("store") is not False
+        self._unfinished: JSON | None = None
+        self.is_background = bool(request.get("background"))
+        self.is_stream = self.is_stream or self.is_background
+        self._is_kept = self._is_stored or bool(conversation_of(request))
+        self.keeps_partial_output = self.is_background or (self.is_stream and self._is_kept)
+
+    def queued(self) -> JSON:
+        """Return a background response as it is before any upstream is asked."""
+        return self._with_own_fields({"status": "queued", "output": []})
+
+    def opening_events(self) -> list[JSON]:
+        """Return a background response's first events, which don't wait for an upstream."""
+        response = self.queued()
+        self._events_sent = 2
+        return [
+            {"type": "response.created", "response": response, "sequence_number": 0},
+            {"type": "response.queued", "response": response, "sequence_number": 1},
+        ]
+
+    def outlives_client(self) -> bool:
+        return self._is_kept and self._events_sent > 0 and not self.is_background
+
+    def break_off(self, error: GatewayError, *, keeps_output: bool) -> None:
+        reader = self._latest_reader
+        output = reader.output_so_far() if reader and keeps_output else []
+        self._unfinished = unfinished(self._with_own_fields({}), error, output)
+        self._is_stored = False
 
     def begin(self, tools: ToolView, choice_count: int) -> None:
         super().begin(tools, choice_count)
@@ -56,6 +77,8 @@ class ResponsesReply(ReplyBuilder):
         return reader
 
     def outputs(self) -> list[list[JSON]]:
+        if self._unfinished:
+            return [self._unfinished["output"]]
         if self._latest_reader and self._latest_reader.response:
             return [self._latest_reader.response["output"]]
         return []
@@ -70,14 +93,18 @@ class ResponsesReply(ReplyBuilder):
         self._is_stored = stored_id is not None
 
     def reply(self) -> JSON:
-        assert self._latest_reader, "a reply follows an attempt"
-        response = {**self._latest_reader.response, "store": self._is_stored}
+        reader = self._latest_reader
+        response = self._unfinished or (reader and reader.response)
+        assert response, "a reply follows an attempt"
+        response = {**response, "store": self._is_stored}
         usage = self.usage()
         if usage:
             response["usage"] = _with_details(usage)
         return response
 
     def outgoing(self, events: list[JSON]) -> list[JSON]:
+        if self.is_background:
+            events = [event for event in events if event["type"] not in _OPENING_EVENTS]
         for event in events:
             event["sequence_number"] = self._events_sent
             self._events_sent += 1
@@ -88,20 +115,8 @@ class ResponsesReply(ReplyBuilder):
         return self.outgoing([{**self._latest_reader.final_event, "response": self.reply()}])
 
     def error_events(self, error: GatewayError) -> list[JSON]:
-        # The specification's fields, and beside them the nested object on which the SDK raises.
-        envelope = error.envelope()
-        error_event = {**envelope["error"], "type": "error", **envelope}
-        # Codex ignores that event, and shows the reason from this one.
-        failure = {"code": _failure_code(error), "message": error.message}
-        failed = self._with_own_fields({"status": "failed", "error": failure, "output": []})
-        failed["store"] = False
-        return self.outgoing([error_event, {"type": "response.failed", "response": failed}])
-
-
-def _failure_code(error: GatewayError) -> str:
-    if error.code and error.code in _FAILURE_CODES:
-        return error.code
-    return "invalid_prompt" if error.type == "invalid_request_error" else "server_error"
+        failed = {**unfinished(self._with_own_fields({}), error, []), "store": False}
+        return self.outgoing(ending_events(failed, error))
 
 
 def _with_own_fields(request: JSON, response_id: str, created_at: int, upstream: JSON) -> JSON:
@@ -123,6 +138,10 @@ def _with_own_fields(request: JSON, response_id: str, created_at: int, upstream:
         if request.get(field) is not None:
             response[field] = request[field]
     response["id"] = response_id
+    if request.get("background"):
+        response["background"] = True
+    if conversation_id := conversation_of(request):
+        response["conversation"] = {"id": conversation_id}
     # Never the upstream's, which may be made of a system message that the host has added.
     response["instructions"] = request.get("instructions")
     response["store"] = request.get("store") is not False

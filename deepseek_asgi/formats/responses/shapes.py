@@ -87,10 +87,15 @@ class Reasoning(Shape):
     effort: str | None = None
 
 
+class ConversationName(Shape):
+    id: Name
+
+
 class ResponsesRequest(GenerationRequest, kw_only=True):
     input: str | list[Item] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
+    conversation: str | ConversationName | None = None
     background: bool | None = None
     max_output_tokens: Annotated[float, Meta(ge=1, multiple_of=1)] | None = None
     reasoning: Reasoning | None = None
@@ -98,6 +103,26 @@ class ResponsesRequest(GenerationRequest, kw_only=True):
     tools: list[Tool] | None = None
     tool_choice: Literal["none", "auto", "required"] | Tool | None = None
     metadata: JSON | None = None
+
+
+# The Conversations API, with OpenAI's limits.
+
+_Key = Annotated[str, Meta(max_length=64)]
+_Metadata = Annotated[dict[_Key, Annotated[str, Meta(max_length=512)]], Meta(max_length=16)]
+_Items = Annotated[list[Item], Meta(max_length=20)]
+
+
+class NewConversation(Shape):
+    items: _Items | None = None
+    metadata: _Metadata | None = None
+
+
+class ConversationUpdate(Shape):
+    metadata: _Metadata | None
+
+
+class NewItems(Shape):
+    items: _Items
 
 
 # Answers.

@@ -1,12 +1,11 @@
-"""A stored response's input, as `GET /responses/{id}/input_items` lists it."""
+"""Stored items as the API lists them: a response's input, and a conversation's items."""
 
 import re
 from collections.abc import Mapping
 
 from deepseek_asgi.errors import bad_request
 from deepseek_asgi.formats.codec import JSON
-
-MAX_PAGE = 100
+from deepseek_asgi.formats.responses.pages import limit_of, page_of
 
 _LISTED_ID = re.compile(r"item_([0-9a-f]{48})([0-9a-f]{1,8})")
 
@@ -24,35 +23,23 @@ def place_of(item_id: str) -> tuple[str, int] | None:
     return f"resp_{match[1]}", int(match[2], 16)
 
 
-def page(response_id: str, items: list[JSON], query: Mapping[str, str]) -> JSON:
-    """Return the page of `items` that the query's `order`, `limit` and `after` ask for."""
+def page(items: list[JSON], query: Mapping[str, str]) -> JSON:
+    """Return the page that the query's `order`, `limit` and `after` ask for. Ids must be unique."""
     order = query.get("order", "desc")
-    limit = query.get("limit", "20")
-    after = query.get("after")
     if order not in ("asc", "desc"):
         raise bad_request("'order' must be 'asc' or 'desc'.", "order")
-    if not re.fullmatch(r"[0-9]{1,3}", limit) or not 1 <= int(limit) <= MAX_PAGE:
-        raise bad_request(f"'limit' must be a number from 1 to {MAX_PAGE}.", "limit")
-    listed = _with_unique_ids(response_id, items)
-    if order == "desc":
-        listed.reverse()
-    if after is not None:
+    limit = limit_of(query)
+    listed = items[::-1] if order == "desc" else items
+    if after := query.get("after"):
         ids = [item["id"] for item in listed]
         if after not in ids:
-            raise bad_request("'after' is not the id of one of this response's items.", "after")
+            raise bad_request("'after' is not the id of one of these items.", "after")
         listed = listed[ids.index(after) + 1 :]
-    data = [_as_resource(item) for item in listed[: int(limit)]]
-    return {
-        "object": "list",
-        "data": data,
-        "first_id": data[0]["id"] if data else "",
-        "last_id": data[-1]["id"] if data else "",
-        "has_more": len(listed) > len(data),
-    }
+    return page_of([as_resource(item) for item in listed[:limit]], has_more=len(listed) > limit)
 
 
-def _with_unique_ids(response_id: str, items: list[JSON]) -> list[JSON]:
-    # Paging is by id, so a repeated one would send a client round in circles.
+def with_unique_ids(response_id: str, items: list[JSON]) -> list[JSON]:
+    """Give a response's input items ids. A repeated one would send paging round in circles."""
     by_id: dict[str, JSON] = {}
     for position, item in enumerate(items):
         item_id = item.get("id")
@@ -62,7 +49,8 @@ def _with_unique_ids(response_id: str, items: list[JSON]) -> list[JSON]:
     return list(by_id.values())
 
 
-def _as_resource(item: JSON) -> JSON:
+def as_resource(item: JSON) -> JSON:
+    """Return an item with the fields that the specification requires of one that is stored."""
     item = {**item, "status": item.get("status") or "completed"}
     if "role" not in item:
         if item.get("type") == "reasoning":

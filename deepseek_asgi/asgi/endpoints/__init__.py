@@ -1,15 +1,16 @@
 """What each route does. An endpoint sends the reply, or raises."""
 
 from deepseek_asgi.asgi.connection import Connection
+from deepseek_asgi.asgi.endpoints.responses import Sequel, start_in_background
 from deepseek_asgi.core import Core
-from deepseek_asgi.errors import GatewayError, unsupported
+from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.base import Format
-from deepseek_asgi.formats.responses import stored_items
+from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.pipeline.models import ModelList
 from deepseek_asgi.pipeline.run import Run
 
 
-async def generate(format: Format, core: Core, run: Run, connection: Connection) -> None:
+async def generate(format: Format, core: Core, run: Run, connection: Connection) -> Sequel | None:
     """Answer a chat completion, a response or a text completion."""
     body = await connection.read_body(core.pipeline.buffers)
     if core.pipeline.hooks:
@@ -18,10 +19,13 @@ async def generate(format: Format, core: Core, run: Run, connection: Connection)
     await run.prepare(format, body)
     # Or this frame would hold it for as long as the answer takes.
     del body
+    if isinstance(run.reply, ResponsesReply) and run.reply.is_background:
+        return await start_in_background(core, run, connection, run.reply)
     if run.request.get("stream"):
         await connection.send_stream(format)
     else:
         await connection.send_result()
+    return None
 
 
 async def list_models(core: Core, run: Run, connection: Connection) -> None:
@@ -33,35 +37,12 @@ async def list_models(core: Core, run: Run, connection: Connection) -> None:
 async def retrieve_model(core: Core, run: Run, connection: Connection) -> None:
     """Describe one model or alias."""
     models = await connection.while_connected(ModelList.fetch(core.pipeline, run))
-    name = connection.path_param
+    [name] = connection.path_params
     entry = models.entry(name)
     if entry is None:
         message = f"The model {name[:200]!r} does not exist, or you may not use it."
         raise GatewayError(404, message, code="model_not_found", param="model")
     await connection.send_json(entry)
-
-
-async def retrieve_response(core: Core, run: Run, connection: Connection) -> None:
-    """Send a stored response."""
-    if connection.request.query_params.get("stream") == "true":
-        raise unsupported("A stored response can't be streamed again.", "stream")
-    async with core.responses.read(run.as_owner(), connection.path_param) as stored:
-        await connection.send_json({**(stored.response or {}), "output": stored.output})
-
-
-async def delete_response(core: Core, run: Run, connection: Connection) -> None:
-    """Remove a stored response."""
-    response_id = connection.path_param
-    await core.responses.delete(run.as_owner(), response_id)
-    await connection.send_json({"id": response_id, "object": "response.deleted", "deleted": True})
-
-
-async def list_input_items(core: Core, run: Run, connection: Connection) -> None:
-    """Send a page of a stored response's input."""
-    response_id = connection.path_param
-    query = connection.request.query_params
-    async with core.responses.read(run.as_owner(), response_id) as stored:
-        await connection.send_json(stored_items.page(response_id, stored.input, query))
 
 
 async def health(core: Core, run: Run, connection: Connection) -> None:

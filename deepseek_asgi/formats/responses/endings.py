@@ -1,0 +1,52 @@
+"""The events that end a response's stream when it has not finished."""
+
+from deepseek_asgi.errors import CLIENT_GONE, GatewayError
+from deepseek_asgi.formats.codec import JSON
+
+# The codes that agents act on in a failed response. OpenAI sends them, though its specification
+# lists only the last.
+_FAILURE_CODES = (
+    "context_length_exceeded",
+    "insufficient_quota",
+    "server_is_overloaded",
+    "rate_limit_exceeded",
+)
+
+
+def is_cancellation(error: GatewayError) -> bool:
+    """Return whether a run was stopped by its client, or by the host on the client's leaving."""
+    return error.status == CLIENT_GONE or error.code == "cancelled"
+
+
+def unfinished(response: JSON, error: GatewayError, output: list[JSON]) -> JSON:
+    """Return a response as one that was cancelled or has failed, with the output that it has."""
+    output = [
+        {**item, "status": "incomplete"} if item.get("status") == "in_progress" else item
+        for item in output
+    ]
+    if is_cancellation(error):
+        return {**response, "status": "cancelled", "output": output}
+    failure = {"code": _failure_code(error), "message": error.message}
+    return {**response, "status": "failed", "error": failure, "output": output}
+
+
+def error_event(error: GatewayError) -> JSON:
+    """Make the event with the specification's fields, and the object on which the SDK raises."""
+    envelope = error.envelope()
+    return {**envelope["error"], "type": "error", **envelope}
+
+
+def ending_events(response: JSON, error: GatewayError | None = None) -> list[JSON]:
+    """Return a stream's last events, not yet numbered, for a response that has ended."""
+    status = response["status"]
+    # The specification has no event for a cancelled response.
+    kind = "response.incomplete" if status == "cancelled" else f"response.{status}"
+    last = {"type": kind, "response": response}
+    # Codex ignores an `error` event, and shows the reason from the response.
+    return [error_event(error), last] if error and status == "failed" else [last]
+
+
+def _failure_code(error: GatewayError) -> str:
+    if error.code and error.code in _FAILURE_CODES:
+        return error.code
+    return "invalid_prompt" if error.type == "invalid_request_error" else "server_error"

@@ -1,0 +1,185 @@
+"""The two steps that use the store: recall before the attempts, and remember after them."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import ClassVar, NamedTuple
+
+from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.formats.base import AssistantTurn
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.endings import FILTERED
+from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.pipeline.buffers import Buffers
+from deepseek_asgi.repairs.cache import declared_names, tool_order
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.safeguards import is_checked
+from deepseek_asgi.settings import Settings
+from deepseek_asgi.state.erasure import Erased, unless_erased
+from deepseek_asgi.state.reasoning import ReasoningMemory
+from deepseek_asgi.state.snapshots import Snapshot, Snapshots
+from deepseek_asgi.state.store import Reserve, Store, StoreError
+from deepseek_asgi.state.tool_orders import ToolOrders
+
+logger = logging.getLogger("deepseek_asgi")
+
+
+class Owner(NamedTuple):
+    """The run for which the store is used."""
+
+    run_id: str
+    caller_id: str
+    # By the monotonic clock.
+    started_at: float
+    # Counts stored JSON that becomes part of the request against the run's bound.
+    reserve: Reserve
+    # For what is only read, which the bound on a request doesn't apply to.
+    buffers: Buffers
+    # Lets other work go first, if the request is large.
+    pause: Callable[[], Awaitable[None]]
+
+
+class StoredThread(NamedTuple):
+    """The id under which an upstream keeps a conversation itself, and that upstream's name."""
+
+    id: object = None
+    upstream: str | None = None
+
+
+class History(ABC):
+    """Resumes and stores one format's histories, its reasoning and the order of its tools."""
+
+    # The field of a request that names the history to go on from.
+    resume_field: ClassVar[str]
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        reasoning: ReasoningMemory | None,
+        tool_orders: ToolOrders | None,
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._snapshots = Snapshots(store)
+        self._reasoning = reasoning
+        self._tool_orders = tool_orders
+
+    async def recall(self, owner: Owner, draft: Draft) -> tuple[Draft, StoredThread]:
+        """Return the request with all that the store holds for it, and any upstream's thread."""
+        thread = StoredThread()
+        stored_id = draft.body.get(self.resume_field)
+        if self.resume_field in draft.body:
+            draft = draft.edit(**{self.resume_field: None})
+        # An empty id is a form's way of saying that there is none yet.
+        if stored_id:
+            earlier = await self._load_to_resume(owner, stored_id)
+            # A thread would be sent only the new messages, and so not the hidden instructions.
+            if not draft.hidden_instructions:
+                thread = StoredThread(earlier.thread_id, earlier.thread_upstream)
+            draft = draft.following(earlier.items, earlier.contexts)
+        if self._reasoning and draft.thinks:
+            await owner.pause()
+            try:
+                remembered = await self._reasoning.recall(
+                    owner.caller_id, draft.turns, owner.reserve
+                )
+                if remembered:
+                    draft = draft.replace(remembered=remembered, reserve=owner.reserve)
+            except StoreError as error:
+                logger.warning("%s: no reasoning was restored: %s", owner.run_id, error)
+        if self._tool_orders and (draft.body.get("tools") or draft.body.get("functions")):
+            draft = await _restore_tool_order(self._tool_orders, owner, draft)
+        return draft, thread
+
+    async def remember(
+        self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
+    ) -> str | None:
+        """Store what an answer leaves for later. Return the id of its history, if that is kept."""
+        if is_checked(draft) and FILTERED in reply.finish_reasons():
+            return None
+        if draft.hidden_instructions:
+            # They are this turn's alone, and the thread would keep them.
+            thread = StoredThread()
+        return await self._remember(owner, draft, reply, thread)
+
+    async def _remember(
+        self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
+    ) -> str | None:
+        outputs = reply.outputs()
+        reasoning = self._reasoning if draft.thinks else None
+        new_turns = await _turns_with_calls(owner, draft, outputs) if reasoning else []
+        if not (new_turns or draft.remembered or self._keeps(draft)):
+            return None
+        try:
+            async with unless_erased(self._store, owner.caller_id, owner.started_at):
+                if reasoning:
+                    await reasoning.remember(owner.caller_id, new_turns, draft.remembered)
+                if not self._keeps(draft):
+                    return None
+                stored_id, snapshot = self._to_store(draft.history + outputs[0], reply, thread)
+                await self._save(owner, draft, stored_id, snapshot)
+        except Erased:
+            return None
+        except StoreError as error:
+            logger.warning("%s: the answer was not stored: %s", owner.run_id, error)
+            return None
+        return stored_id
+
+    def _keeps(self, draft: Draft) -> bool:
+        return self._settings.conversations and draft.body.get("store") is not False
+
+    async def _save(self, owner: Owner, draft: Draft, stored_id: str, snapshot: Snapshot) -> None:
+        entries = await self._entries(owner, draft, stored_id, snapshot)
+        await self._store.put(owner.caller_id, entries, self._settings.snapshot_ttl)
+
+    async def _entries(
+        self, owner: Owner, draft: Draft, stored_id: str, snapshot: Snapshot
+    ) -> dict[str, bytes]:
+        await owner.pause()
+        if draft.contexts:
+            snapshot = snapshot._replace(contexts=draft.contexts)
+        return snapshot.as_entries(stored_id, draft.encoder, owner.buffers.max_per_caller)
+
+    @abstractmethod
+    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot: ...
+
+    @abstractmethod
+    def _to_store(
+        self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
+    ) -> tuple[str, Snapshot]: ...
+
+    def not_found(self, what: str, param: str | None, code: str) -> GatewayError:
+        """Make one error for every cause, so that it tells nothing of other callers' ids."""
+        if self._settings.conversations:
+            causes = (
+                "It may have expired, been evicted or deleted, or belong to another caller. With "
+                "the memory store it is also lost at a restart, and unknown to other workers."
+            )
+        else:
+            causes = "This gateway keeps no conversations. Send the whole history."
+        return GatewayError(404, f"No such {what} was found. {causes}", code=code, param=param)
+
+
+async def _restore_tool_order(orders: ToolOrders, owner: Owner, draft: Draft) -> Draft:
+    names = declared_names(draft)
+    if len(names) < 2:
+        return draft
+    order = await orders.first_order(owner.run_id, owner.caller_id, names)
+    if not order:
+        return draft
+    # Now, for all the upstreams: the positions no longer hold once a request is translated.
+    return tool_order.repair(draft.replace(tool_order=order)).with_changes(tool_order.name)
+
+
+async def _turns_with_calls(
+    owner: Owner, draft: Draft, outputs: list[list[JSON]]
+) -> list[AssistantTurn]:
+    new_turns = []
+    for output in outputs:
+        if any(turn.call_ids for turn in draft.dialect.turns(output)):
+            await owner.pause()
+            # It is read in its place, since the id of a legacy `function_call` depends on that.
+            turns = draft.dialect.turns(draft.history + output)
+            new_turns += [turn for turn in turns if turn.start >= len(draft.history)]
+    return new_turns

@@ -1,0 +1,196 @@
+"""Background runs whose replica stops, or whose store lets them down."""
+
+import os
+import signal
+import sys
+from contextlib import closing
+
+import pytest
+
+from deepseek_asgi import MemoryStore
+from deepseek_asgi.state import event_log
+from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.testing import Reply
+from tests.lasting.conftest import (
+    STALLED,
+    WORDS,
+    assert_numbered,
+    ended,
+    follow,
+    is_text,
+    leave_in_mid_answer,
+    text_of,
+)
+from tests.support.servers import TIMEOUT, Client, eventually, free_port, is_listening
+from tests.support.shared import assert_valid
+
+HOSTS = """
+from fastapi import FastAPI
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.routing import Mount
+from deepseek_asgi import DeepSeekMiddleware, Gateway, allow_anyone, create_app
+
+gateway = Gateway(on_usage=lambda usage: print(f"on_usage={usage.outcome}", flush=True))
+plain = Starlette(middleware=[Middleware(DeepSeekMiddleware, auth=allow_anyone, gateway=gateway)])
+mounted = Starlette(routes=[Mount("", create_app(auth=allow_anyone, gateway=gateway))])
+routed = FastAPI()
+routed.include_router(gateway.router(caller=allow_anyone), prefix="/v1")
+"""
+SERVERS = {
+    "uvicorn": "uvicorn hosts:{app} --port {port}",
+    "hypercorn": "hypercorn hosts:{app} --bind 127.0.0.1:{port} --workers 0",
+}
+
+
+@pytest.fixture
+def url(tmp_path):
+    return f"sqlite:///{tmp_path}/store.db"
+
+
+@pytest.fixture
+def process_replica(upstream, spawn, stack, tmp_path, url):
+    (tmp_path / "hosts.py").write_text(HOSTS)
+
+    def start(server="uvicorn", app="plain", grace=20):
+        port = free_port()
+        command = SERVERS[server].format(app=app, port=port).split()
+        variables = {"DEEPSEEK_ASGI_STORE": url, "DEEPSEEK_ASGI_SHUTDOWN_GRACE": str(grace)}
+        process = spawn(sys.executable, "-m", *command, **variables)
+        process.wait_for(lambda: is_listening(port))
+        client = stack.enter_context(closing(Client(f"http://127.0.0.1:{port}")))
+        client.process = process
+        return client
+
+    return start
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    monkeypatch.setattr(event_log, "LEASE_SECONDS", 2)
+
+
+@pytest.mark.parametrize("app", ["plain", "mounted", "routed"])
+def test_sigterm_lets_a_run_finish(process_replica, serve, url, upstream, app):
+    finish_after_sigterm(process_replica("uvicorn", app), serve(store=url), upstream)
+
+
+@pytest.mark.parametrize("app", ["plain", "routed"])
+def test_the_lifespan_does_so_under_another_server(process_replica, serve, url, upstream, app):
+    finish_after_sigterm(process_replica("hypercorn", app), serve(store=url), upstream)
+
+
+def finish_after_sigterm(stopping, other, upstream):
+    upstream.script(Reply(WORDS, pace=0.03))
+    response_id = stopping.respond(background=True).json()["id"]
+    stopping.process.popen.terminate()
+    stopping.process.popen.wait(TIMEOUT)
+    assert text_of(other.http.get(f"/v1/responses/{response_id}").json()) == WORDS
+    assert stopping.process.output.count("on_usage=completed") == 1
+    assert "Traceback" not in stopping.process.output
+
+
+@pytest.mark.parametrize(("server", "app"), [("uvicorn", "mounted"), ("hypercorn", "plain")])
+def test_a_run_that_outlasts_its_grace_has_failed_when_the_replica_is_gone(
+    process_replica, serve, url, upstream, server, app
+):
+    stopping, other = process_replica(server, app, grace=0.2), serve(store=url)
+    upstream.script(STALLED)
+    response_id = leave_in_mid_answer(stopping, background=True)[0]["response"]["id"]
+    stopping.process.popen.terminate()
+    stopping.process.popen.wait(TIMEOUT)
+    response = other.http.get(f"/v1/responses/{response_id}").json()
+    assert (response["status"], text_of(response)[:5]) == ("failed", "word0")
+    assert follow(other, response_id)[-2]["code"] == "shutting_down"
+    assert stopping.process.output.count("on_usage=failed") == 1
+
+
+def test_the_run_of_a_killed_replica_fails_with_its_text_and_frees_its_place(
+    process_replica, serve, url, upstream, short_lease
+):
+    killed, other = (
+        process_replica(),
+        serve(store=url, max_background_per_caller=1, background_ttl=1),
+    )
+    upstream.script(STALLED)
+    seen = leave_in_mid_answer(killed, background=True)
+    response_id = seen[0]["response"]["id"]
+    assert other.respond(background=True).status_code == 429
+    killed.process.popen.kill()
+
+    events = seen + follow(other, response_id, seen[-1]["sequence_number"])
+    assert_numbered(events)
+    assert_valid("ResponseStreamEvent", *events)
+    assert (events[-2]["code"], events[-1]["response"]["status"]) == ("response_lost", "failed")
+    assert text_of(events[-1]["response"]) == "".join(e["delta"] for e in events if is_text(e))
+    assert other.respond(background=True).status_code == 200
+    path = f"/v1/responses/{response_id}"
+    eventually(lambda: other.http.get(f"{path}?stream=true").status_code == 400)
+    assert other.http.get(path).json()["status"] == "failed"
+
+
+def test_a_replica_that_wakes_after_it_was_given_up_cannot_complete_its_run(
+    process_replica, serve, url, upstream, short_lease
+):
+    frozen, other = process_replica(), serve(store=url)
+    upstream.script(Reply(WORDS, delay=1))
+    conversation = other.openai.conversations.create().id
+    response_id = frozen.respond(background=True, conversation=conversation).json()["id"]
+    eventually(lambda: upstream.requests)
+    os.kill(frozen.process.popen.pid, signal.SIGSTOP)
+    try:
+        assert ended(other, response_id)["status"] == "failed"
+    finally:
+        os.kill(frozen.process.popen.pid, signal.SIGCONT)
+    frozen.process.wait_for(lambda: frozen.process.output.count("on_usage=cancelled"))
+    assert ended(frozen, response_id)["status"] == "failed"
+    assert other.openai.conversations.items.list(conversation).data == []
+
+
+def test_a_silent_run_keeps_its_lease(serve, upstream, short_lease):
+    gateway = serve()
+    upstream.script(Reply("Late.", queue=3))
+    response_id = gateway.respond(background=True).json()["id"]
+    assert text_of(ended(gateway, response_id)) == "Late."
+
+
+@pytest.mark.parametrize("is_made", [False, True], ids=["refused", "made-but-unanswered"])
+def test_writes_that_fail_leave_no_gap_and_no_repeat(serve, upstream, is_made):
+    store = MemoryStore()
+    write = store.logs.write
+    outcomes = []
+
+    async def unreliable(changes):
+        is_streaming = any(change.expected and change.log.kind == "events" for change in changes)
+        outcomes.append(is_streaming and len(outcomes) % 2)
+        if not outcomes[-1]:
+            return await write(changes)
+        if is_made:
+            await write(changes)
+        raise StoreError("no answer in time")
+
+    store.logs.write = unreliable
+    gateway = serve(store=store)
+    upstream.script(Reply(WORDS, pace=0.02))
+    events = follow(gateway, gateway.respond(background=True).json()["id"])
+    assert_numbered(events)
+    assert "".join(event["delta"] for event in events if is_text(event)) == WORDS
+    assert events[-1]["type"] == "response.completed"
+    assert sum(outcomes) >= 2
+
+
+def test_a_run_and_its_reader_ride_out_a_restart_of_the_store(serve, upstream, redis):
+    one, other = serve(store=redis.url), serve(store=redis.url)
+    upstream.script(Reply(WORDS, pace=0.03))
+    restarts = []
+
+    def restart_once(event):
+        if is_text(event) and not restarts:
+            restarts.append(event)
+            redis.stop()
+            redis.start()
+
+    events = follow(other, one.respond(background=True).json()["id"], until=restart_once)
+    assert_numbered(events)
+    assert text_of(events[-1]["response"]) == WORDS
+    assert restarts
