@@ -22,7 +22,7 @@ from tests.lasting.conftest import (
 )
 from tests.support.responses import checked
 from tests.support.samples import OBJECT, user
-from tests.support.servers import changes_of, eventually, read_until
+from tests.support.servers import changes_of, events_of, eventually, read_until
 from tests.support.shared import assert_valid
 
 MODEL = "deepseek-flash"
@@ -113,7 +113,7 @@ def test_a_reader_that_reads_nothing_does_not_hold_the_run_up(gateway, upstream)
         stalled.sendall(head.encode())
         read_until(stalled, b"response.created")
         assert text_of(ended(gateway, response_id)) == text
-        assert_numbered(follow(gateway, response_id))
+        assert_numbered(events_of(gateway.http.get(f"/v1/responses/{response_id}?stream=true")))
 
 
 def test_cancelling_elsewhere_closes_the_call_and_keeps_the_output(replica, upstream):
