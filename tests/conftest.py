@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from deepseek_asgi import allow_anyone, create_app
 from deepseek_asgi.testing.script import default_reply
 from tests.support.judge import judge
+from tests.support.postgres import PgBouncer, Postgres
 from tests.support.servers import (
     COMMAND,
     Client,
@@ -138,6 +139,33 @@ def redis(tmp_path):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    with Postgres(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(shared_postgres):
+    """An empty database on a server that other tests use too."""
+    with shared_postgres.new_database() as database:
+        yield database
+
+
+@pytest.fixture
+def own_postgres():
+    """A server that the test may stop."""
+    with Postgres(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture
+def pgbouncer(postgres):
+    """The `postgres` database, behind a pooler in transaction mode."""
+    with PgBouncer(postgres.url) as pooler:
+        yield pooler
 
 
 @pytest.fixture
