@@ -11,6 +11,7 @@ from deepseek_asgi.middleware import DeepSeekMiddleware, create_app
 from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.pipeline.quotas import Spending
 from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.state.postgres import PostgresStore
 from deepseek_asgi.state.redis import RedisStore
 from deepseek_asgi.state.sqlite import SQLiteStore
 from deepseek_asgi.usage.record import Usage
@@ -25,6 +26,7 @@ __all__ = [
     "Gateway",
     "GatewayError",
     "MemoryStore",
+    "PostgresStore",
     "PromptBackend",
     "RedisStore",
     "SQLiteStore",

@@ -25,6 +25,8 @@ from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.settings import Quota, Settings, UpstreamSettings, library_settings
 from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.state.postgres import PostgresStore
+from deepseek_asgi.state.postgres.url import is_postgres_url
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.redis import RedisStore
 from deepseek_asgi.state.snapshots import Snapshots
@@ -97,7 +99,7 @@ class Core:
         self.store = open_store(settings.store) if store is None else store
         if not hasattr(self.store, "erase") or isinstance(self.store, type):
             raise ConfigurationError(
-                "store must be MemoryStore(), SQLiteStore() or RedisStore(url)."
+                "store must be MemoryStore(), SQLiteStore(), RedisStore(url) or PostgresStore(url)."
             )
         conversations = Snapshots(self.store, settings.conversation_ttl)
         reasoning = None
@@ -195,7 +197,12 @@ def open_store(name: str | None) -> Store:
         return SQLiteStore(name.removeprefix("sqlite:///"))
     if name.startswith(_REDIS_SCHEMES):
         return RedisStore(name)
-    raise ConfigurationError("store must be memory, sqlite, sqlite:///FILE or redis://HOST:PORT.")
+    if is_postgres_url(name):
+        return PostgresStore(name)
+    raise ConfigurationError(
+        "store must be memory, sqlite, sqlite:///FILE, redis://HOST:PORT or "
+        "postgresql://HOST/DATABASE."
+    )
 
 
 def _key_of(upstream: UpstreamSettings, number: int, variables: Mapping[str, str]) -> str:

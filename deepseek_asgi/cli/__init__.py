@@ -20,7 +20,7 @@ _config = click.option(
 )
 _store = click.option(
     "--store",
-    metavar="memory|sqlite:///FILE|redis://...",
+    metavar="memory|sqlite:///FILE|redis://...|postgresql://...",
     help="Keeps conversations. Default: SQLite in your data folder on loopback, else memory.",
 )
 _profile = click.option(

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from dotenv.parser import parse_stream
 
@@ -15,6 +14,7 @@ from deepseek_asgi.auth import AccessRule, allow_anyone, api_keys, is_loopback, 
 from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.settings import CommandSettings, from_mapping, from_variables, variable_for
+from deepseek_asgi.state.postgres.url import network_hosts
 
 DOTENV = Path(".env")
 
@@ -152,14 +152,13 @@ def _guard_keys(
         is_key_foreign = bool(settings.api_key) and "api_key" not in from_dotenv
     if settings.offline or settings.replay or not (is_key_foreign or settings.own_keys):
         return
-    redis_host = urlsplit(settings.store or "").hostname
     risks = {
         "base_url": (settings.base_url or "").rstrip("/").removesuffix("/v1") != DEEPSEEK_URL,
         "upstreams": settings.upstreams,
         "host": not is_loopback(settings.host),
         "allow_anyone": settings.allow_anyone,
         "allowed_origins": settings.allowed_origins,
-        "store": redis_host and not is_loopback(redis_host),
+        "store": not all(map(is_loopback, network_hosts(settings.store or ""))),
     }
     for field, is_risky in risks.items():
         if is_risky and field in from_dotenv:

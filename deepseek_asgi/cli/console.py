@@ -59,7 +59,10 @@ def print_banner(settings: CommandSettings, app: GatewayApp, inspector_path: str
     base_url = origin_of(settings) + settings.prefix.rstrip("/")
     store = repr(app.core.store)
     if settings.workers > 1 and isinstance(app.core.store, MemoryStore):
-        store += " (one for each worker, so conversations will get lost: use sqlite or redis)"
+        store += (
+            " (one for each worker, so conversations will get lost:"
+            " use sqlite, redis or postgresql)"
+        )
     rows = {
         "Base URL": base_url,
         "Upstream": _upstream(settings),

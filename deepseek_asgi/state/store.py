@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
 from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.formats.codec import digest
 
 if TYPE_CHECKING:
     from deepseek_asgi.state.logs import Logs
@@ -37,6 +38,10 @@ class StoreRefusesWrites(StoreError):
 
 class StoreFull(StoreError):
     """A log can't grow, since its caller's share of the store is used up."""
+
+
+class UnusableStore(StoreError):
+    """The store can't work until its owner acts, as with a format version that we don't know."""
 
 
 class Window(NamedTuple):
@@ -133,6 +138,11 @@ async def get_in_batches(
         for key, value in zip(batch, await store.get(caller_id, batch), strict=True):
             if value is not None:
                 yield key, value
+
+
+def stored_name(name: str) -> str:
+    """Return a short name in ASCII for a caller or an account, whose own may hold any character."""
+    return digest(name.encode(errors="surrogatepass"))
 
 
 def size_of(values: Collection[bytes]) -> int:

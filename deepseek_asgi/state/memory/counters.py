@@ -1,4 +1,4 @@
-"""Counters that live in this process, for the stores that keep none of their own."""
+"""Counters that live in this process, for `MemoryStore` and for stores that keep none."""
 
 import time
 from functools import cached_property

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.formats.codec import digest
 from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.state.redis import scripts
 from deepseek_asgi.state.store import (
@@ -17,13 +16,17 @@ from deepseek_asgi.state.store import (
     Counters,
     StoreError,
     StoreRefusesWrites,
+    UnusableStore,
     checked_bound,
     size_of,
+    stored_name,
     too_large,
 )
 
 if TYPE_CHECKING:
     from limits.aio.storage import Storage
+
+    from deepseek_asgi.state.logs import Logs
 
 MAX_CONNECTIONS = 64
 WAIT_SECONDS = 3.0
@@ -51,6 +54,15 @@ class _Pool:
         from deepseek_asgi.state.request_counter import redis_storage
 
         return redis_storage(self.client.connection_pool, self._counter_prefix)
+
+    async def execute_once(self, *command: str | bytes | int) -> Any:
+        """Run a command without the retry, which would repeat it if only its reply was lost."""
+        connection = await self.client.connection_pool.get_connection()
+        try:
+            await connection.send_command(*command)
+            return await connection.read_response()
+        finally:
+            await self.client.connection_pool.release(connection)
 
     async def aclose(self) -> None:
         await self.client.aclose()
@@ -97,6 +109,13 @@ class RedisStore:
         requests = RequestCounter(repr(self), get_storage)
         return RedisCounters(requests, self._counter_prefix, self._execute)
 
+    @cached_property
+    def logs(self) -> "Logs":
+        """The logs. They have a bound of their own, as large as that of the entries."""
+        from deepseek_asgi.state.redis.logs import RedisLogs
+
+        return RedisLogs(self.prefix, self._max_bytes, self._execute)
+
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
         return list(await self._run(scripts.GET, caller_id, *keys))
 
@@ -109,12 +128,24 @@ class RedisStore:
     async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
         await self._run(scripts.DELETE, caller_id, *keys)
 
+    async def keys(self, caller_id: str) -> list[str]:
+        """Return a caller's keys. Like `erase`, this searches the whole database."""
+        start = f"{self._space(caller_id)}data:"
+        # A search may find a key twice.
+        found: set[bytes] = set()
+        cursor = 0
+        while True:
+            cursor, keys = await self._run(scripts.KEYS_STEP, caller_id, _all_under(start), cursor)
+            found.update(keys)
+            if int(cursor) == 0:
+                return [key.decode().removeprefix(start) for key in found]
+
     async def erase(self, caller_id: str) -> None:
         """Remove all that one caller stored.
 
         The index may have been evicted, so this searches the whole database, in short steps.
         """
-        pattern = _GLOB_CHARACTER.sub(r"\\\g<0>", self._space(caller_id)) + "data:*"
+        pattern = _all_under(self._space(caller_id))
         cursor = 0
         while True:
             cursor = int(await self._run(scripts.ERASE_STEP, caller_id, pattern, cursor))
@@ -125,7 +156,7 @@ class RedisStore:
     async def check(self) -> list[str]:
         try:
             await self._run(scripts.CHECK, "")
-        except UnknownFormat as error:
+        except UnusableStore as error:
             raise ConfigurationError(f"{error}. Upgrade, or use another database.") from None
         except StoreRefusesWrites as error:
             return [f"{error}.", *await self._policy_warnings()]
@@ -152,20 +183,21 @@ class RedisStore:
         ]
 
     def _space(self, caller_id: str) -> str:
-        return f"{self.prefix}:{digest(caller_id.encode())}:"
+        return f"{self.prefix}:{stored_name(caller_id)}:"
 
     async def _run(self, script: str, caller_id: str, *arguments: str | bytes | int) -> Any:
         space = self._space(caller_id)
         keys = [f"{self.prefix}:format", *(space + name for name in ("index", "sizes", "total"))]
         return await self._execute("EVAL", script, len(keys), *keys, f"{space}data:", *arguments)
 
-    async def _execute(self, *command: str | bytes | int) -> Any:
+    async def _execute(self, *command: str | bytes | int, may_repeat: bool = True) -> Any:
         from redis import RedisError
 
         pool = await self._pools.get()
+        execute = pool.client.execute_command if may_repeat else pool.execute_once
         try:
             async with asyncio.timeout(WAIT_SECONDS):
-                return await pool.client.execute_command(*command)
+                return await execute(*command)
         except (RedisError, OSError) as error:
             raise self._explain(error) from None
 
@@ -176,7 +208,7 @@ class RedisStore:
         if message.startswith("FORMAT "):
             found = message.removeprefix("FORMAT ")[:20]
             known = f"this release knows version {FORMAT_VERSION}"
-            return UnknownFormat(f"{self!r} has format version {found}, and {known}")
+            return UnusableStore(f"{self!r} has format version {found}, and {known}")
         # Before Redis 7, a script's error has its code only inside the message.
         if isinstance(error, OutOfMemoryError) or "-OOM " in message:
             return StoreRefusesWrites(f"{self!r} is out of memory: raise its maxmemory")
@@ -185,5 +217,6 @@ class RedisStore:
         return StoreError(f"{self!r}: {message[:200] or 'no answer in time'}")
 
 
-class UnknownFormat(StoreError):
-    """The server holds data in a format version that this release doesn't know."""
+def _all_under(start: str) -> str:
+    """Return the pattern for the keys that begin with `start`."""
+    return _GLOB_CHARACTER.sub(r"\\\g<0>", start) + "*"

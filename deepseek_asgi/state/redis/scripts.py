@@ -15,11 +15,15 @@ from deepseek_asgi.state.store import ENTRY_OVERHEAD, FORMAT_VERSION
 # About how many keys a script looks at in search of work, so that other clients don't wait long.
 STEP_KEYS = 1000
 
-_PRELUDE = f"""
-local format, index, sizes, total = unpack(KEYS)
-local space = ARGV[1]
+FORMAT_CHECK = f"""
+local format = KEYS[1]
 local version = redis.call('GET', format)
 if version and version ~= '{FORMAT_VERSION}' then return redis.error_reply('FORMAT ' .. version) end
+"""
+
+_PRELUDE = f"""{FORMAT_CHECK}
+local index, sizes, total = unpack(KEYS, 2)
+local space = ARGV[1]
 """
 
 _LEDGER = f"""
@@ -98,7 +102,12 @@ drop_broken_ledger()
 for at = 2, #ARGV do forget(ARGV[at]) end
 """
 
-# ARGV: the space, a pattern for it, and the cursor. Returns the next cursor, which is 0 at the end.
+# ARGV: the space, a pattern, and the cursor. Returns the next cursor, and the keys that were found.
+KEYS_STEP = f"""{_PRELUDE}
+return redis.call('SCAN', ARGV[3], 'MATCH', ARGV[2], 'COUNT', {STEP_KEYS})
+"""
+
+# ARGV: the space, a pattern, and the cursor. Returns the next cursor, which is 0 at the end.
 ERASE_STEP = f"""{_PRELUDE}
 local cursor, keys = unpack(redis.call('SCAN', ARGV[3], 'MATCH', ARGV[2], 'COUNT', {STEP_KEYS}))
 for _, key in ipairs(keys) do redis.call('UNLINK', key) end
