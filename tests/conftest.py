@@ -169,6 +169,20 @@ def pgbouncer(postgres):
 
 
 @pytest.fixture
+def store_url(request, tmp_path):
+    """Return the `store` setting for a kind of store: memory, sqlite, or a server's fixture."""
+
+    def url_of(kind):
+        if kind == "memory":
+            return kind
+        if kind == "sqlite":
+            return f"sqlite:///{tmp_path}/db"
+        return request.getfixturevalue(kind).url
+
+    return url_of
+
+
+@pytest.fixture
 def real_model():
     """An OpenAI-shaped server with a real model on loopback, such as llama.cpp's."""
     need("REAL_MODEL_URL", "REAL_MODEL_URL" in os.environ)

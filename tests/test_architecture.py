@@ -25,6 +25,7 @@ IO = ASGI | {
     "socket",
     "sqlite3",
     "redis",
+    "asyncpg",
     "logging",
 }
 BASE = {"errors", "per_loop", "formats"}
@@ -101,7 +102,8 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
         r"|deepseek_asgi\.formats\.translators\.responses_via_chat"
         r"|deepseek_asgi\.(hooks\.runner|asgi\.(fastapi_router|in_process))"
         r"|fastapi|openai|httpx2|opentelemetry"
-        r"|limits|redis|prometheus_client|dotenv|platformdirs|<"
+        r"|deepseek_asgi\.state\.(\w+\.)?(logs|log_scripts|database_counters)\b"
+        r"|asyncpg|limits|redis|prometheus_client|dotenv|platformdirs|<"
     )
     assert [word for word in output.split() if re.match(unwanted, word)] == []
     assert list(tmp_path.iterdir()) == []

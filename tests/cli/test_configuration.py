@@ -92,6 +92,9 @@ def test_a_mistake_in_the_file_is_named(content, said):
         ("DEEPSEEK_ASGI_ALLOWED_ORIGINS=*", {}),
         ("DEEPSEEK_ASGI_HOST=0.0.0.0", {}),
         ("DEEPSEEK_ASGI_STORE=redis://elsewhere.invalid", {}),
+        ("DEEPSEEK_ASGI_STORE=postgresql://elsewhere.invalid/db", {}),
+        ("DEEPSEEK_ASGI_STORE=postgresql://localhost:1,elsewhere.invalid:1/db", {}),
+        ("DEEPSEEK_ASGI_STORE=postgresql:///db?host=elsewhere.invalid", {}),
         ("DEEPSEEK_BASE_URL=http://127.0.0.1:1\nDEEPSEEK_API_KEY=outranked", {}),
         ("DEEPSEEK_BASE_URL=http://127.0.0.1:1", {"own_keys": True}),
         (

@@ -43,6 +43,7 @@ def test_a_healthy_set_up_costs_no_tokens(doctor, upstream):
     [
         ({"DEEPSEEK_API_KEY": None}, "settings", "set DEEPSEEK_API_KEY"),
         ({"DEEPSEEK_ASGI_STORE": "redis://127.0.0.1:CLOSED"}, "store", "Start it"),
+        ({"DEEPSEEK_ASGI_STORE": "postgresql://127.0.0.1:CLOSED/db"}, "store", "Start it"),
         ({"DEEPSEEK_BASE_URL": "http://127.0.0.1:CLOSED"}, "connection", "Check DEEPSEEK_BASE_URL"),
     ],
 )
@@ -103,6 +104,12 @@ def test_offline_in_dotenv_does_not_get_a_key_sent_to_its_url(doctor, upstream, 
         {"connection"},
         0,
     )
+
+
+def test_postgres_is_checked_and_named_without_its_password(doctor, postgres):
+    outcome = doctor("--json", "--store", postgres.url)
+    assert "store" in with_result(outcome, "checks", "ok")
+    assert f"postgresql://{postgres.url.partition('@')[2]}" in outcome.stdout
 
 
 def test_a_redis_that_can_evict_counters_is_a_warning(doctor, redis):

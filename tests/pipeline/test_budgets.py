@@ -17,9 +17,9 @@ PRICE = {"cache_hit": 1000, "cache_miss": 1000, "output": 1000}
 PRICES = {"as_of": "2027-01-01", "currency": "EUR", "models": {"deepseek-flash": PRICE}}
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis"])
-async def gateway(request, upstream):
-    store = request.getfixturevalue("redis").url if request.param == "redis" else request.param
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
+async def gateway(request, upstream, store_url):
+    store = store_url(request.param)
     async with Gateway(
         store=store, prices=PRICES, callers={"listed": {"cost_budget": 2}}
     ) as gateway:

@@ -13,14 +13,14 @@ from tests.support.servers import ASK, eventually, read_until
 from tests.support.shared import assert_valid
 
 
-@pytest.fixture(params=["memory", "redis"])
-def replicas(request, serve):
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
+def replicas(request, serve, store_url):
     """Two gateways that share their counts. In memory, that is one gateway twice."""
+    store = store_url(request.param)
 
     def start(**keywords):
         if request.param == "memory":
             return [serve(**keywords)] * 2
-        store = request.getfixturevalue("redis").url
         return [serve(store=store, **keywords) for _ in range(2)]
 
     return start
@@ -144,10 +144,11 @@ def test_only_real_images_are_estimated_as_images():
     )
 
 
-@pytest.mark.parametrize("store", ["memory", "sqlite", "redis"])
-def test_limits_work_quietly_with_a_loop_for_each_request(store, request, upstream, stream, caplog):
-    if store == "redis":
-        store = request.getfixturevalue("redis").url
+@pytest.mark.parametrize("kind", ["memory", "sqlite", "redis", "postgres"])
+def test_limits_work_quietly_with_a_loop_for_each_request(
+    kind, store_url, upstream, stream, caplog
+):
+    store = store_url(kind)
     limits = {"*": {"requests_per_minute": 2, "token_budget": 1000}}
     app = create_app(auth=allow_anyone, store=store, callers=limits, max_in_flight=1)
     body = {"model": "deepseek-flash", "messages": ASK, "stream": stream}

@@ -169,9 +169,9 @@ def test_with_the_store_down_only_requests_that_need_it_fail(serve, redis, strea
     assert gateway.chat(conversation_id=conversation_id).status_code == 200
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+@pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
 def test_an_id_survives_kill_9_and_resumes_on_another_replica(kind, command, upstream, request):
-    store = () if kind == "sqlite" else ("--store", request.getfixturevalue("redis").url)
+    store = () if kind == "sqlite" else ("--store", request.getfixturevalue(kind).url)
     first, second = command(*store), command(*store)
     upstream.script("Kept.")
     for chunk in first.sdk_chat([user("1")], stream=True):

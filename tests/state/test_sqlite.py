@@ -9,7 +9,10 @@ import pytest
 
 from deepseek_asgi import SQLiteStore
 from deepseek_asgi.state import sqlite
-from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.state.logs import Change, LogId, Query
+from deepseek_asgi.state.store import Meter, StoreError
+
+LOG = LogId("a", "chat", "one")
 
 
 @pytest.fixture
@@ -81,3 +84,48 @@ async def test_erase_leaves_no_copy_of_a_row_that_moved_between_pages(store):
             await store.delete(*chance.choice(written))
     await store.erase("a")
     assert files_with_text(store) == []
+
+
+def tables(db):
+    return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+
+async def test_tables_are_added_only_by_a_write_and_the_version_stays(store, other):
+    meter = Meter("tokens", "a", False, "day")
+    await store.logs.read([Query(LOG)])
+    await store.counters.read(meter, is_ahead_of_charge=False)
+    await store.check()
+    await store.erase("a")
+    assert tables(other) == {"entries", "contents", "total"}
+    await store.logs.write([Change(LOG, None, b"1", 60)])
+    await store.counters.add(meter, 1)
+    assert {"logs", "meters"} < tables(other)
+    assert other.execute("PRAGMA user_version").fetchone() == (1,)
+
+
+@pytest.mark.parametrize("how", ["remove", "erase"])
+async def test_a_log_leaves_no_text(how, store):
+    await store.erase("a")
+    entries = {0: b"PRIVATE", 1: b"PRIVATE" * 5000}
+    await store.logs.write([Change(LOG, None, b"PRIVATE", 60, entries)])
+    assert files_with_text(store)
+    if how == "remove":
+        await store.logs.write([Change(LOG, b"PRIVATE", None)])
+    else:
+        await store.erase("a")
+    assert files_with_text(store) == []
+
+
+async def test_a_log_is_removed_even_while_a_reader_is_in_the_way(store, other):
+    await store.logs.write([Change(LOG, None, b"1", 60)])
+    begin_reading(other)
+    assert await store.logs.write([Change(LOG, b"1", None)]) == ["written"]
+
+
+async def test_check_removes_expired_logs(store, other):
+    await store.logs.write([Change(LOG, None, b"1", 0.01, {0: b"x"})])
+    await asyncio.sleep(0.02)
+    await store.check()
+    for table in ("logs", "log_entries", "log_sizes"):
+        assert other.execute(f"SELECT * FROM {table}").fetchall() == []
+    assert other.execute("SELECT size FROM log_total").fetchall() == [(0,)]

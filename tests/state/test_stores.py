@@ -1,4 +1,4 @@
-"""One suite for all three stores, and then what is particular to each."""
+"""One suite for the entries of all stores, and then what is particular to each."""
 
 import asyncio
 import sqlite3
@@ -12,28 +12,15 @@ from redis import Redis
 from deepseek_asgi import ConfigurationError, MemoryStore, RedisStore, SQLiteStore
 from deepseek_asgi.state import memory
 from deepseek_asgi.state.store import StoreError
+from tests.state.conftest import BOUND, ODD_CALLER
 
-BOUND = 100_000
 KILOBYTE = b"x" * 1000
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis"])
-async def store(request, tmp_path):
-    if request.param == "redis":
-        store = RedisStore(request.getfixturevalue("redis").url, max_bytes_per_caller=BOUND)
-    elif request.param == "sqlite":
-        store = SQLiteStore(tmp_path / "db", max_bytes=BOUND)
-    else:
-        store = MemoryStore(max_bytes=BOUND)
-    async with aclosing(store):
-        yield store
-
-
 async def test_each_caller_has_a_space_of_its_own(store):
-    odd = "a*:{b}'; \n七"
-    await store.put(odd, {"k": b"\x00\xff", "empty": b""}, 60)
+    await store.put(ODD_CALLER, {"k": b"\x00\xff", "empty": b""}, 60)
     await store.put("a", {"k": b"2"}, 60)
-    assert await store.get(odd, ["absent", "k", "empty"]) == [None, b"\x00\xff", b""]
+    assert await store.get(ODD_CALLER, ["absent", "k", "empty"]) == [None, b"\x00\xff", b""]
     assert await store.get("a", ["k"]) == [b"2"]
     assert await store.get("nobody", ["k"]) == [None]
     assert await store.get("a", []) == []
@@ -62,6 +49,29 @@ async def test_delete_and_erase_touch_nothing_else(store):
     await store.erase("nobody")
     assert await store.get("a", ["1", "2"]) == [None, None]
     assert await store.get("b", ["1", "2"]) == [None, b"2"]
+
+
+async def test_keys_lists_what_one_caller_has(store):
+    assert await store.keys("a") == []
+    await store.put("a", {"r:1": b"1", "b:2": b"", "deleted": b"3"}, 60)
+    await store.put("a", {"expired": b"4"}, 0.01)
+    await store.put(ODD_CALLER, {"other": b"5"}, 60)
+    await store.delete("a", ["deleted"])
+    await asyncio.sleep(0.05)
+    assert sorted(await store.keys("a")) == ["b:2", "r:1"]
+    assert await store.keys(ODD_CALLER) == ["other"]
+
+
+async def test_a_key_may_be_asked_for_twice(store):
+    await store.put("a", {"k": b"1"}, 60)
+    assert await store.get("a", ["k", "absent", "k"]) == [b"1", None, b"1"]
+
+
+async def test_replicas_may_put_the_same_keys_at_once(replicas):
+    entries = {str(number): KILOBYTE for number in range(20)}
+    orders = [entries, dict(reversed(entries.items()))]
+    await asyncio.gather(*(each.put("a", order, 60) for each in replicas for order in orders * 5))
+    assert await replicas[0].get("a", list(entries)) == list(entries.values())
 
 
 async def test_a_greedy_caller_evicts_only_its_own_oldest_entries(store):
