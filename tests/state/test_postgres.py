@@ -215,6 +215,24 @@ async def test_renewing_does_not_rewrite_the_bytes(postgres, store):
     assert versions[0] == versions[1]
 
 
+async def test_a_plan_for_a_small_table_stays_cheap_as_it_grows(postgres, store):
+    await store.put("a", {"k": b"1"}, 60)
+    await store.logs.write([Change(LOG, None, b"1", 60)])
+    postgres.query("VACUUM ANALYZE")
+    names = [f"n{number}" for number in range(500)]
+    await store.put("a", dict.fromkeys(names, b"1"), 60)
+    await store.get("a", names)
+    await store.logs.write([Change(LOG._replace(name=name), None, b"1", 60) for name in names])
+    await store.logs.read([Query(LOG._replace(name=name)) for name in names])
+    # A session reports what it has read when it ends.
+    await store.aclose()
+    await until(lambda: not postgres.query(OTHER_SESSIONS))
+    [(rows_read,)] = postgres.query(
+        "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_user_tables"
+    )
+    assert rows_read < 20 * len(names)
+
+
 async def test_idle_callers_are_swept_in_steps(postgres, store, connect):
     await store.check()
     await store.put("a", {str(number): b"1" for number in range(2500)}, 0.01)

@@ -1,5 +1,9 @@
 -- What the other files build on. All are run in one transaction, with the store's schema as the
 -- search path. The names of arguments and variables begin with "_", to tell them from columns.
+--
+-- The indexes by rank and by expiry have a condition that every row meets, so only a statement that
+-- names it can use them. Otherwise a plan that was made while a table was small may take one of
+-- them to find a single row, and then read all of a caller's rows each time.
 
 CREATE TABLE store_format (version integer NOT NULL);
 INSERT INTO store_format VALUES (1);

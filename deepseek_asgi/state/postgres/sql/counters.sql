@@ -7,14 +7,14 @@ CREATE TABLE requests (
     number bigint NOT NULL,
     PRIMARY KEY (name, expires, number)
 );
-CREATE INDEX requests_by_expiry ON requests (expires);
+CREATE INDEX requests_by_expiry ON requests (expires) WHERE expires >= 0;
 
 CREATE TABLE meters (
     name text COLLATE "C" PRIMARY KEY,
     spent numeric NOT NULL,
     expires float8 NOT NULL
 );
-CREATE INDEX meters_by_expiry ON meters (expires);
+CREATE INDEX meters_by_expiry ON meters (expires) WHERE expires >= 0;
 
 CREATE FUNCTION add_request(
     _name text, _limit numeric, _seconds float8,

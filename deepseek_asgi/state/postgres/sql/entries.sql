@@ -9,8 +9,8 @@ CREATE TABLE entries (
     expires float8 NOT NULL,
     UNIQUE (caller, key)
 );
-CREATE INDEX entries_by_rank ON entries (caller, rank);
-CREATE INDEX entries_by_expiry ON entries (expires);
+CREATE INDEX entries_by_rank ON entries (caller, rank) WHERE rank >= 1;
+CREATE INDEX entries_by_expiry ON entries (expires) WHERE expires >= 0;
 
 -- Values have a table of their own, so that renewing an entry doesn't rewrite its bytes.
 CREATE TABLE contents (
@@ -70,7 +70,9 @@ BEGIN
 
     IF _ledger.size > _bound THEN
         FOR _entry IN
-            SELECT * FROM entries WHERE caller = _caller AND rank < _ledger.last_rank ORDER BY rank
+            SELECT * FROM entries
+            WHERE caller = _caller AND rank BETWEEN 1 AND _ledger.last_rank - 1
+            ORDER BY rank
         LOOP
             DELETE FROM entries WHERE id = _entry.id;
             _ledger.size := _ledger.size - _entry.size;
@@ -84,7 +86,9 @@ CREATE FUNCTION delete_entries(_caller text, _keys text[]) RETURNS void LANGUAGE
 DECLARE
     _ledger ledgers := lock_ledger('entries', _caller);
 BEGIN
-    WITH removed AS (DELETE FROM entries WHERE caller = _caller AND key = ANY (_keys) RETURNING size)
+    WITH removed AS (
+        DELETE FROM entries WHERE caller = _caller AND key = ANY (_keys) RETURNING size
+    )
     SELECT _ledger.size - coalesce(sum(size), 0) INTO _ledger.size FROM removed;
     PERFORM save_ledger(_ledger);
 END $$;

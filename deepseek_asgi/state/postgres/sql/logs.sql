@@ -12,8 +12,8 @@ CREATE TABLE logs (
     expires float8 NOT NULL,
     UNIQUE (caller, kind, name)
 );
-CREATE INDEX logs_by_rank ON logs (caller, kind, rank);
-CREATE INDEX logs_by_expiry ON logs (expires);
+CREATE INDEX logs_by_rank ON logs (caller, kind, rank) WHERE rank >= 1;
+CREATE INDEX logs_by_expiry ON logs (expires) WHERE expires >= 0;
 
 CREATE TABLE log_entries (
     log bigint NOT NULL REFERENCES logs ON DELETE CASCADE,
@@ -60,7 +60,7 @@ BEGIN
     END IF;
     RETURN QUERY
         SELECT name, head, greatest(0, _now - written) FROM logs
-        WHERE caller = _caller AND kind = _kind AND rank < _below AND expires > _now
+        WHERE caller = _caller AND kind = _kind AND rank BETWEEN 1 AND _below - 1 AND expires > _now
         ORDER BY rank DESC LIMIT _limit;
 END $$;
 

@@ -31,8 +31,8 @@ DECLARE
 BEGIN
     FOR _caller, _ids IN EXECUTE format(
         'SELECT caller, array_agg(id)'
-        ' FROM (SELECT * FROM %I WHERE expires <= $1 ORDER BY expires LIMIT $2) AS expired'
-        ' GROUP BY caller', _part
+        ' FROM (SELECT * FROM %I WHERE expires BETWEEN 0 AND $1 ORDER BY expires LIMIT $2)'
+        ' AS expired GROUP BY caller', _part
     ) USING _now, _limit LOOP
         SELECT * INTO _ledger FROM ledgers WHERE part = _part AND caller = _caller
         FOR UPDATE SKIP LOCKED;
@@ -56,12 +56,12 @@ DECLARE
     _rows integer;
 BEGIN
     DELETE FROM requests WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM requests WHERE expires <= _now LIMIT 1000 FOR UPDATE SKIP LOCKED
+        SELECT ctid FROM requests WHERE expires BETWEEN 0 AND _now LIMIT 1000 FOR UPDATE SKIP LOCKED
     ));
     GET DIAGNOSTICS _rows = ROW_COUNT;
     _total := _total + _rows;
     DELETE FROM meters WHERE name = ANY (ARRAY(
-        SELECT name FROM meters WHERE expires <= _now LIMIT 1000 FOR UPDATE SKIP LOCKED
+        SELECT name FROM meters WHERE expires BETWEEN 0 AND _now LIMIT 1000 FOR UPDATE SKIP LOCKED
     ));
     GET DIAGNOSTICS _rows = ROW_COUNT;
     RETURN _total + _rows >= 100;
