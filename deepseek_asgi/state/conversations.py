@@ -136,16 +136,11 @@ class ConversationLogs:
 
     async def append(self, conversation_id: str, entry: Entry, *, needs_room: bool) -> Entry:
         """Add items in one piece, and return them with the ids that they have there."""
-        tried: tuple[int, bytes] | None = None
 
-        def edit(head: Head, log: Log) -> _Edit | None:
-            nonlocal entry, tried
-            if tried in log.entries:
-                # The store's driver repeated a write whose reply it had lost.
-                return None
+        def edit(head: Head, log: Log) -> _Edit:
+            nonlocal entry
             entry = _with_new_ids(entry, _ids_in(log))
             value = encode(entry)
-            tried = (head.next_entry, value)
             grown = replace(head, next_entry=head.next_entry + 1, size=head.size + len(value))
             return grown, {head.next_entry: value}, size_of([value]) if needs_room else 0
 

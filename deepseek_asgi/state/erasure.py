@@ -12,8 +12,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from deepseek_asgi.errors import GatewayError, Refusal
-from deepseek_asgi.formats.codec import digest
-from deepseek_asgi.state.store import Store
+from deepseek_asgi.state.store import Store, stored_name
 
 # The space that holds the marks. No caller has this id.
 MARKS = ""
@@ -57,7 +56,7 @@ async def _is_erased_since(store: Store, caller_id: str, started_at: float) -> b
 
 
 def _key(caller_id: str) -> str:
-    return f"e:{digest(caller_id.encode())}"
+    return f"e:{stored_name(caller_id)}"
 
 
 def _erased() -> GatewayError:

@@ -72,8 +72,8 @@ class Change(NamedTuple):
 class Logs(Protocol):
     """A store's logs. Failures raise `StoreError`, and a write that fails may have been made.
 
-    A log counts against the bound as `size_of` its head and entries. One that has expired counts
-    for nothing, and is the same as none.
+    A store never sends a write twice, so a conflict is always another writer's doing. A log counts
+    against the bound as `size_of` its head and entries. One that has expired is the same as none.
     """
 
     # Whether the store is one in which users expect data to stay until they delete it.

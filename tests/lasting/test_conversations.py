@@ -252,21 +252,6 @@ def test_an_answer_that_cannot_be_added_is_an_error(serve, upstream):
     assert (*code_of(reply), reply.headers["x-should-retry"]) == (503, "store_unavailable", "false")
 
 
-def test_a_write_that_the_driver_repeats_adds_its_items_once(serve):
-    store = MemoryStore()
-    gateway = serve(store=store)
-    conversation = create(gateway)
-    write = store.logs.write
-
-    async def twice(changes):
-        await write(changes)
-        return await write(changes)
-
-    store.logs.write = twice
-    gateway.openai.conversations.items.create(conversation, items=[user("Once")])
-    assert texts(gateway, conversation) == ["Once"]
-
-
 def test_mixing_the_two_kinds_of_id_is_explained(gateway):
     chat_id, conversation = gateway.chat().json()["conversation_id"], create(gateway)
     mixed = [

@@ -41,8 +41,6 @@ class Roster:
             async for _ in Rounds():
                 log = await read_one(self._logs, roster)
                 ids = decode_head(log, list[str]) if log else []
-                if response_id in ids:
-                    return
                 if len(ids) >= self._limit:
                     ids = await self._still_running(caller_id, ids)
                 if len(ids) >= self._limit:
