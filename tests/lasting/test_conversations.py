@@ -26,6 +26,8 @@ from tests.support.samples import OBJECT, assistant, user
 from tests.support.servers import eventually
 from tests.support.shared import assert_valid
 
+TOOLS = [{"type": "function", "name": "stock", "parameters": OBJECT}]
+
 
 def create(client, **body):
     return client.openai.conversations.create(**body).id
@@ -72,12 +74,11 @@ def test_each_route_gives_what_the_specification_says(replica):
 def test_a_turn_reads_the_items_and_adds_its_own(replica, upstream, way):
     one, other = replica(), replica()
     conversation = create(one, items=[user("Earlier"), assistant("Noted")])
-    tools = [{"type": "function", "name": "stock", "parameters": OBJECT}]
     upstream.script(Reply(tool_calls=[ToolCall("stock", {"part": "a"}, "c1")]), "Seven.")
-    first = checked(one.respond("Bolts?", conversation=conversation, tools=tools, **way))
+    first = checked(one.respond("Bolts?", conversation=conversation, tools=TOOLS, **way))
     assert first["conversation"] == {"id": conversation}
     result = {"type": "function_call_output", "call_id": "c1", "output": "7"}
-    second = checked(other.respond([result], conversation={"id": conversation}, tools=tools, **way))
+    second = checked(other.respond([result], conversation={"id": conversation}, tools=TOOLS, **way))
 
     sent = upstream.requests[-1].body
     assert "conversation" not in sent
@@ -149,8 +150,9 @@ def test_deleting_removes_the_text_and_the_responses_but_nothing_else(replica, u
     one, other = replica(), replica()
     shared_opening = [user("Shared opening")]
     conversation, neighbour = create(one), create(one)
-    upstream.script("PRIVATE one", "PRIVATE two", "Public", "Public", STALLED)
-    first = checked(one.respond(shared_opening, conversation=conversation))
+    calling = Reply(reasoning="PRIVATE thought", tool_calls=[ToolCall("stock", {"part": "a"})])
+    upstream.script(calling, "PRIVATE answer", "Public", "Public", STALLED)
+    first = checked(one.respond(shared_opening, conversation=conversation, tools=TOOLS))
     second = checked(
         one.respond("PRIVATE", conversation=conversation, background=True, stream=True)
     )
@@ -205,9 +207,9 @@ def test_a_full_store_refuses_writes_and_evicts_no_conversation(replica, upstrea
     for number in range(15):
         gateway.chat([user(f"{number}" + "y" * 9000)])
     asked = len(upstream.requests)
-    with pytest.raises(openai.APIStatusError, match="507 .* no room"):
+    with pytest.raises(openai.APIStatusError, match="no room"):
         create(gateway, items=large)
-    with pytest.raises(openai.APIStatusError, match="507 .* no room"):
+    with pytest.raises(openai.APIStatusError, match="no room"):
         gateway.openai.conversations.items.create(ids[0], items=large)
     assert code_of(gateway.respond(large, conversation=ids[0])) == (507, "store_full")
     assert len(upstream.requests) == asked

@@ -50,7 +50,7 @@ def test_each_goes_on_from_what_the_other_stored(released, command, url, upstrea
     for turns, replica in enumerate([old, new, old, new]):
         chat_id = replica.chat(conversation_id=chat_id).json()["conversation_id"]
         assert len(upstream.requests[-1].body["messages"]) == 2 * turns + 1
-        response_id = replica.respond(previous_response_id=response_id).json()["id"]
+        response_id = replica.respond([user()], previous_response_id=response_id).json()["id"]
         assert len(upstream.requests[-1].body["input"]) == 3 * turns + 1
 
     upstream.script(STALLED)

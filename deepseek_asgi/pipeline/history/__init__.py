@@ -108,7 +108,9 @@ class History(ABC):
     ) -> str | None:
         outputs = reply.outputs()
         reasoning = self._reasoning if draft.thinks else None
-        new_turns = await _turns_with_calls(owner, draft, outputs) if reasoning else []
+        new_turns = []
+        if reasoning and self._may_lose_reasoning(reply):
+            new_turns = await _turns_with_calls(owner, draft, outputs)
         if not (new_turns or draft.remembered or self._keeps(draft)):
             return None
         try:
@@ -125,6 +127,9 @@ class History(ABC):
             logger.warning("%s: the answer was not stored: %s", owner.run_id, error)
             return None
         return stored_id
+
+    def _may_lose_reasoning(self, reply: ReplyBuilder) -> bool:
+        return True
 
     def _keeps(self, draft: Draft) -> bool:
         return self._settings.conversations and draft.body.get("store") is not False

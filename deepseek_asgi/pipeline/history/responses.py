@@ -113,6 +113,10 @@ class ResponsesHistory(History):
             logger.error("%s: the turn was not stored: %s", owner.run_id, error)
             raise _turn_not_stored() from None
 
+    def _may_lose_reasoning(self, reply: ReplyBuilder) -> bool:
+        # A conversation has it among its items, and a copy would outlast its deletion.
+        return not conversation_of(reply.request)
+
     def _to_store(
         self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
     ) -> tuple[str, Snapshot]:
