@@ -10,17 +10,22 @@ from tests.clients.failures import (
     CUT_STREAM,
     OVERFLOWS,
     REFUSALS,
+    VERCEL_REFUSALS,
     FailureScenario,
     slow_replies,
 )
 from tests.clients.installation import HERE, PYTHON
 from tests.clients.scenarios import (
+    CONVERSATION,
     FOLLOW_UP,
     LEAKED_CALL,
     LEAKED_COMMAND,
     NEW_PROMPT,
+    REASONING,
+    SESSION,
     SHELL_FOLLOW_UP,
     SHELL_TOOLS,
+    STOP,
     STREAM,
     STREAM_IN_ONE_PIECE,
     STRUCTURED,
@@ -45,7 +50,10 @@ def _python(driver: str) -> list[str | Path]:
     return [PYTHON, "-m", f"tests.clients.drivers.{driver}"]
 
 
-_NODE = ["node", HERE / "drivers" / "openai_node.mjs"]
+def _node(driver: str) -> list[str | Path]:
+    return ["node", HERE / "drivers" / f"{driver}.mjs"]
+
+
 _PYTHON_FAILURES = (
     *REFUSALS,
     *slow_replies(
@@ -72,9 +80,22 @@ CLIENTS = (
         (*_PYTHON_FAILURES, CUT_STREAM),
         _WITH_NEW_PROMPT,
     ),
-    Client("openai-node", "chat", _NODE, _NODE_FAILURES),
-    Client("openai-node", "responses", _NODE, (*_NODE_FAILURES, CUT_STREAM)),
-    Client("agents-sdk", "responses", _python("agents_sdk"), (*REFUSALS, CUT_STREAM)),
+    Client("openai-node", "chat", _node("openai_node"), _NODE_FAILURES),
+    Client("openai-node", "responses", _node("openai_node"), (*_NODE_FAILURES, CUT_STREAM)),
+    Client(
+        "agents-sdk",
+        "responses",
+        _python("agents_sdk"),
+        (*REFUSALS, CUT_STREAM),
+        (*_USUAL, SESSION, CONVERSATION),
+    ),
+    Client(
+        "vercel-ai",
+        "responses",
+        _node("vercel_ai"),
+        (*VERCEL_REFUSALS, CUT_STREAM),
+        (STREAM, REASONING, TOOLS, STOP),
+    ),
     Client("langchain", "chat", _python("langchain"), (*REFUSALS, *OVERFLOWS)),
     Client("pydantic-ai", "chat", _python("pydantic_ai"), REFUSALS, _BY_TOOL),
     Client("pydantic-ai", "responses", _python("pydantic_ai"), (*REFUSALS, CUT_STREAM), _BY_TOOL),

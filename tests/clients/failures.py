@@ -81,6 +81,8 @@ CODEX_REFUSALS = (
     REJECTED_KEY,
     replace(OVERLOAD, shows="at capacity"),
 )
+# The AI SDK ignores `x-should-retry`, so it asks twice more.
+VERCEL_REFUSALS = (replace(EMPTY_BALANCE, max_calls=3), REJECTED_KEY, OVERLOAD)
 
 # Twelve events of a Responses stream end after the answer's first word.
 CUT_STREAM = FailureScenario(

@@ -67,7 +67,7 @@ def client_changes(earlier: JSON, later: JSON) -> Iterator[str]:
             yield field
     if _as_set(earlier.get("tools")) != _as_set(later.get("tools")):
         yield "tools"
-    if later.get("previous_response_id") or later.get("conversation_id"):
+    if any(map(later.get, ("previous_response_id", "conversation", "conversation_id"))):
         return
     for field in ("messages", "input"):
         old, new = _items(earlier.get(field)), _items(later.get(field))

@@ -119,6 +119,32 @@ def _model_was_shown(*texts: str) -> Callable[[Scenario, list[Received]], None]:
     return check_last_prompt
 
 
+def _messages_in(request: Received) -> list[tuple[str, str, str]]:
+    messages = convert(request.path, request.body).conversation.messages
+    return [
+        (each.role, getattr(each, "reasoning_content", None) or "", each.content or "")
+        for each in messages
+    ]
+
+
+def _first_turn_came_back(scenario: Scenario, requests: list[Received]) -> None:
+    _each_step_came_back(replace(scenario, replies=scenario.replies[:-1]), requests[:-1])
+    _, answer, _ = scenario.replies
+    news = [("assistant", answer.reasoning, answer.text), ("user", "", "And now?")]
+    _expect("The second turn", _messages_in(requests[-1]), _messages_in(requests[-2]) + news)
+
+
+def _stopped_answer_came_back(scenario: Scenario, requests: list[Received]) -> None:
+    _expect("Whether the gateway closed the first call", requests[0].disconnected, True)
+    messages = _messages_in(requests[1])
+    _expect("The roles", [role for role, _, _ in messages], ["user", "assistant", "user"])
+    _, reasoning, text = messages[1]
+    _expect("The stopped answer's reasoning", reasoning, scenario.replies[0].reasoning)
+    # The gateway may have read further than the client had when it stopped.
+    if not (text.startswith(_STOPPED_AT) and scenario.replies[0].text.startswith(text)):
+        raise Failure(f"The stopped answer came back as {text!r}.")
+
+
 def _command_output(content: str) -> str:
     """Codex puts timings and the exit code above it."""
     return content.rpartition("\nOutput:\n")[2]
@@ -133,6 +159,7 @@ def _tool_loop(first: ToolCall, second: ToolCall) -> list[Reply]:
 
 
 _ANSWER = "It snows in Zürich ❄"
+_STOPPED_AT = "Ada lives in"
 _PREAMBLE = "Let me look."
 _SECOND_ANSWER = "It still snows."
 _FORECAST = {"city": "Zürich", "celsius": -3, "warnings": ["ice", "wind"]}
@@ -142,6 +169,13 @@ STREAM = Scenario(
 )
 # `codex exec` reads a stream, but reports only whole messages.
 STREAM_IN_ONE_PIECE = replace(STREAM, result=[_ANSWER])
+
+REASONING = Scenario(
+    "reasoning",
+    [Reply(_ANSWER, reasoning="It is winter there.")],
+    {"reasoning": "It is winter there.", "text": _ANSWER},
+    _was_streamed,
+)
 
 TOOLS = Scenario(
     "tools",
@@ -194,6 +228,40 @@ NEW_PROMPT = Scenario(
     [_ANSWER, _SECOND_ANSWER],
     _model_was_shown("Answer in one sentence."),
     action="new_prompt",
+)
+
+# Two turns, the first with a tool call, whose history the gateway keeps in a conversation.
+CONVERSATION = Scenario(
+    "conversation",
+    [TOOLS.replies[0], TOOLS.replies[-1], Reply(_SECOND_ANSWER)],
+    [_ANSWER, _SECOND_ANSWER],
+    _first_turn_came_back,
+    tool_results=["Zürich"],
+)
+# The client writes and reads the conversation's items itself, then pops one and clears the rest.
+SESSION = replace(
+    CONVERSATION,
+    name="session",
+    result={
+        "answers": CONVERSATION.result,
+        "items": [
+            *("user", "reasoning", "function_call", "function_call_output"),
+            *("reasoning", "assistant", "user", "reasoning", "assistant"),
+        ],
+        "popped": _SECOND_ANSWER,
+        "last two": ["user", "reasoning"],
+        "is kept": False,
+    },
+)
+# The first answer never ends. Fourteen events of a Responses stream reach its third word.
+STOP = Scenario(
+    "stop",
+    [
+        Reply(f"{_STOPPED_AT} Zürich{', far away' * 10}.", fault="stall", after=14),
+        Reply(_SECOND_ANSWER),
+    ],
+    {"answer": _SECOND_ANSWER, "sent": ["user", "item_reference", "item_reference", "user"]},
+    _stopped_answer_came_back,
 )
 
 LEAKED_CALL = _leak(ToolCall("find_city", {"person": "Ada"}), "Zürich", action="tools")

@@ -14,7 +14,7 @@ from deepseek_asgi.formats.codec import JSON
 
 
 class _Bodies:
-    """Gathers the JSON bodies of the requests on one connection."""
+    """Gathers the JSON bodies of the requests for an answer on one connection."""
 
     def __init__(self, bodies: list[JSON]) -> None:
         self._bodies = bodies
@@ -24,8 +24,10 @@ class _Bodies:
         self._body += data
 
     def on_message_complete(self) -> None:
-        if self._body:
-            self._bodies.append(json.loads(self._body))
+        body = json.loads(self._body or b"{}")
+        # Any other request, such as one that stores items, has no upstream call to compare with.
+        if "model" in body:
+            self._bodies.append(body)
         self._body = b""
 
 
