@@ -3,15 +3,25 @@
 import os
 import re
 import secrets
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import openai
-from fastapi import Body, Depends, FastAPI, HTTPException
+from fastapi import Body, Depends, FastAPI, HTTPException, Request
+from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.staticfiles import StaticFiles
 
 from deepseek_asgi import Answer, Caller, Gateway, GatewayError, Turn
 
 from .database import AuditRow, Database, User
+
+STATIC = Path(__file__).with_name("static")
+# The page holds a token, so it may run no script but its own, and reach no other site.
+PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
+ROUTES = ["chat", "responses", "conversations", "completions", "models"]
+
+Token = Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
 
 # The lengths are bounded, so that a long text can't make the search slow.
 EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(\.[\w-]{1,63}){1,8}")
@@ -34,7 +44,8 @@ def make_gateway(database: Database) -> Gateway:
         row = AuditRow(turn.caller.id, turn.user_text, answer.text, answer.outcome)
         database.add_to_audit(row)
 
-    return Gateway(before=before, after=after, isolate_callers=True)
+    store = os.environ.get("DEEPSEEK_ASGI_STORE", "sqlite:///tenants-gateway.sqlite3")
+    return Gateway(store=store, before=before, after=after, isolate_callers=True)
 
 
 def create_app() -> FastAPI:
@@ -43,7 +54,7 @@ def create_app() -> FastAPI:
     gateway = make_gateway(database)
     app = FastAPI(title="Tenants")
 
-    def current_user(token: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> User:
+    def current_user(token: Token) -> User:
         user = database.user_with_session(token.credentials)
         if user is None:
             raise HTTPException(401, "Log in first.")
@@ -58,7 +69,17 @@ def create_app() -> FastAPI:
             requests_per_minute=60,
         )
 
-    app.include_router(gateway.router(caller=current_caller), prefix="/v1")
+    app.include_router(gateway.router(caller=current_caller, routes=ROUTES), prefix="/v1")
+    app.mount("/static", StaticFiles(directory=STATIC))
+
+    @app.exception_handler(GatewayError)
+    def gateway_error(request: Request, error: GatewayError) -> JSONResponse:
+        """`spending`, `export` and `erase` raise this when the store is down."""
+        return JSONResponse(error.envelope(), error.status)
+
+    @app.get("/", include_in_schema=False)
+    def page() -> FileResponse:
+        return FileResponse(STATIC / "index.html", headers={"content-security-policy": PAGE_POLICY})
 
     @app.post("/login")
     def login(name: Annotated[str, Body()], password: Annotated[str, Body()]) -> dict[str, str]:
@@ -67,6 +88,10 @@ def create_app() -> FastAPI:
         if token is None:
             raise HTTPException(401, "Wrong name or password.")
         return {"token": token}
+
+    @app.post("/logout")
+    def logout(token: Token) -> None:
+        database.close_session(token.credentials)
 
     @app.post("/summary")
     async def summarize(
@@ -85,6 +110,15 @@ def create_app() -> FastAPI:
     async def spending(caller: Annotated[Caller, Depends(current_caller)]) -> dict[str, object]:
         spent = await gateway.spending(caller)
         return {"spent": spent.cost, "left": spent.cost_left, "resets_at": spent.resets_at}
+
+    @app.get("/my-data")
+    async def export(caller: Annotated[Caller, Depends(current_caller)]) -> dict[str, Any]:
+        return await gateway.export(caller)
+
+    @app.delete("/my-data", status_code=204)
+    async def erase(caller: Annotated[Caller, Depends(current_caller)]) -> None:
+        """Erase the user's chats. The audit table and the spending are the tenant's, and stay."""
+        await gateway.erase(caller)
 
     @app.get("/audit")
     def audit(user: Annotated[User, Depends(current_user)]) -> list[AuditRow]:

@@ -59,6 +59,9 @@ class Database:
         self._execute("INSERT INTO sessions VALUES (?, ?)", _hash(token), name)
         return token
 
+    def close_session(self, token: str) -> None:
+        self._execute("DELETE FROM sessions WHERE token_hash = ?", _hash(token))
+
     def user_with_session(self, token: str) -> User | None:
         rows = self._execute("SELECT user FROM sessions WHERE token_hash = ?", _hash(token))
         return self.user(rows[0][0]) if rows else None

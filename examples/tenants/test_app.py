@@ -14,6 +14,7 @@ FLASH = "deepseek-flash"
 @pytest.fixture
 def http(deepseek, monkeypatch, tmp_path):
     monkeypatch.setenv("DATABASE", str(tmp_path / "app.sqlite3"))
+    monkeypatch.setenv("DEEPSEEK_ASGI_STORE", "memory")
     monkeypatch.setenv("DEMO_PASSWORD", "open-sesame")
     with TestClient(create_app()) as client:
         yield client
@@ -30,6 +31,13 @@ def test_strangers_are_refused(http, deepseek):
     assert http.post("/login", json={"name": "sales", "password": "guess"}).status_code == 401
     assert http.post("/v1/responses", json={"model": FLASH, "input": "Hi"}).status_code == 401
     assert not deepseek.requests
+
+
+def test_a_token_is_of_no_use_after_logging_out(http):
+    log_in(http, "sales")
+    assert http.get("/v1/conversations").status_code == 200
+    http.post("/logout")
+    assert http.get("/v1/conversations").status_code == 401
 
 
 @pytest.mark.parametrize(("name", "shop"), [("sales", "bicycle shop"), ("counter", "bookshop")])
@@ -89,3 +97,21 @@ def test_a_tenant_with_no_money_is_refused_on_every_route(http, deepseek):
         log_in(http, "trial").responses.create(model=FLASH, input="Hi")
     assert http.post("/summary", json={"text": "Hi"}).status_code == 429
     assert not deepseek.requests
+
+
+def test_users_export_and_erase_only_their_own_data(http):
+    for name in ("workshop", "sales"):
+        client = log_in(http, name)
+        chat = client.conversations.create()
+        client.responses.create(model=FLASH, input=f"A note from {name}", conversation=chat.id)
+    exported = http.get("/my-data").text
+    assert "A note from sales" in exported
+    assert "A note from workshop" not in exported
+    assert "bicycle shop" not in exported
+
+    spent = http.get("/spending").json()["spent"]
+    assert http.delete("/my-data").status_code == 204
+    assert "A note" not in http.get("/my-data").text
+    assert http.get("/spending").json()["spent"] == spent
+    log_in(http, "workshop")
+    assert "A note from workshop" in http.get("/my-data").text
