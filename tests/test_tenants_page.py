@@ -29,7 +29,6 @@ def environment(clean_environment, monkeypatch, tmp_path):
     monkeypatch.setenv("DEMO_PASSWORD", "open-sesame")
     monkeypatch.setenv("DEEPSEEK_ASGI_MAX_RETRIES", "0")
     monkeypatch.setenv("DEEPSEEK_ASGI_SHUTDOWN_GRACE", "0")
-    monkeypatch.setenv("DEEPSEEK_ASGI_STORE", "memory")
 
 
 async def until_set(event):

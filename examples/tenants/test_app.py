@@ -14,7 +14,7 @@ FLASH = "deepseek-flash"
 @pytest.fixture
 def http(deepseek, monkeypatch, tmp_path):
     monkeypatch.setenv("DATABASE", str(tmp_path / "app.sqlite3"))
-    monkeypatch.setenv("DEEPSEEK_ASGI_STORE", "memory")
+    monkeypatch.setenv("DEEPSEEK_ASGI_STORE", f"sqlite:///{tmp_path}/gateway.sqlite3")
     monkeypatch.setenv("DEMO_PASSWORD", "open-sesame")
     with TestClient(create_app()) as client:
         yield client
@@ -115,3 +115,18 @@ def test_users_export_and_erase_only_their_own_data(http):
     assert http.get("/spending").json()["spent"] == spent
     log_in(http, "workshop")
     assert "A note from workshop" in http.get("/my-data").text
+
+
+def test_by_default_chats_and_spending_outlast_the_app(deepseek, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DEEPSEEK_ASGI_STORE", raising=False)
+    monkeypatch.delenv("DATABASE", raising=False)
+    monkeypatch.setenv("DEMO_PASSWORD", "open-sesame")
+    with TestClient(create_app()) as http:
+        client = log_in(http, "sales")
+        chat = client.conversations.create()
+        client.responses.create(model=FLASH, input="Hi", conversation=chat.id)
+    with TestClient(create_app()) as http:
+        items = log_in(http, "sales").conversations.items.list(chat.id, order="asc")
+        assert items.data[0].content[0].text == "Hi"
+        assert http.get("/spending").json()["spent"] > 0
