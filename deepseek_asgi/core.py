@@ -151,9 +151,8 @@ class Core:
             )
         return cls(settings, backend, counts_everyone=counts_everyone, **objects)
 
-    @property
     def background(self) -> "Background":
-        """The background responses. Their code is imported at the first use."""
+        """Return the background responses. Their code is imported at the first use."""
         if self._background is None:
             from deepseek_asgi.pipeline.background import Background
 
@@ -167,9 +166,11 @@ class Core:
 
     async def aclose(self) -> None:
         """End the runs in flight, and close all connections. A later request opens new ones."""
-        await self.pipeline.aclose()
         if self._background:
+            # Ordinary runs are to end at once, and not after these have.
+            self.pipeline.cancel_runs()
             await self._background.aclose()
+        await self.pipeline.aclose()
         await self.store.aclose()
 
 

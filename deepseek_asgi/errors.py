@@ -72,6 +72,10 @@ class GatewayError(Exception):
         is_passing = self.status in (408, 409, 429) or self.status >= 500
         return is_passing and self.headers.get("x-should-retry") != "false"
 
+    def is_cancellation(self) -> bool:
+        """Return whether the client stopped the request, or the host did on its leaving."""
+        return self.status == CLIENT_GONE or self.code == "cancelled"
+
     def as_final(self) -> "GatewayError":
         """Return the same error as one that neither the pipeline nor an SDK will try again."""
         return Restated(self, self.status, self.code).forbid_retry()

@@ -74,6 +74,8 @@ class Gateway:
         """Return all that a caller has stored, as a value for `json.dumps`."""
         from deepseek_asgi.state.export import export
 
+        if not (hasattr(self.core.store, "keys") and hasattr(self.core.store, "logs")):
+            raise ConfigurationError("export needs a store that has `keys` and `logs`.")
         with _store_errors("The caller's data can't be read"):
             return await export(self.core.store, _as_caller(caller).id)
 

@@ -168,7 +168,8 @@ async def _large_response(callers: Callers, report: Report) -> None:
 
 async def _many_calls(redis: Redis, store: RedisStore, report: Report) -> None:
     reasoning, ids = "x" * 100_000, [f"call{number}" for number in range(500)]
-    await ReasoningMemory(store, 60).remember("agent", [AssistantTurn(0, ids, reasoning)], {})
+    entries = ReasoningMemory(store, 60).entries([AssistantTurn(0, ids, reasoning)], {})
+    await store.put("agent", entries, 60)
     size = sum([await redis.strlen(key) for key in await redis.keys(f"{_space('agent')}data:*")])
     evidence = f"{size:,} bytes for {len(reasoning):,}"
     report.check(

@@ -74,7 +74,7 @@ class Grace:
         return monotonic() >= self._deadline
 
 
-def give_grace(
+def stop_at_shutdown(
     task: asyncio.Task[None], cancel: Callable[[GatewayError], None], shutdown_grace: float
 ) -> None:
     """Have a shutdown treat a task that has no connection as it treats a request."""

@@ -110,7 +110,9 @@ async def _check_store(settings: Settings) -> Check:
     except StoreRefusesWrites as error:
         return Check("store", "failed", f"{error}.")
     except StoreError as error:
-        return Check("store", "failed", f"{error} Start it, or name another with --store.")
+        return Check(
+            "store", "failed", f"{str(error).rstrip('.')}. Mend that, or name another with --store."
+        )
     if found != [b"1"]:
         return Check(
             "store", "failed", f"{store!r} loses what it is given. Check its memory limit."

@@ -85,7 +85,7 @@ class ReplyBuilder(ABC):
         """Return whether a client that left now would have ids that it may name in a later turn."""
         return False
 
-    def break_off(self, error: GatewayError, *, keeps_output: bool) -> None:
+    def abort(self, error: GatewayError, *, keeps_output: bool) -> None:
         """Make the reply and its outputs those of an answer that `error` has ended."""
         raise NotImplementedError("only a response is stored unfinished")
 

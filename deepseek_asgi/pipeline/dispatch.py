@@ -51,7 +51,7 @@ class Dispatch:
         # The run sets this once a stream has begun. That ends failover, and most retries.
         self.response_started = False
         # Whether no client is waiting, so that the wait for a slot may be long.
-        self._is_patient = False
+        self._waits_for_slot = False
         self._pipeline = pipeline
         self._run_id = run_id
         self._caller = caller
@@ -67,7 +67,7 @@ class Dispatch:
 
     async def generate(self, draft: Draft, reply: ReplyBuilder, thread: StoredThread) -> Batches:
         """Yield the events of the first upstream that answers. `thread` is the recalled one."""
-        self._is_patient = reply.is_background
+        self._waits_for_slot = reply.is_background
         upstreams = self._pipeline.failover.for_request(draft, self._has_own_key)
         for upstream in upstreams:
             has_fallback = upstream is not upstreams[-1]
@@ -241,7 +241,7 @@ class Dispatch:
 
     async def _take_slot(self) -> AbstractContextManager[object]:
         return await self._pipeline.slots.acquire(
-            self._caller.id, lambda: self._is_patient or bool(self.attempts)
+            self._caller.id, lambda: self._waits_for_slot or bool(self.attempts)
         )
 
     def _begin_attempt(

@@ -8,11 +8,10 @@ no connection, so a consumer can be any task.
 """
 
 import asyncio
-import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager, nullcontext, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -22,21 +21,19 @@ import msgspec
 from deepseek_asgi.backends.base import Batches, UpstreamRequest
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.errors import (
-    RETRY_SOON,
     GatewayError,
     client_left,
-    nested_too_deeply,
 )
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.limits import check_contents
 from deepseek_asgi.formats.reply import ReplyBuilder
-from deepseek_asgi.formats.responses.endings import is_cancellation
 from deepseek_asgi.formats.shapes import Shape
 from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.pipeline.attempt import Attempt
 from deepseek_asgi.pipeline.dispatch import Dispatch
+from deepseek_asgi.pipeline.failures import as_gateway_error
 from deepseek_asgi.pipeline.history import Owner, StoredThread
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.quotas import RunQuota
@@ -45,14 +42,11 @@ from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.pipeline.review import reviewed
 from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.state.store import StoreError, StoreFull
 from deepseek_asgi.usage.record import Usage
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
     from deepseek_asgi.pipeline import Pipeline
-
-logger = logging.getLogger("deepseek_asgi")
 
 Step: TypeAlias = Callable[[], Awaitable[None]]
 
@@ -332,26 +326,12 @@ class Run:
         """Return the error that the client is to get for an exception. A bug is logged."""
         if isinstance(error, GatewayError):
             return additions.without_quotes(self.draft, error) if self.attempts else error
-        if isinstance(error, RecursionError):
-            # JSON that could just be decoded may be too deep for a later step.
-            return nested_too_deeply()
-        if isinstance(error, StoreFull):
-            message = (
-                "The gateway's store has no room for more of your conversations and background "
-                "responses. Delete a conversation, or ask the gateway's owner for more room."
-            )
-            return GatewayError(507, message, code="store_full").forbid_retry()
-        if isinstance(error, StoreError):
-            logger.error("%s: the store failed: %s", self.id, error)
-            message = "This request needs the gateway's store, which is down, full or damaged."
-            return GatewayError(503, message, code="store_unavailable", headers=RETRY_SOON)
-        logger.error("%s: unexpected error", self.id, exc_info=error)
-        message = f"The gateway failed. Its log has the cause, under {self.id}."
-        return GatewayError(500, message, code="internal_error")
+        return as_gateway_error(self.id, error)
 
     async def fail(self, error: GatewayError) -> None:
         """Stop the answer, and let `after` see it ahead of the error that the client is to get."""
         self.error = error
+        await self._keep_if_cancelled(error)
         if self._hooks is None:
             return
         if self._events:
@@ -364,29 +344,44 @@ class Run:
             with anyio.move_on_after(CANCELLED_HOOK_SECONDS):
                 await self._hooks.finish()
 
-    async def break_off(self, error: GatewayError, before_storing: Step | None = None) -> None:
+    async def abort(self, error: GatewayError, before_storing: Step | None = None) -> None:
         """Stop the answer, and store what there is of it, unless `after` objects."""
         assert self.draft and self.reply, "only a prepared run has an answer"
         self.error = error
         if self._events:
             await self._events.aclose()
-        objection = None
-        if self._hooks:
-            self._hooks.start_after(self.reply, self.usage, error)
-            objection = await self._hooks.finish()
+        is_passed = await self._passes_after(error)
         # Or stopping would be a way to read what the host wanted to see first.
-        is_withheld = bool(objection or (self._hooks and self._hooks.holds_stream))
-        self.reply.break_off(error, keeps_output=not is_withheld)
-        if objection is None:
+        is_held = self._hooks is not None and self._hooks.holds_stream
+        self.reply.abort(error, keeps_output=is_passed and not is_held)
+        if is_passed:
             await self._remember(self.draft, self.reply, StoredThread(), before_storing)
+
+    async def _passes_after(self, error: GatewayError) -> bool:
+        if self._hooks is None:
+            return True
+        self._hooks.start_after(self.reply, self.usage, error)
+        is_hurried = error.code == "shutting_down"
+        with anyio.move_on_after(CANCELLED_HOOK_SECONDS if is_hurried else None):
+            return await self._hooks.finish() is None
+        return False
 
     async def _keep_if_cancelled(self, error: GatewayError) -> None:
         """Store an answer whose client has left with its ids, so that they work next turn."""
-        has_ids = self.reply is not None and self.reply.outlives_client()
-        if has_ids and is_cancellation(error) and not self._has_begun_storing:
-            # What goes wrong has been logged, and there is no one left to tell.
-            with anyio.CancelScope(shield=True), suppress(GatewayError):
-                await self.break_off(error)
+        if not (self.draft and self.reply and self.reply.outlives_client()):
+            return
+        if self._has_begun_storing or not error.is_cancellation():
+            return
+        history = self._pipeline.histories.get(self.draft.format)
+        if history is None:
+            return
+        self._has_begun_storing = True
+        hooks = self._pipeline.hooks
+        is_slow = hooks is not None and hooks.after is not None
+        # What goes wrong has been logged, and there is no one left to tell.
+        with anyio.CancelScope(shield=True), suppress(GatewayError):
+            async with history.announced(self.as_owner(), self.reply) if is_slow else nullcontext():
+                await self.abort(error)
 
     async def end(self, error: GatewayError | None = None) -> None:
         """Close any attempt, report the run and release what it holds.

@@ -33,7 +33,7 @@ class Slots:
         self._users: Counter[str] = Counter()
 
     async def acquire(
-        self, caller_id: str, is_patient: Callable[[], bool]
+        self, caller_id: str, may_wait_long: Callable[[], bool]
     ) -> AbstractContextManager[object]:
         """Wait for a slot. Leaving a `with` block on the result releases it."""
         if not (self._shared or self._max_per_caller):
@@ -43,7 +43,7 @@ class Slots:
         async def take(limiter: anyio.CapacityLimiter) -> bool:
             if await _take(limiter, deadline, slot):
                 return True
-            return is_patient() and await _take(limiter, deadline + self._longest_wait, slot)
+            return may_wait_long() and await _take(limiter, deadline + self._longest_wait, slot)
 
         with ExitStack() as slot:
             # The caller's own cap comes first, so that its excess never queues ahead of others.

@@ -80,6 +80,8 @@ class Draft(Struct, frozen=True, dict=True):
     tool_order: tuple[int, ...] = ()
     # How many items at the history's start came from the store, not from this request.
     recalled_count: int = 0
+    # The number that its conversation keeps for this turn, in case the client leaves.
+    place_in_conversation: int | None = None
     # The model that will answer, if the body has a name for it that the profile doesn't know.
     underlying_model: str | None = None
 

@@ -2,24 +2,25 @@
 
 An erasure leaves a mark with its time. A turn looks for one before it writes. That leaves the turn
 that has looked, and not yet written. If it is quick, the eraser has waited for it. If it is slow,
-it looks again afterwards, and erases what it wrote.
+it looks again afterwards, and takes back what it wrote.
 """
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import anyio
 
 from deepseek_asgi.errors import GatewayError, Refusal
-from deepseek_asgi.state.store import Store, stored_name
+from deepseek_asgi.state.store import LONGEST_RUN_SECONDS, Store, StoreError, stored_name
 
 # The space that holds the marks. No caller has this id.
 MARKS = ""
-# Longer than any turn takes.
-MARK_SECONDS = 86400.0
 # What counts as a quick write.
 QUICK_SECONDS = 0.2
+# How long a slow write gets to look again and take itself back, even if it has failed.
+TAKE_BACK_SECONDS = 3.0
 
 
 class Erased(Refusal):
@@ -32,27 +33,45 @@ async def erase(store: Store, caller_id: str) -> None:
     await store.erase(caller_id)
     key = _key(caller_id)
     await store.delete(MARKS, [key])
-    await store.put(MARKS, {key: repr(time.time()).encode()}, MARK_SECONDS)
+    await store.put(MARKS, {key: repr(time.time()).encode()}, LONGEST_RUN_SECONDS)
     await anyio.sleep(QUICK_SECONDS)
     await store.erase(caller_id)
 
 
-@asynccontextmanager
-async def unless_erased(store: Store, caller_id: str, started_at: float) -> AsyncIterator[None]:
-    """Guard a block of writes for a request that began at a monotonic time. Raises `Erased`."""
-    looked_at = time.monotonic()
-    if await _is_erased_since(store, caller_id, started_at):
-        raise _erased()
-    yield
-    is_slow = time.monotonic() - looked_at >= QUICK_SECONDS
-    if is_slow and await _is_erased_since(store, caller_id, started_at):
-        await store.erase(caller_id)
-        raise _erased()
+class Fence:
+    """Makes one request's writes, or raises `Erased`. It began at a monotonic time."""
 
+    def __init__(self, store: Store, caller_id: str, started_at: float) -> None:
+        self._store = store
+        self._caller_id = caller_id
+        self._started_at = started_at
 
-async def _is_erased_since(store: Store, caller_id: str, started_at: float) -> bool:
-    [mark] = await store.get(MARKS, [_key(caller_id)])
-    return mark is not None and time.time() - float(mark) <= time.monotonic() - started_at
+    async def put(self, entries: Mapping[str, bytes], ttl: float) -> None:
+        """Put entries in the store."""
+        async with self.guard(partial(self._store.delete, self._caller_id, list(entries))):
+            await self._store.put(self._caller_id, entries, ttl)
+
+    @asynccontextmanager
+    async def guard(self, take_back: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+        """Guard a block that makes some other write."""
+        looked_at = time.monotonic()
+        if await self._is_erased():
+            raise _erased()
+        is_erased = False
+        try:
+            yield
+        finally:
+            if time.monotonic() - looked_at >= QUICK_SECONDS:
+                with anyio.move_on_after(TAKE_BACK_SECONDS, shield=True), suppress(StoreError):
+                    if is_erased := await self._is_erased():
+                        await take_back()
+        if is_erased:
+            raise _erased()
+
+    async def _is_erased(self) -> bool:
+        [mark] = await self._store.get(MARKS, [_key(self._caller_id)])
+        age = time.monotonic() - self._started_at
+        return mark is not None and time.time() - float(mark) <= age
 
 
 def _key(caller_id: str) -> str:

@@ -2,25 +2,40 @@
 
 An entry holds some events as they are sent, and has the sequence number of its last. The first
 entry begins with the response as it was queued, and the last ends with the response as it ended.
+
+Only the run writes its log, until it is lost. A request to stop is another log beside it, since
+one in the same head would have to win a race against a writer that never pauses.
 """
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeVar
 
 import anyio
 from msgspec import Struct
 
+from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON, decode
 from deepseek_asgi.formats.responses.partial import PartialOutput
 from deepseek_asgi.formats.sse import frame_named
-from deepseek_asgi.state.logs import Log, LogId, Logs, decode_head, read_one
+from deepseek_asgi.state.logs import ALL, Change, Log, LogId, Logs, decode_head, read_one, remove
+from deepseek_asgi.state.store import StoreFull
 
 KIND = "events"
-# A run writes its log at least this often, and so learns within it that it is to be cancelled.
+# How often a run looks for a request to stop.
+STOP_CHECK_SECONDS = 0.3
+# A run writes its log at least this often. One that has not for a whole lease is taken to be lost.
 HEARTBEAT_SECONDS = 0.5
-# A run whose log has not been written for so long is taken to be lost.
 LEASE_SECONDS = 10.0
+# How long a run or a reader goes on trying a store that is down, and the pause between its tries.
+OUTAGE_SECONDS = 60.0
+RETRY_SECONDS = 0.25
 # How many entries are read at a time, on the way through a log.
 PAGE_LENGTH = 16
+# A full store drops no log until its readers have had so long to get to its end.
+SPARE_SECONDS = 5.0
+DROPPED_AT_ONCE = 16
+
+Result = TypeVar("Result")
 
 
 class Head(Struct, frozen=True):
@@ -29,7 +44,8 @@ class Head(Struct, frozen=True):
     status: str
     # How many events there are.
     length: int
-    is_to_be_cancelled: bool = False
+    # Whether the response has been stored, so that the log is needed only to stream it again.
+    is_stored: bool = False
 
     @property
     def has_ended(self) -> bool:
@@ -39,6 +55,50 @@ class Head(Struct, frozen=True):
 def log_id(caller_id: str, response_id: str) -> LogId:
     """Name a response's log."""
     return LogId(caller_id, KIND, response_id)
+
+
+def stop_request_for(log_id: LogId) -> LogId:
+    """Name the log whose being there asks a run to stop."""
+    return log_id._replace(kind="stop")
+
+
+async def request_stop(logs: Logs, log_id: LogId) -> None:
+    """Ask a run to stop. A conflict means that someone else has."""
+    await logs.write([Change(stop_request_for(log_id), None, b"stop", 2 * OUTAGE_SECONDS)])
+
+
+async def delete(logs: Logs, log_id: LogId) -> bool:
+    """Remove a log, and return whether there was one. Its run stops, and keeps nothing."""
+    log = await read_one(logs, log_id)
+    if log is None:
+        return False
+    if await logs.write([Change(log_id, log.head, None)]) != ["written"]:
+        # So that the head comes to rest.
+        await request_stop(logs, log_id)
+        await remove(logs, log_id)
+    return True
+
+
+async def with_room(logs: Logs, caller_id: str, write: Callable[[], Awaitable[Result]]) -> Result:
+    """Make a write. While the store is full, have the events of stored responses make way."""
+    while True:
+        try:
+            return await write()
+        except StoreFull:
+            found = await logs.recent(caller_id, KIND, ALL, after=None)
+            spare = [log for log in found if head_of(log).is_stored and log.age > SPARE_SECONDS]
+            if not spare:
+                raise
+            oldest = spare[-DROPPED_AT_ONCE:]
+            await logs.write(
+                [Change(log_id(caller_id, log.name), log.head, None) for log in oldest]
+            )
+
+
+def lost() -> GatewayError:
+    """Make the error for a run that stopped without a word."""
+    message = "The process that was making this response stopped, or lost its store."
+    return GatewayError(503, message, code="response_lost")
 
 
 def head_of(log: Log) -> Head:
@@ -54,7 +114,8 @@ def is_running(log: Log | None) -> bool:
 def ending(head: Head, events: list[JSON]) -> tuple[Head, dict[int, bytes]]:
     """Return the head and the entry with which these events end a log."""
     numbered = [{**event, "sequence_number": at} for at, event in enumerate(events, head.length)]
-    ended = Head(events[-1]["response"]["status"], head.length + len(events))
+    response = events[-1]["response"]
+    ended = Head(response["status"], head.length + len(events), response["store"])
     return ended, {ended.length - 1: frame_named(numbered)}
 
 

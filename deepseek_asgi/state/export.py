@@ -6,12 +6,12 @@ from itertools import accumulate
 import anyio
 
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
-from deepseek_asgi.state import event_log
-from deepseek_asgi.state.conversations import ConversationLogs, NoSuchConversation
-from deepseek_asgi.state.logs import ALL, FOREVER, Logs
+from deepseek_asgi.state import conversations, event_log
+from deepseek_asgi.state.conversations import ConversationLog
+from deepseek_asgi.state.logs import ALL, Logs
 from deepseek_asgi.state.reasoning import all_reasoning
 from deepseek_asgi.state.snapshots import Record, Snapshot, decode_record
-from deepseek_asgi.state.store import Store, get_in_batches
+from deepseek_asgi.state.store import NoSuchConversation, Store, get_in_batches
 
 
 async def export(store: Store, caller_id: str) -> JSON:
@@ -68,11 +68,10 @@ def _other_items(snapshots: list[Snapshot], blocks: dict[str, list[JSON]]) -> li
 
 
 async def _conversations(logs: Logs, caller_id: str) -> list[JSON]:
-    conversations = ConversationLogs(logs, caller_id, FOREVER)
     exported = []
-    for resource in await conversations.recent(ALL, after=None):
+    for resource in await conversations.recent(logs, caller_id, ALL, after=None):
         try:
-            contents = await conversations.contents(resource["id"])
+            contents = await ConversationLog(logs, caller_id, resource["id"]).contents()
         except NoSuchConversation:
             continue
         exported.append({**resource, "items": contents.items})

@@ -21,7 +21,7 @@ FOREVER = 100 * 365 * 86400.0
 # A limit on entries that no log reaches.
 ALL = 2**31 - 1
 # How long a write is tried again while others keep coming first.
-CONTEST_SECONDS = 10.0
+CONFLICT_SECONDS = 10.0
 
 Head = TypeVar("Head")
 Outcome: TypeAlias = Literal["written", "conflict", "full"]
@@ -106,33 +106,32 @@ async def write_one(logs: Logs, change: Change) -> bool:
     return outcome == "written"
 
 
-async def update(logs: Logs, query: Query, decide: Callable[[Log | None], Change | None]) -> None:
-    """Make the change that `decide` returns for a log, if any. A conflict has it asked again."""
-    async for _ in Rounds():
+async def update(
+    logs: Logs, query: Query, decide: Callable[[Log | None], Change | None]
+) -> Change | None:
+    """Make and return the change that `decide` has for a log. A conflict has it asked again."""
+    async for _ in Retries():
         [found] = await logs.read([query])
         change = decide(found)
         if change is None or await write_one(logs, change):
-            return
+            break
+    return change
 
 
 async def remove(logs: Logs, log_id: LogId) -> bool:
     """Remove a log, whatever it holds, and return whether there was one."""
-    was_there = False
 
     def decide(log: Log | None) -> Change | None:
-        nonlocal was_there
-        was_there = was_there or log is not None
         return None if log is None else Change(log_id, log.head, None)
 
-    await update(logs, Query(log_id), decide)
-    return was_there
+    return await update(logs, Query(log_id), decide) is not None
 
 
-class Rounds:
+class Retries:
     """The tries at a write that others compete for. The pauses are random, to part the writers."""
 
     def __init__(self) -> None:
-        self._deadline = time.monotonic() + CONTEST_SECONDS
+        self._deadline = time.monotonic() + CONFLICT_SECONDS
         self._longest_pause = 0.0
 
     def __aiter__(self) -> Self:

@@ -19,7 +19,7 @@ class ReasoningMemory:
 
     def __init__(self, store: Store, ttl: float) -> None:
         self._store = store
-        self._ttl = ttl
+        self.ttl = ttl
 
     async def recall(
         self, caller_id: str, turns: list[AssistantTurn], reserve: Reserve
@@ -39,13 +39,10 @@ class ReasoningMemory:
         found = await self._load(caller_id, list(set(keys)), reserve)
         return {call_id: found[key] for call_id, key in zip(ids, keys, strict=True) if key in found}
 
-    async def remember(
-        self,
-        caller_id: str,
-        new_turns: Iterable[AssistantTurn],
-        in_use: Mapping[str, RememberedReasoning],
-    ) -> None:
-        """Store the new turns' reasoning, and renew that of a conversation that is still going."""
+    def entries(
+        self, new_turns: Iterable[AssistantTurn], in_use: Mapping[str, RememberedReasoning]
+    ) -> dict[str, bytes]:
+        """Return what to store: the new turns' reasoning, and any that is still in use."""
         by_call_id = dict(in_use)
         for turn in new_turns:
             if turn.reasoning and turn.call_ids:
@@ -59,8 +56,7 @@ class ReasoningMemory:
                 names[reasoning] = digest(value)
                 entries[f"w:{names[reasoning]}"] = value
             entries[_key("c", call_id)] = bytes.fromhex(names[reasoning])
-        if entries:
-            await self._store.put(caller_id, entries, self._ttl)
+        return entries
 
     async def _load(
         self, caller_id: str, keys: Sequence[str], reserve: Reserve

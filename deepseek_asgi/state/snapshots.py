@@ -12,7 +12,6 @@ begins with `b:`, and that of a response's output item with `i:`.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import anyio
 import msgspec
 from msgspec import Struct
 
@@ -20,13 +19,11 @@ from deepseek_asgi.formats.base import Context
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.ids import conversation_of
+from deepseek_asgi.state.arrivals import arrives
 from deepseek_asgi.state.store import Reserve, Store, StoreError, get_in_batches
 
 # Large blocks keep a record short. Small ones let a history grow without rewriting its end.
 BLOCK_LENGTHS = (1024, 32, 1)
-# A client that stops a stream may name its ids before the replica that made it has stored them. So
-# an id that is not there is looked for again, after each of these pauses.
-ARRIVAL_PAUSES = (0.02, 0.08, 0.15, 0.25)
 
 
 class Record(Struct, omit_defaults=True):
@@ -181,7 +178,9 @@ class Snapshots:
                 raise _damaged() from None
         return found
 
-    async def delete_response(self, caller_id: str, response_id: str) -> bool:
+    async def delete_response(
+        self, caller_id: str, response_id: str, *, keeps_queued: bool = False
+    ) -> bool:
         """Remove a response's ids, and return whether there was one. It need not be whole.
 
         Its blocks stay, since others may share them.
@@ -196,9 +195,8 @@ class Snapshots:
         if item_ids is None:
             item_ids = await self._find_output_ids(caller_id, record)
         items = [_key("i", item_id) for item_id in item_ids]
-        await self._store.delete(
-            caller_id, [_key("r", response_id), _key("q", response_id), *items]
-        )
+        records = [_key(kind, response_id) for kind in ("r" if keeps_queued else "rq")]
+        await self._store.delete(caller_id, [*records, *items])
         return True
 
     async def is_only_queued(self, caller_id: str, response_id: str) -> bool:
@@ -207,20 +205,19 @@ class Snapshots:
         ended, queued = await self._store.get(caller_id, keys)
         return ended is None and queued is not None
 
-    async def arrives(self, caller_id: str, response_id: str) -> bool:
-        """Wait a moment for a response that was not there, and return whether it has come."""
-        return await self._arrives(caller_id, _key("r", response_id))
+    async def response_arrives(self, caller_id: str, response_id: str) -> bool:
+        """Wait for a response that was not there, and return whether it has come."""
+        return await self._arrives(caller_id, "r", response_id)
 
     async def item_arrives(self, caller_id: str, item_id: str) -> bool:
         """Do the same for an output item."""
-        return await self._arrives(caller_id, _key("i", item_id))
+        return await self._arrives(caller_id, "i", item_id)
 
-    async def _arrives(self, caller_id: str, key: str) -> bool:
-        for pause in ARRIVAL_PAUSES:
-            await anyio.sleep(pause)
-            if await self._store.get(caller_id, [key]) != [None]:
-                return True
-        return False
+    async def _arrives(self, caller_id: str, kind: str, id: str) -> bool:
+        async def is_there() -> bool:
+            return any(await self._store.get(caller_id, [_key(kind, id)]))
+
+        return await arrives(self._store, caller_id, id, is_there)
 
     async def _get_record(
         self, caller_id: str, response_id: str, may_be_queued: bool

@@ -19,6 +19,8 @@ ENTRY_OVERHEAD = 256
 LOW_WATER = 0.95
 # How often a store that is written to looks for what has expired, unless it does so each time.
 SWEEP_SECONDS = 60
+# Longer than any run takes. What is kept only for the sake of runs in flight lasts so long.
+LONGEST_RUN_SECONDS = 86400.0
 # How many values `get_in_batches` reads at a time.
 BATCH_LENGTH = 32
 PERIOD_SECONDS = MappingProxyType({"minute": 60, "hour": 3600, "day": 86400, "month": 30 * 86400})
@@ -50,6 +52,18 @@ class NoLog(GatewayError):
     def __init__(self) -> None:
         message = "The response's events have been deleted, or have expired (background_ttl)."
         super().__init__(404, message, code="response_not_found")
+
+
+class NoSuchConversation(GatewayError):
+    """A conversation is not there. It names no cause, so it tells nothing of other callers."""
+
+    def __init__(self) -> None:
+        message = (
+            "No such conversation was found. It may have been deleted, have expired, or belong to "
+            "another caller. With the memory store it is also lost at a restart, and unknown to "
+            "other workers."
+        )
+        super().__init__(404, message, code="conversation_not_found")
 
 
 class Window(NamedTuple):

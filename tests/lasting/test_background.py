@@ -7,11 +7,13 @@ import openai
 import pytest
 
 from deepseek_asgi import GatewayError, MemoryStore
+from deepseek_asgi.state import event_log
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.lasting.conftest import (
     KEYS,
     STALLED,
     WORDS,
+    as_owner,
     assert_numbered,
     code_of,
     ended,
@@ -314,3 +316,33 @@ def test_a_gateway_that_stores_no_text_refuses_it(serve):
     gateway = serve(conversations=False)
     assert code_of(gateway.respond(background=True)) == (400, "unsupported_value")
     assert code_of(gateway.http.post("/v1/conversations")) == (400, "unsupported_value")
+
+
+def test_an_answer_that_after_refuses_is_withdrawn_from_later_readers(replica, upstream, store):
+    def after(turn, answer):
+        raise GatewayError(403, "Withdrawn.")
+
+    gateway = replica(after=after)
+    upstream.script(Reply(WORDS, pace=0.005))
+    response_id = start(gateway)
+    assert ended(gateway, response_id)["error"]["message"] == "Withdrawn."
+    kinds = [event["type"] for event in follow(gateway, response_id)]
+    assert kinds == ["response.created", "response.queued", "error", "response.failed"]
+    eventually(lambda: not gateway.pipeline.runs)
+    assert "word0" not in str(as_owner(store, "export"))
+    assert gateway.respond(previous_response_id=response_id).status_code == 404
+
+
+def test_the_events_of_stored_responses_make_way_in_a_full_store(serve, upstream, monkeypatch):
+    monkeypatch.setattr(event_log, "SPARE_SECONDS", 0)
+    gateway = serve(store=MemoryStore(max_bytes=100_000))
+    upstream.answer = lambda request: Reply(WORDS)
+    only_copy = ended(gateway, start(gateway, store=False))
+    responses = [ended(gateway, start(gateway)) for _ in range(6)]
+    assert {response["status"] for response in responses} == {"completed"}
+    gateway.openai.conversations.create(items=[user("x" * 25_000)])
+    assert gateway.http.get(f"/v1/responses/{responses[0]['id']}?stream=true").status_code == 400
+    assert [ended(gateway, each["id"]) for each in (only_copy, *responses)] == [
+        only_copy,
+        *responses,
+    ]

@@ -176,6 +176,9 @@ def test_on_sqlite_the_deleted_text_is_not_in_the_file(serve, tmp_path):
     conversation = create(gateway, metadata={"title": "PRIVATE"}, items=[user("PRIVATE")])
     checked(gateway.respond("PRIVATE", conversation=conversation, background=True, stream=True))
     assert any(b"PRIVATE" in file.read_bytes() for file in tmp_path.glob("db*"))
+    item = gateway.openai.conversations.items.create(conversation, items=[user("SECRET")]).data[0]
+    gateway.openai.conversations.items.delete(item.id, conversation_id=conversation)
+    assert not any(b"SECRET" in file.read_bytes() for file in tmp_path.glob("db*"))
     gateway.openai.conversations.delete(conversation)
     assert not any(b"PRIVATE" in file.read_bytes() for file in tmp_path.glob("db*"))
 
@@ -341,3 +344,35 @@ def test_a_host_keeps_its_own_routes_unless_it_asks(host, routes):
     assert [client.http.post(path).text == "the host's" for path in paths] == [not routes, True]
     response_id = ended(client, client.respond(background=True).json()["id"])["id"]
     assert code_of(client.http.post(f"/v1/responses/{response_id}/cancel"))[0] == 409
+
+
+def test_it_cannot_gather_more_values_than_a_request_may_have(gateway):
+    conversation = create(gateway)
+    body = {"items": [user() | {"extra": [0] * 200_000}]}
+    path = f"/v1/conversations/{conversation}/items"
+    first, *others = (gateway.http.post(path, json=body) for _ in range(3))
+    assert [reply.status_code for reply in others] == [200, 413]
+    gateway.openai.conversations.items.delete(
+        first.json()["first_id"], conversation_id=conversation
+    )
+    assert gateway.http.post(path, json=body).status_code == 200
+
+
+def test_an_id_that_a_path_cannot_hold_is_replaced(gateway):
+    conversation = create(gateway, items=[user() | {"id": "a/b"}])
+    [item] = gateway.openai.conversations.items.list(conversation)
+    gateway.openai.conversations.items.delete(item.id, conversation_id=conversation)
+    assert texts(gateway, conversation) == []
+
+
+def test_its_turns_can_be_recorded_and_replayed(command, upstream, tmp_path):
+    def talk(gateway):
+        conversation = create(gateway, items=[user("Earlier"), assistant("Noted")])
+        checked(gateway.respond("One", conversation=conversation))
+        checked(gateway.respond("Two", conversation=conversation, background=True, stream=True))
+        return texts(gateway, conversation)
+
+    upstream.script("First", "Second")
+    recorded = talk(command("--record", tmp_path / "tapes"))
+    assert talk(command("--replay", tmp_path / "tapes")) == recorded
+    assert (recorded[-1], len(upstream.requests)) == ("Second", 2)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from deepseek_asgi import Gateway, GatewayError, MemoryStore
+from deepseek_asgi.state.store import StoreError
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.lasting.conftest import KEYS, STALLED, as_owner, code_of, leave_in_mid_answer
 from tests.support.responses import checked
@@ -98,7 +99,8 @@ def test_erasing_holds_against_every_kind_of_turn_in_flight(replica, upstream, s
     assert plain.chat().json()["conversation_id"]
 
 
-async def test_a_write_that_is_slower_than_the_erasure_is_taken_back(upstream):
+@pytest.mark.parametrize("has_failed", [False, True])
+async def test_a_write_that_is_slower_than_the_erasure_is_taken_back_alone(upstream, has_failed):
     is_writing, is_erased = asyncio.Event(), asyncio.Event()
 
     class Slow(MemoryStore):
@@ -107,15 +109,18 @@ async def test_a_write_that_is_slower_than_the_erasure_is_taken_back(upstream):
                 is_writing.set()
                 await is_erased.wait()
             await super().put(caller_id, entries, ttl)
+            if caller_id == "ann" and has_failed:
+                raise StoreError("no answer in time")
 
     async with Gateway(store=Slow()) as gateway:
-        responses = gateway.openai("ann").responses
-        turn = asyncio.create_task(responses.create(model="deepseek-flash", input="Hi"))
+        client = gateway.openai("ann")
+        turn = asyncio.create_task(client.responses.create(model="deepseek-flash", input="Hi"))
         await is_writing.wait()
         await gateway.erase("ann")
+        later = (await client.conversations.create()).to_dict()
         is_erased.set()
         assert (await turn).store is False
-        assert await gateway.export("ann") == NOTHING
+        assert await gateway.export("ann") == NOTHING | {"conversations": [later | {"items": []}]}
 
 
 @pytest.mark.parametrize("method", ["export", "erase"])

@@ -1,13 +1,15 @@
 """Background runs whose replica stops, or whose store lets them down."""
 
+import asyncio
 import os
 import signal
 import sys
+import threading
 from contextlib import closing
 
 import pytest
 
-from deepseek_asgi import MemoryStore
+from deepseek_asgi import Gateway, MemoryStore, SQLiteStore
 from deepseek_asgi.state import event_log
 from deepseek_asgi.state.store import StoreError
 from deepseek_asgi.testing import Reply
@@ -142,7 +144,7 @@ def test_a_replica_that_wakes_after_it_was_given_up_cannot_complete_its_run(
         assert ended(other, response_id)["status"] == "failed"
     finally:
         os.kill(frozen.process.popen.pid, signal.SIGCONT)
-    frozen.process.wait_for(lambda: frozen.process.output.count("on_usage=cancelled"))
+    frozen.process.wait_for(lambda: frozen.process.output.count("on_usage=failed"))
     assert ended(frozen, response_id)["status"] == "failed"
     assert other.openai.conversations.items.list(conversation).data == []
 
@@ -194,3 +196,109 @@ def test_a_run_and_its_reader_ride_out_a_restart_of_the_store(serve, upstream, r
     assert_numbered(events)
     assert text_of(events[-1]["response"]) == WORDS
     assert restarts
+
+
+@pytest.mark.parametrize(("method", "rest"), [("POST", "/cancel"), ("DELETE", "")])
+def test_a_replica_far_from_the_store_can_stop_a_run_that_never_pauses(
+    serve, upstream, url, method, rest
+):
+    far = SQLiteStore(url.removeprefix("sqlite:///"))
+    write = far.logs.write
+
+    async def slow(changes):
+        await asyncio.sleep(0.2)
+        return await write(changes)
+
+    far.logs.write = slow
+    one, other = serve(store=url), serve(store=far)
+    upstream.script(Reply(WORDS * 100, pace=0.01))
+    response_id = leave_in_mid_answer(one, background=True)[0]["response"]["id"]
+    assert other.http.request(method, f"/v1/responses/{response_id}{rest}").status_code == 200
+    eventually(lambda: upstream.requests[0].disconnected and not one.pipeline.runs)
+    assert one.http.get(f"/v1/responses/{response_id}").is_success == (method == "POST")
+
+
+class HeldAtTheEnd(MemoryStore):
+    """Holds back the write of a finished response, until it is released."""
+
+    def __init__(self):
+        super().__init__()
+        self.is_holding, self.is_released = threading.Event(), threading.Event()
+
+    async def put(self, caller_id, entries, ttl):
+        if any(key.startswith("r:") for key in entries):
+            self.is_holding.set()
+            await asyncio.to_thread(self.is_released.wait, TIMEOUT)
+        await super().put(caller_id, entries, ttl)
+
+
+def test_a_response_that_is_deleted_as_it_is_stored_does_not_come_back(serve):
+    store = HeldAtTheEnd()
+    gateway = serve(store=store)
+    response_id = gateway.respond(background=True).json()["id"]
+    eventually(store.is_holding.is_set)
+    gateway.openai.responses.delete(response_id)
+    store.is_released.set()
+    eventually(lambda: not gateway.pipeline.runs)
+    assert gateway.http.get(f"/v1/responses/{response_id}").status_code == 404
+
+
+def test_one_that_is_given_up_as_it_is_stored_stays_failed(serve, monkeypatch):
+    store = HeldAtTheEnd()
+    gateway = serve(store=store, background_ttl=1)
+    response_id = gateway.respond(background=True).json()["id"]
+    eventually(store.is_holding.is_set)
+    monkeypatch.setattr(event_log, "LEASE_SECONDS", 0)
+    assert ended(gateway, response_id)["status"] == "failed"
+    store.is_released.set()
+    eventually(lambda: gateway.http.get(f"/v1/responses/{response_id}?stream=true").is_error)
+    assert ended(gateway, response_id)["status"] == "failed"
+
+
+def test_a_cancelled_turn_that_cannot_be_added_ends_as_failed(serve, upstream):
+    store = MemoryStore()
+    gateway = serve(store=store)
+    conversation = gateway.openai.conversations.create().id
+    upstream.script(STALLED)
+    seen = leave_in_mid_answer(gateway, background=True, conversation=conversation)
+    write = store.logs.write
+
+    async def without_conversations(changes):
+        if changes[0].log.kind == "conversation":
+            raise StoreError("down")
+        return await write(changes)
+
+    store.logs.write = without_conversations
+    response_id = seen[0]["response"]["id"]
+    assert gateway.http.post(f"/v1/responses/{response_id}/cancel").status_code == 409
+    assert follow(gateway, response_id)[-2]["code"] == "store_unavailable"
+
+
+def test_a_store_that_is_down_does_not_hold_up_the_exit(command, upstream, redis):
+    stopping = command("--store", redis.url, DEEPSEEK_ASGI_SHUTDOWN_GRACE="0")
+    upstream.script(STALLED)
+    leave_in_mid_answer(stopping, background=True)
+    redis.stop()
+    stopping.process.popen.terminate()
+    stopping.process.popen.wait(TIMEOUT)
+    assert stopping.process.output.count("error=shutting_down") == 1
+    assert "Traceback" not in stopping.process.output
+    assert "timeout graceful shutdown exceeded" not in stopping.process.output
+
+
+async def test_closing_the_gateway_ends_and_reports_a_run_whose_hook_is_slow(upstream):
+    records, is_released = [], asyncio.Event()
+
+    async def after(turn, answer):
+        await is_released.wait()
+
+    async def on_usage(record):
+        records.append(record)
+        is_released.set()
+
+    upstream.script(STALLED)
+    async with Gateway(after=after, on_usage=on_usage) as gateway:
+        responses = gateway.openai("ann").responses
+        queued = await responses.create(model="deepseek-flash", input="Hi", background=True)
+    assert [record.error for record in records] == ["shutting_down"]
+    assert (await responses.retrieve(queued.id)).status == "failed"

@@ -1,5 +1,7 @@
 """An ordinary stream whose client leaves."""
 
+import time
+
 import pytest
 
 from deepseek_asgi import Gateway, GatewayError
@@ -9,6 +11,7 @@ from tests.lasting.conftest import (
     WORDS,
     as_owner,
     ended,
+    is_text,
     leave_in_mid_answer,
     read_events,
     text_of,
@@ -99,3 +102,64 @@ async def test_closing_an_in_process_stream_stores_it_too(upstream):
         ) as stream:
             created = await anext(stream)
         assert (await responses.retrieve(created.response.id)).status == "cancelled"
+
+
+def slowly(turn, answer):
+    # Longer than the wait for an id that no replica has announced.
+    time.sleep(1 if answer.outcome == "cancelled" else 0)
+
+
+@pytest.mark.parametrize("after", [None, slowly])
+def test_the_next_turn_of_a_conversation_sees_it(replica, upstream, after):
+    one, other = replica(after=after), replica()
+    conversation = one.openai.conversations.create().id
+    upstream.script(STALLED)
+    leave_in_mid_answer(one, "First", conversation=conversation)
+    checked(other.respond("Second", conversation=conversation))
+    first, _, partial, second = upstream.requests[-1].body["input"]
+    assert (first["content"], partial["status"], second["content"]) == (
+        "First",
+        "incomplete",
+        "Second",
+    )
+
+
+def test_it_keeps_its_place_ahead_of_a_turn_that_ended_sooner(gateway, upstream):
+    conversation = gateway.openai.conversations.create().id
+    upstream.script(STALLED)
+
+    def ask_meanwhile(event):
+        return is_text(event) and checked(gateway.respond("Second", conversation=conversation))
+
+    request = {
+        "model": "deepseek-flash",
+        "input": "First",
+        "stream": True,
+        "conversation": conversation,
+    }
+    events = read_events(gateway, "POST", "/responses", ask_meanwhile, json=request)
+    ended(gateway, events[0]["response"]["id"])
+    items = gateway.openai.conversations.items.list(conversation, order="asc")
+    questions = [item.content[0].text for item in items if getattr(item, "role", "") == "user"]
+    assert questions == ["First", "Second"]
+
+
+@pytest.mark.parametrize("use", ["previous", "reference", "get", "delete"])
+def test_its_ids_work_at_once_behind_a_slow_hook(serve, upstream, use):
+    gateway = serve(after=slowly)
+    upstream.script(STALLED)
+    events = leave_in_mid_answer(gateway)
+    response_id = events[0]["response"]["id"]
+    path = f"/v1/responses/{response_id}"
+    match use:
+        case "previous":
+            checked(gateway.respond(previous_response_id=response_id))
+        case "reference":
+            checked(gateway.respond([user(), {"id": item_ids(events)[-1]}, user()]))
+        case "get":
+            assert gateway.http.get(path).json()["status"] == "cancelled"
+        case "delete":
+            assert [gateway.http.delete(path).status_code, gateway.http.get(path).status_code] == [
+                200,
+                404,
+            ]

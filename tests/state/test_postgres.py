@@ -347,3 +347,15 @@ async def test_nothing_waits_for_a_frozen_server(own_postgres, connect, monkeypa
         await busy.aclose()
         await idle.aclose()
     await use_everything(idle)
+
+
+async def test_options_of_libpq_are_ignored_or_named(postgres):
+    async with aclosing(
+        PostgresStore(f"{postgres.url}?keepalives=1&channel_binding=prefer")
+    ) as store:
+        assert await store.check() == []
+    async with aclosing(PostgresStore(f"{postgres.url}?no_such_option=1")) as store:
+        with pytest.raises(StoreError, match="options in its URL"):
+            await store.check()
+    with pytest.raises(ConfigurationError, match="sslmode=verify-full"):
+        PostgresStore(f"{postgres.url}?channel_binding=require")

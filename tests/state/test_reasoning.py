@@ -64,7 +64,7 @@ async def test_a_copy_for_each_call_is_counted_once_and_renewed_as_one():
     assert (recalled, len(reserved)) == (dict.fromkeys(IDS, (THOUGHT, IDS[0])), 1)
 
     store.read = store.written = 0
-    await memory.remember("a", [], recalled)
+    await store.put("a", memory.entries([], recalled), 60)
     assert await memory.recall("a", turns, reserved.append) == recalled
     assert (store.read, store.written) == (1, 1)
 
@@ -75,7 +75,9 @@ async def test_a_recall_that_is_refused_reads_no_further():
 
     store = Watched()
     memory = ReasoningMemory(store, 60)
-    await memory.remember("a", [AssistantTurn(0, [each], THOUGHT) for each in IDS], {})
+    await store.put(
+        "a", memory.entries([AssistantTurn(0, [each], THOUGHT) for each in IDS], {}), 60
+    )
     with pytest.raises(OverflowError):
         await memory.recall("a", [AssistantTurn(0, IDS, None)], refuse)
     assert store.read == BATCH_LENGTH

@@ -20,7 +20,7 @@ async def generate(format: Format, core: Core, run: Run, connection: Connection)
     # Or this frame would hold it for as long as the answer takes.
     del body
     if isinstance(run.reply, ResponsesReply) and run.reply.is_background:
-        return await start_in_background(core, run, connection, run.reply)
+        return await start_in_background(core, run, run.reply)
     if run.request.get("stream"):
         await connection.send_stream(format)
     else:

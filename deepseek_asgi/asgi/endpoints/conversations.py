@@ -6,6 +6,7 @@ from deepseek_asgi.asgi.connection import Connection
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import bad_request
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.ids import new_conversation_id
 from deepseek_asgi.formats.responses import shapes, stored_items
 from deepseek_asgi.formats.responses.pages import limit_of, page_of
 from deepseek_asgi.formats.shapes import Shape
@@ -17,20 +18,21 @@ if TYPE_CHECKING:
 
 async def create(core: Core, run: Run, connection: Connection) -> None:
     """Make a conversation."""
-    conversations = core.responses.conversations(run.as_owner())
+    conversation = core.responses.conversation(run.as_owner(), new_conversation_id())
     request = await _read(shapes.NewConversation, core, run, connection)
     items = await _items_to_store(request, core, run)
-    await connection.send_json(await conversations.create(request.get("metadata") or {}, items))
+    await connection.send_json(await conversation.create(request.get("metadata") or {}, items))
 
 
 async def list_recent(core: Core, run: Run, connection: Connection) -> None:
     """Send a page of the caller's conversations, the most recently used first."""
-    conversations = core.responses.conversations(run.as_owner())
     query = connection.request.query_params
     if query.get("order", "desc") != "desc":
         raise bad_request("Conversations are listed only in the order 'desc'.", "order")
     limit = limit_of(query)
-    found = await conversations.recent(limit + 1, query.get("after") or None)
+    found = await core.responses.recent_conversations(
+        run.as_owner(), limit + 1, query.get("after") or None
+    )
     await connection.send_json(page_of(found[:limit], has_more=len(found) > limit))
 
 
@@ -81,7 +83,7 @@ async def delete_item(core: Core, run: Run, connection: Connection) -> None:
 
 
 def _named(core: Core, run: Run, connection: Connection) -> "Conversation":
-    return core.responses.conversations(run.as_owner()).named(connection.path_params[0])
+    return core.responses.conversation(run.as_owner(), connection.path_params[0])
 
 
 async def _read(shape: type[Shape], core: Core, run: Run, connection: Connection) -> JSON:

@@ -1,6 +1,6 @@
 """The events that end a response's stream when it has not finished."""
 
-from deepseek_asgi.errors import CLIENT_GONE, GatewayError
+from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
 
 # The codes that agents act on in a failed response. OpenAI sends them, though its specification
@@ -13,18 +13,13 @@ _FAILURE_CODES = (
 )
 
 
-def is_cancellation(error: GatewayError) -> bool:
-    """Return whether a run was stopped by its client, or by the host on the client's leaving."""
-    return error.status == CLIENT_GONE or error.code == "cancelled"
-
-
 def unfinished(response: JSON, error: GatewayError, output: list[JSON]) -> JSON:
     """Return a response as one that was cancelled or has failed, with the output that it has."""
     output = [
         {**item, "status": "incomplete"} if item.get("status") == "in_progress" else item
         for item in output
     ]
-    if is_cancellation(error):
+    if error.is_cancellation():
         return {**response, "status": "cancelled", "output": output}
     failure = {"code": _failure_code(error), "message": error.message}
     return {**response, "status": "failed", "error": failure, "output": output}

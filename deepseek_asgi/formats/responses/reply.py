@@ -38,6 +38,8 @@ class ResponsesReply(ReplyBuilder):
         self._events_sent = 0
         self._is_stored = request.get("store") is not False
         self._unfinished: JSON | None = None
+        # Whether it was aborted without the output that it had.
+        self.is_withheld = False
         self.is_background = bool(request.get("background"))
         self.is_stream = self.is_stream or self.is_background
         self._is_kept = self._is_stored or bool(conversation_of(request))
@@ -59,10 +61,13 @@ class ResponsesReply(ReplyBuilder):
     def outlives_client(self) -> bool:
         return self._is_kept and self._events_sent > 0 and not self.is_background
 
-    def break_off(self, error: GatewayError, *, keeps_output: bool) -> None:
+    def abort(self, error: GatewayError, *, keeps_output: bool) -> None:
         reader = self._latest_reader
-        output = reader.output_so_far() if reader and keeps_output else []
-        self._unfinished = unfinished(self._with_own_fields({}), error, output)
+        output = reader.output_so_far() if reader else []
+        self.is_withheld = bool(output) and not keeps_output
+        self._unfinished = unfinished(
+            self._with_own_fields({}), error, output if keeps_output else []
+        )
         self._is_stored = False
 
     def begin(self, tools: ToolView, choice_count: int) -> None:

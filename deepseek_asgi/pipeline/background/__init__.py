@@ -5,29 +5,30 @@ can slow it. This package is imported at the first use.
 """
 
 import asyncio
-import logging
 from contextlib import suppress
 from functools import partial
 
-from deepseek_asgi.errors import GatewayError, closed
-from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.responses.endings import ending_events
+import anyio
+
+from deepseek_asgi.errors import closed
 from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.per_loop import PerLoop
+from deepseek_asgi.pipeline import CLOSE_SECONDS
 from deepseek_asgi.pipeline.background.batching import Batcher
-from deepseek_asgi.pipeline.background.reader import Reader
-from deepseek_asgi.pipeline.background.roster import Roster
-from deepseek_asgi.pipeline.background.writer import LogClosed, Writer
-from deepseek_asgi.pipeline.history import Owner
+from deepseek_asgi.pipeline.background.limiter import RunLimiter
+from deepseek_asgi.pipeline.background.reader import FindStored, LogReader
+from deepseek_asgi.pipeline.background.task import BackgroundTask
+from deepseek_asgi.pipeline.background.writer import LogWriter
 from deepseek_asgi.pipeline.history.responses import ResponsesHistory
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.settings import Settings
-from deepseek_asgi.state.erasure import unless_erased
 from deepseek_asgi.state.event_log import log_id
 from deepseek_asgi.state.logs import Logs, remove
-from deepseek_asgi.state.store import Store, StoreError, StoreFull
+from deepseek_asgi.state.snapshots import Snapshots
+from deepseek_asgi.state.store import Store, StoreError
 
-logger = logging.getLogger("deepseek_asgi")
+# How long a start that has failed gets to remove its log. One that stays is found to be lost.
+CLEAN_UP_SECONDS = 1.0
 
 
 class _Shared:
@@ -35,14 +36,18 @@ class _Shared:
 
     def __init__(self, logs: Logs, max_per_caller: int) -> None:
         self.writes = Batcher(logs.write)
-        self.polls = Batcher(logs.read)
-        self.roster = Roster(logs, max_per_caller)
-        self.tasks: set[asyncio.Task[None]] = set()
+        self.reads = Batcher(logs.read)
+        self.limiter = RunLimiter(logs, max_per_caller)
+        self.running: dict[asyncio.Task[None], BackgroundTask] = {}
+
+    async def wait(self, seconds: float) -> None:
+        if self.running:
+            await asyncio.wait(self.running, timeout=seconds)
 
     async def aclose(self) -> None:
-        """Stop the runs that could not write their ending. They will be found to be lost."""
-        for task in self.tasks:
-            task.cancel()
+        for each in self.running.values():
+            each.shut_down(closed())
+        await self.wait(CLOSE_SECONDS)
 
 
 class Background:
@@ -55,7 +60,7 @@ class Background:
         self._settings = settings
         self._shared = PerLoop(partial(_Shared, self._logs, settings.max_background_per_caller))
 
-    async def start(self, run: Run, reply: ResponsesReply) -> asyncio.Task[None]:
+    async def start(self, run: Run, reply: ResponsesReply) -> BackgroundTask:
         """Queue a prepared run, and return the task that will read it and end it.
 
         If this raises, the run is still its consumer's to end.
@@ -64,81 +69,35 @@ class Background:
         owner = run.as_owner()
         shared = await self._shared.get()
         log = log_id(owner.caller_id, reply.id)
-        ttl, max_bytes = self._settings.background_ttl, self._settings.max_background_bytes
-        writer = Writer(self._logs, shared.writes, log, ttl, max_bytes, stop=run.cancel)
-        async with unless_erased(self._store, owner.caller_id, owner.started_at):
-            await writer.open(reply.opening_events())
-            try:
-                await shared.roster.admit(owner.caller_id, reply.id)
-                await self._history.remember_queued(owner, run.draft, reply)
-            except GatewayError:
-                await remove(self._logs, log)
-                raise
-        task = asyncio.create_task(_see_through(run, reply, writer))
-        shared.tasks.add(task)
-        task.add_done_callback(shared.tasks.discard)
-        return task
+        writer = LogWriter(
+            self._logs, log, shared.reads, shared.writes, self._settings, stop=run.cancel
+        )
+        remove_log = partial(remove, self._logs, log)
+        try:
+            async with owner.fence(self._store).guard(take_back=remove_log):
+                await writer.open(reply.opening_events())
+            await shared.limiter.admit(owner.caller_id, reply.id)
+            await self._history.remember_queued(owner, run.draft, reply)
+        except BaseException:
+            with anyio.move_on_after(CLEAN_UP_SECONDS, shield=True), suppress(StoreError):
+                await remove_log()
+            raise
+        started = BackgroundTask(run, reply, writer, Snapshots(self._store))
+        shared.running[started.task] = started
+        started.task.add_done_callback(shared.running.pop)
+        return started
 
-    async def reader(self, owner: Owner, response_id: str) -> Reader:
-        """Return a reader for one of the caller's responses, whose id has the right form."""
+    async def reader(self, caller_id: str, response_id: str, find_stored: FindStored) -> LogReader:
+        """Return a reader for one of a caller's responses, whose id has the right form."""
         shared = await self._shared.get()
-        log = log_id(owner.caller_id, response_id)
-        find_stored = partial(self._history.find_response, owner, response_id)
-        return Reader(self._logs, shared.polls, log, self._settings.background_ttl, find_stored)
+        log = log_id(caller_id, response_id)
+        return LogReader(self._logs, shared.reads, log, self._settings.background_ttl, find_stored)
 
     async def wait(self, seconds: float) -> None:
         """Wait so long for this event loop's runs to end."""
         shared = await self._shared.get()
-        if shared.tasks:
-            await asyncio.wait(shared.tasks, timeout=seconds)
+        await shared.wait(seconds)
 
     async def aclose(self) -> None:
-        """Stop what is left of this event loop's runs."""
+        """Fail this event loop's runs, and let them end."""
         await self._shared.aclose()
-
-
-async def _see_through(run: Run, reply: ResponsesReply, writer: Writer) -> None:
-    """Read a run into its log, and end both."""
-    # It goes on while `after` looks at the answer, so that the run isn't taken for lost.
-    writing = asyncio.create_task(writer.keep_writing(run.explain))
-    error: GatewayError | None = closed()
-    try:
-        error = await _read(run, writer)
-        ending = await _wind_up(run, reply, writer, error)
-        writing.cancel()
-        await writer.end(ending)
-    except LogClosed:
-        pass
-    except StoreError as failure:
-        logger.error("%s: the response's ending was not stored: %s", run.id, failure)
-    finally:
-        writing.cancel()
-        await run.end(error)
-
-
-async def _read(run: Run, writer: Writer) -> GatewayError | None:
-    """Give the writer all events but the closing one. Return the error that ended them, if any."""
-    try:
-        with run.cancellable():
-            # No answer is stored that its log lacks, or whose log was closed meanwhile.
-            async for events in run.events(before_storing=writer.flush):
-                if not run.is_complete:
-                    await writer.add(events)
-    except Exception as raised:
-        return None if run.is_complete else run.explain(raised)
-    return None
-
-
-async def _wind_up(
-    run: Run, reply: ResponsesReply, writer: Writer, error: GatewayError | None
-) -> list[JSON]:
-    """Store a response that has not finished, and return the last events of any."""
-
-    async def flush() -> None:
-        # The log then lacks some events, but its ending has their text.
-        with suppress(StoreFull):
-            await writer.flush()
-
-    if error:
-        await run.break_off(error, before_storing=flush)
-    return ending_events(reply.reply(), error)

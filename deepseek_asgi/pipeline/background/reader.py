@@ -1,20 +1,26 @@
-"""`Reader`, which reads a background response from its log, on any replica."""
+"""`LogReader`, which reads a background response from its log, on any replica."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import TypeAlias
 
 import anyio
-from msgspec.structs import replace
 
 from deepseek_asgi.errors import RETRY_SOON, GatewayError, bad_request
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.responses.endings import ending_events, unfinished
 from deepseek_asgi.pipeline.background.batching import READERS_DELAY, Batcher, next_tick
-from deepseek_asgi.pipeline.background.writer import OUTAGE_SECONDS, RETRY_SECONDS
 from deepseek_asgi.state import event_log
-from deepseek_asgi.state.event_log import PAGE_LENGTH, head_of, is_running
-from deepseek_asgi.state.logs import Change, Log, LogId, Logs, Query, read_one, remove, write_one
+from deepseek_asgi.state.event_log import (
+    OUTAGE_SECONDS,
+    PAGE_LENGTH,
+    RETRY_SECONDS,
+    head_of,
+    is_running,
+    lost,
+)
+from deepseek_asgi.state.logs import Change, Log, LogId, Logs, Query, read_one, write_one
 from deepseek_asgi.state.store import NoLog, StoreError
 
 # How many entries a reader that waits for more asks for. Many such share one call.
@@ -22,14 +28,10 @@ POLL_LENGTH = 4
 # How long `cancel` waits for the run to end. Only a slow `after` hook or store takes over a second.
 CANCEL_SECONDS = 30.0
 
-
-def lost() -> GatewayError:
-    """Make the error for a run that stopped without a word."""
-    message = "The process that was making this response stopped, or lost its store."
-    return GatewayError(503, message, code="response_lost")
+FindStored: TypeAlias = Callable[[], Awaitable[JSON | None]]
 
 
-class Reader:
+class LogReader:
     """Reads one log, and ends it if its run is lost. Each method may raise `NoLog`.
 
     `find_stored` returns the response if its run got as far as storing it.
@@ -38,13 +40,13 @@ class Reader:
     def __init__(
         self,
         logs: Logs,
-        polls: Batcher[Query, Log | None],
+        reads: Batcher[Query, Log | None],
         log_id: LogId,
         ttl: float,
-        find_stored: Callable[[], Awaitable[JSON | None]],
+        find_stored: FindStored,
     ) -> None:
         self._logs = logs
-        self._polls = polls
+        self._reads = reads
         self._id = log_id
         self._ttl = ttl
         self._find_stored = find_stored
@@ -58,18 +60,15 @@ class Reader:
 
     async def delete(self) -> bool:
         """Remove the log, which stops the run. Return whether there was one."""
-        return await remove(self._logs, self._id)
+        return await event_log.delete(self._logs, self._id)
 
     async def cancel(self) -> JSON:
         """Ask the run to stop, and return the response once it has ended, however it did."""
         with anyio.move_on_after(CANCEL_SECONDS):
-            while not (head := head_of(log := await self._read())).has_ended:
-                if head.is_to_be_cancelled:
-                    await next_tick(READERS_DELAY)
-                else:
-                    asked = encode(replace(head, is_to_be_cancelled=True))
-                    ttl = self._ttl + OUTAGE_SECONDS
-                    await write_one(self._logs, Change(self._id, log.head, asked, ttl))
+            if is_running(await self._read()):
+                await event_log.request_stop(self._logs, self._id)
+            while is_running(await self._read()):
+                await next_tick(READERS_DELAY)
             return await self.response()
         message = "The response is being cancelled, but has not ended yet."
         raise GatewayError(503, message, code="cancel_pending", headers=RETRY_SOON)
@@ -107,7 +106,7 @@ class Reader:
                     await anyio.lowlevel.checkpoint()
                     return await self._read(PAGE_LENGTH, after)
                 await next_tick(READERS_DELAY)
-                log = await self._polls.submit(Query(self._id, POLL_LENGTH, after))
+                log = await self._reads.submit(Query(self._id, POLL_LENGTH, after))
                 return log if log and is_running(log) else await self._read(PAGE_LENGTH, after)
             except StoreError:
                 if time.monotonic() > deadline:
@@ -130,7 +129,7 @@ class Reader:
             so_far = await event_log.response_so_far(self._logs, self._id)
             if so_far is None:
                 return
-            response = unfinished(so_far, lost(), so_far["output"])
+            response = {**unfinished(so_far, lost(), so_far["output"]), "store": False}
         head, entries = event_log.ending(head_of(log), ending_events(response, lost()))
         await write_one(self._logs, Change(self._id, log.head, encode(head), self._ttl, entries))
 

@@ -1,37 +1,42 @@
-"""`Writer`, which puts a background run's events into its log."""
+"""`LogWriter`, which puts a background run's events into its log."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.sse import frame_named
 from deepseek_asgi.pipeline.background.batching import Batcher, next_tick
+from deepseek_asgi.settings import Settings
 from deepseek_asgi.state import event_log
-from deepseek_asgi.state.event_log import HEARTBEAT_SECONDS, Head
-from deepseek_asgi.state.logs import Change, Log, LogId, Logs, Outcome, no_room, read_one, write_one
+from deepseek_asgi.state.event_log import (
+    HEARTBEAT_SECONDS,
+    OUTAGE_SECONDS,
+    RETRY_SECONDS,
+    STOP_CHECK_SECONDS,
+    Head,
+)
+from deepseek_asgi.state.logs import Change, Log, LogId, Logs, Outcome, Query, no_room
 from deepseek_asgi.state.store import StoreError, StoreFull, size_of
 
 # An entry is closed once it has this many bytes.
 ENTRY_BYTES = 32 << 10
 # With more than this unwritten, the run waits for the store.
 MAX_PENDING_BYTES = 256 << 10
-# How long a run or a reader goes on trying a store that is down.
-OUTAGE_SECONDS = 60.0
-RETRY_SECONDS = 0.25
 
 
 class LogClosed(GatewayError):
     """The log has been deleted, or ended by a reader who took the run for lost."""
 
-    def __init__(self) -> None:
-        message = "The response was deleted, or given up for lost, while it was being made."
-        super().__init__(CLIENT_GONE, message, code="response_closed")
+    def __init__(self, *, is_lost: bool) -> None:
+        deleted = GatewayError(CLIENT_GONE, "The response was deleted.", code="response_deleted")
+        cause = event_log.lost() if is_lost else deleted
+        super().__init__(cause.status, cause.message, code=cause.code)
+        self.is_lost = is_lost
 
 
 class _Pending(NamedTuple):
@@ -39,7 +44,7 @@ class _Pending(NamedTuple):
     frames: bytes
 
 
-class Writer:
+class LogWriter:
     """The one writer of a log's events. `stop` is told of anything that is to end the run.
 
     A write may fail and still have been made. So the head that the store has, and not what was
@@ -49,21 +54,23 @@ class Writer:
     def __init__(
         self,
         logs: Logs,
-        writes: Batcher[Change, Outcome],
         log_id: LogId,
-        ttl: float,
-        max_bytes: int,
+        reads: Batcher[Query, Log | None],
+        writes: Batcher[Change, Outcome],
+        settings: Settings,
         stop: Callable[[GatewayError], None],
     ) -> None:
         self._logs = logs
-        self._writes = writes
         self._id = log_id
-        self._ttl = ttl
-        self._max_bytes = max_bytes
+        self._reads = reads
+        self._writes = writes
+        self._ttl = settings.background_ttl
+        self._max_bytes = settings.max_background_bytes
         self._stop = stop
         self._head = Head("queued", 0)
         self._pending: deque[_Pending] = deque()
         self._pending_bytes = 0
+        self._entry_numbers: set[int] = set()
         self._total_bytes = 0
         self._written_at = time.monotonic()
         # Set once an event could not be written. No later one may be, or the log would have a gap.
@@ -80,7 +87,9 @@ class Writer:
         head = encode(self._head)
         entries = {len(events) - 1: frame_named(events)}
         room = size_of([head, *entries.values()])
-        await write_one(self._logs, Change(self._id, None, head, self._running_ttl, entries, room))
+        change = Change(self._id, None, head, self._running_ttl, entries, room)
+        await self._submit(change, room)
+        self._written_at = time.monotonic()
 
     async def add(self, events: list[JSON]) -> None:
         """Take numbered events, to be written at the next tick."""
@@ -93,37 +102,49 @@ class Writer:
                 f"The response's events are over the gateway's limit of {self._max_bytes} bytes "
                 "(max_background_bytes)."
             )
-            raise GatewayError(413, message, code="response_too_large")
+            raise GatewayError(507, message, code="response_too_large")
         self._pending.append(_Pending(events[-1]["sequence_number"], frames))
         self._pending_bytes += len(frames)
         if self._pending_bytes > MAX_PENDING_BYTES:
             await self.flush()
 
-    async def keep_writing(self, explain: Callable[[Exception], GatewayError]) -> None:
-        """Write at each tick what there is, and now and then just the head, until cancelled."""
+    async def keep_up(self, explain: Callable[[Exception], GatewayError]) -> None:
+        """At each tick, write what there is. Now and then, renew the lease and look for a stop."""
+        checked_at = time.monotonic()
         while True:
             await next_tick()
-            if self._pending or time.monotonic() - self._written_at >= HEARTBEAT_SECONDS:
-                try:
+            now = time.monotonic()
+            try:
+                if self._pending or now - self._written_at >= HEARTBEAT_SECONDS:
                     await self.flush()
-                except StoreFull as error:
-                    # The run still needs its lease, until it has been wound up.
-                    self._stop(explain(error))
-                except Exception as error:
-                    self._stop(explain(error))
-                    return
+                if now - checked_at >= STOP_CHECK_SECONDS:
+                    checked_at = now
+                    await self._heed_stop_request()
+            except StoreFull as error:
+                # The run still needs its lease, until it has been wound up.
+                self._stop(explain(error))
+            except Exception as error:
+                self._stop(explain(error))
+                return
 
     async def flush(self) -> None:
         """Write all events so far. After that, the run holds its lease and its log is open."""
         async with self._lock:
-            while not await self._write(*self._next_events(), self._running_ttl):
-                pass
+            while not self._head.has_ended:
+                if await self._write(*self._next_events(), self._running_ttl):
+                    return
 
-    async def end(self, events: list[JSON]) -> None:
-        """Write a response's last events. They go in even if the store is full."""
+    async def end(self, events: list[JSON], *, withdraws_answer: bool) -> None:
+        """Write a response's last events, even to a store that is full.
+
+        Withdrawing the answer removes all events between the opening ones and these.
+        """
         async with self._lock:
-            while not await self._write(*event_log.ending(self._head, events), self._ttl):
-                pass
+            removed = dict.fromkeys(self._entry_numbers) if withdraws_answer else {}
+            while True:
+                head, last_entry = event_log.ending(self._head, events)
+                if await self._write(head, {**removed, **last_entry}, self._ttl):
+                    return
 
     def _next_events(self) -> tuple[Head, dict[int, bytes]]:
         if not self._pending:
@@ -137,41 +158,59 @@ class Writer:
             if size >= ENTRY_BYTES or each is self._pending[-1]:
                 entries[each.last_number] = b"".join(frames)
                 frames, size = [], 0
+        self._entry_numbers.update(entries)
         length = self._pending[-1].last_number + 1
-        return replace(self._head, status="in_progress", length=length), entries
+        return Head("in_progress", length), entries
 
-    async def _write(self, head: Head, entries: Mapping[int, bytes], ttl: float) -> bool:
+    async def _write(self, head: Head, entries: Mapping[int, bytes | None], ttl: float) -> bool:
         """Try a write, and return whether it was made. If not, another may be tried."""
-        size = size_of(entries.values())
+        size = size_of([value for value in entries.values() if value])
         room = 0 if head.has_ended else size
         change = Change(self._id, encode(self._head), encode(head), ttl, entries, room)
         try:
-            outcome = await self._writes.submit(change, size)
-            found = await read_one(self._logs, self._id) if outcome == "conflict" else None
+            outcome = await self._submit(change, size)
+            found = await self._reads.submit(Query(self._id)) if outcome == "conflict" else None
+        except StoreFull as error:
+            raise self._cut(error) from None
         except StoreError:
             if time.monotonic() - self._written_at > OUTAGE_SECONDS:
                 raise
             await asyncio.sleep(RETRY_SECONDS)
             return False
-        if outcome == "conflict":
+        # With the very head that was to be written, an earlier try has been made after all.
+        if outcome == "conflict" and not (found and found.head == change.head):
             self._catch_up(found)
             return False
-        if outcome == "full":
-            raise self._cut(no_room())
         self._written_at = time.monotonic()
         self._note(head)
         return True
 
+    async def _submit(self, change: Change, size: int) -> Outcome:
+        async def submit() -> Outcome:
+            outcome = await self._writes.submit(change, size)
+            if outcome == "full":
+                raise no_room()
+            return outcome
+
+        return await event_log.with_room(self._logs, self._id.caller_id, submit)
+
     def _catch_up(self, log: Log | None) -> None:
-        if log is None or event_log.head_of(log).has_ended:
-            raise LogClosed()
+        """Take in the head that a write has found in place of the one that it expected."""
+        if log is None:
+            raise LogClosed(is_lost=False)
         head = event_log.head_of(log)
+        if head.has_ended:
+            raise LogClosed(is_lost=True)
         has_lost_events = head.length < self._head.length
         self._note(head)
         if has_lost_events:
             raise self._cut(StoreError("it has lost the latest events of a background response"))
-        if head.is_to_be_cancelled:
-            self._stop(GatewayError(CLIENT_GONE, "The response was cancelled.", code="cancelled"))
+
+    async def _heed_stop_request(self) -> None:
+        # If the store is down, the next write waits for it.
+        with suppress(StoreError):
+            if await self._reads.submit(Query(event_log.stop_request_for(self._id))):
+                self._stop(GatewayError(CLIENT_GONE, "It was cancelled.", code="cancelled"))
 
     def _note(self, head: Head) -> None:
         """Take a head as the one that the store has."""

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import ClassVar, NamedTuple
 
 from deepseek_asgi.errors import GatewayError
@@ -15,7 +16,7 @@ from deepseek_asgi.repairs.cache import declared_names, tool_order
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.safeguards import is_checked
 from deepseek_asgi.settings import Settings
-from deepseek_asgi.state.erasure import Erased, unless_erased
+from deepseek_asgi.state.erasure import Erased, Fence
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.snapshots import Snapshot, Snapshots
 from deepseek_asgi.state.store import Reserve, Store, StoreError
@@ -37,6 +38,10 @@ class Owner(NamedTuple):
     buffers: Buffers
     # Lets other work go first, if the request is large.
     pause: Callable[[], Awaitable[None]]
+
+    def fence(self, store: Store) -> Fence:
+        """Return what the run's writes go through, so that they heed an erasure."""
+        return Fence(store, self.caller_id, self.started_at)
 
 
 class StoredThread(NamedTuple):
@@ -61,7 +66,7 @@ class History(ABC):
     ) -> None:
         self._store = store
         self._settings = settings
-        self._snapshots = Snapshots(store)
+        self.snapshots = Snapshots(store)
         self._reasoning = reasoning
         self._tool_orders = tool_orders
 
@@ -98,45 +103,34 @@ class History(ABC):
         """Store what an answer leaves for later. Return the id of its history, if that is kept."""
         if is_checked(draft) and FILTERED in reply.finish_reasons():
             return None
-        if draft.hidden_instructions:
-            # They are this turn's alone, and the thread would keep them.
-            thread = StoredThread()
-        return await self._remember(owner, draft, reply, thread)
-
-    async def _remember(
-        self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
-    ) -> str | None:
-        outputs = reply.outputs()
-        reasoning = self._reasoning if draft.thinks else None
-        new_turns = []
-        if reasoning and self._may_lose_reasoning(reply):
-            new_turns = await _turns_with_calls(owner, draft, outputs)
-        if not (new_turns or draft.remembered or self._keeps(draft)):
-            return None
         try:
-            async with unless_erased(self._store, owner.caller_id, owner.started_at):
-                if reasoning:
-                    await reasoning.remember(owner.caller_id, new_turns, draft.remembered)
-                if not self._keeps(draft):
-                    return None
-                stored_id, snapshot = self._to_store(draft.history + outputs[0], reply, thread)
-                await self._save(owner, draft, stored_id, snapshot)
+            return await self._remember(owner, draft, reply, thread)
         except Erased:
             return None
         except StoreError as error:
             logger.warning("%s: the answer was not stored: %s", owner.run_id, error)
             return None
-        return stored_id
 
-    def _may_lose_reasoning(self, reply: ReplyBuilder) -> bool:
-        return True
+    def announced(self, owner: Owner, reply: ReplyBuilder) -> AbstractAsyncContextManager[None]:
+        """Return a block during which other requests wait for the reply's ids."""
+        return nullcontext()
 
-    def _keeps(self, draft: Draft) -> bool:
+    @abstractmethod
+    async def _remember(
+        self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
+    ) -> str | None: ...
+
+    @abstractmethod
+    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot: ...
+
+    async def _put_reasoning(self, owner: Owner, draft: Draft, outputs: list[list[JSON]]) -> None:
+        if self._reasoning and draft.thinks:
+            new_turns = await _turns_with_calls(owner, draft, outputs)
+            if entries := self._reasoning.entries(new_turns, draft.remembered):
+                await owner.fence(self._store).put(entries, self._reasoning.ttl)
+
+    def _is_kept(self, draft: Draft) -> bool:
         return self._settings.conversations and draft.body.get("store") is not False
-
-    async def _save(self, owner: Owner, draft: Draft, stored_id: str, snapshot: Snapshot) -> None:
-        entries = await self._entries(owner, draft, stored_id, snapshot)
-        await self._store.put(owner.caller_id, entries, self._settings.snapshot_ttl)
 
     async def _entries(
         self, owner: Owner, draft: Draft, stored_id: str, snapshot: Snapshot
@@ -145,14 +139,6 @@ class History(ABC):
         if draft.contexts:
             snapshot = snapshot._replace(contexts=draft.contexts)
         return snapshot.as_entries(stored_id, draft.encoder, owner.buffers.max_per_caller)
-
-    @abstractmethod
-    async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot: ...
-
-    @abstractmethod
-    def _to_store(
-        self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
-    ) -> tuple[str, Snapshot]: ...
 
     def not_found(self, what: str, param: str | None, code: str) -> GatewayError:
         """Make one error for every cause, so that it tells nothing of other callers' ids."""

@@ -21,17 +21,32 @@ class ChatHistory(History):
 
     async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot:
         refuse_misplaced(stored_id, self.resume_field, CONVERSATION_ID)
-        snapshot = await self._snapshots.load(owner.caller_id, stored_id, owner.reserve)
+        snapshot = await self.snapshots.load(owner.caller_id, stored_id, owner.reserve)
         if snapshot is None or snapshot.response is not None:
             raise self.not_found("conversation", self.resume_field, "conversation_not_found")
         return snapshot
 
-    def _to_store(
-        self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
-    ) -> tuple[str, Snapshot]:
-        *earlier, last_sent, answer = items
-        if last_sent["role"] == "assistant" and last_sent.get("prefix"):
-            # A prefix and what the model added to it are one message from now on.
-            content = text_of(last_sent.get("content")) + (answer.get("content") or "")
-            items = [*earlier, {**answer, "content": content}]
-        return new_chat_id(), Snapshot(items, thread.id, thread.upstream)
+    async def _remember(
+        self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
+    ) -> str | None:
+        outputs = reply.outputs()
+        await self._put_reasoning(owner, draft, outputs)
+        if not self._is_kept(draft):
+            return None
+        if draft.hidden_instructions:
+            # They are this turn's alone, and the thread would keep them.
+            thread = StoredThread()
+        chat_id = new_chat_id()
+        snapshot = Snapshot(_joined(draft.history + outputs[0]), thread.id, thread.upstream)
+        entries = await self._entries(owner, draft, chat_id, snapshot)
+        await owner.fence(self._store).put(entries, self._settings.snapshot_ttl)
+        return chat_id
+
+
+def _joined(messages: list[JSON]) -> list[JSON]:
+    """Return a history in which a prefix and what the model has added to it are one message."""
+    *earlier, last_sent, answer = messages
+    if not (last_sent["role"] == "assistant" and last_sent.get("prefix")):
+        return messages
+    content = text_of(last_sent.get("content")) + (answer.get("content") or "")
+    return [*earlier, {**answer, "content": content}]

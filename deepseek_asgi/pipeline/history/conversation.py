@@ -1,133 +1,138 @@
 """The Conversations API's conversations, as one request uses them. It is imported at first use."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
-from deepseek_asgi.errors import GatewayError, bad_request
+from deepseek_asgi.errors import bad_request
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.ids import CHAT_ID, CONVERSATION_ID, refuse_misplaced
+from deepseek_asgi.formats.limits import check_values
 from deepseek_asgi.pipeline.history import Owner
 from deepseek_asgi.pipeline.reading import ReadBuffer
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.settings import Settings
+from deepseek_asgi.state import conversations
+from deepseek_asgi.state.arrivals import arrives
 from deepseek_asgi.state.conversations import (
-    ConversationLogs,
-    Entry,
-    NoSuchConversation,
+    Addition,
+    ConversationLog,
+    Head,
+    no_such_item,
     without_trailing_contexts,
 )
-from deepseek_asgi.state.erasure import unless_erased
+from deepseek_asgi.state.erasure import Erased
 from deepseek_asgi.state.logs import FOREVER
-from deepseek_asgi.state.made_in import MadeIn
-from deepseek_asgi.state.store import Store, size_of
+from deepseek_asgi.state.response_index import ResponseIndex
+from deepseek_asgi.state.store import LONGEST_RUN_SECONDS, NoSuchConversation, Store, size_of
 
-# How long a background response may be in the making, beyond the time that it is kept.
-_LONGEST_RUN = 86400.0
+# What a JSON value counts for while it is decoded, beyond its text.
+VALUE_BYTES = 32
 
 
-class Conversations:
-    """The conversations of one request's caller."""
+async def list_recent(
+    store: Store, settings: Settings, owner: Owner, limit: int, after: str | None
+) -> list[JSON]:
+    """Return the caller's conversations, the most recently used first."""
+    try:
+        last = None if after is None else Conversation(store, settings, owner, after)
+        found = await conversations.recent(store.logs, owner.caller_id, limit, after)
+        if last and not found:
+            await last.resource()
+    except NoSuchConversation:
+        message = "'after' is not the id of one of your conversations. List them anew."
+        raise bad_request(message, "after") from None
+    return found
 
-    def __init__(self, store: Store, settings: Settings, owner: Owner) -> None:
+
+class Conversation:
+    """Holds a conversation to the request's bounds, and ties it to the responses made in it.
+
+    Whether it exists shows when it is used.
+    """
+
+    def __init__(self, store: Store, settings: Settings, owner: Owner, id: str) -> None:
+        refuse_misplaced(id, "conversation", CHAT_ID)
+        if not CONVERSATION_ID.fullmatch(id):
+            raise NoSuchConversation()
+        self.id = id
         self._store = store
         self._settings = settings
         self._owner = owner
         is_lasting = store.logs.is_durable and settings.conversation_ttl is None
         lifetime = FOREVER if is_lasting else settings.snapshot_ttl
-        self._logs = ConversationLogs(store.logs, owner.caller_id, lifetime)
-
-    async def create(self, metadata: dict[str, str], items: list[JSON]) -> JSON:
-        """Make a conversation, and return it as the API gives it."""
-        async with unless_erased(self._store, self._owner.caller_id, self._owner.started_at):
-            return await self._logs.create(metadata, items)
-
-    async def recent(self, limit: int, after: str | None) -> list[JSON]:
-        """Return conversations, the most recently used first."""
-        if after is None:
-            return await self._logs.recent(limit, None)
-        try:
-            conversation = self.named(after)
-            found = await self._logs.recent(limit, after)
-            if not found:
-                await conversation.resource()
-        except NoSuchConversation:
-            message = "'after' is not the id of one of your conversations. List them anew."
-            raise bad_request(message, "after") from None
-        return found
-
-    def named(self, conversation_id: str) -> "Conversation":
-        """Return one conversation. Whether it exists shows when it is used."""
-        refuse_misplaced(conversation_id, "conversation", CHAT_ID)
-        if not CONVERSATION_ID.fullmatch(conversation_id):
-            raise NoSuchConversation()
-        return Conversation(conversation_id, self._logs, self._store, self._settings, self._owner)
-
-
-class Conversation:
-    """Holds a conversation to the request's bounds, and ties it to the responses made in it."""
-
-    def __init__(
-        self, id: str, logs: ConversationLogs, store: Store, settings: Settings, owner: Owner
-    ) -> None:
-        self.id = id
-        self._logs = logs
-        self._store = store
-        self._settings = settings
-        self._owner = owner
-        self._made_in = MadeIn(store, owner.caller_id, id)
+        self._log = ConversationLog(store.logs, owner.caller_id, id, lifetime)
+        self._responses = ResponseIndex(store, owner.caller_id, id)
 
     # Turns.
 
-    async def begin_turn(self, draft: Draft) -> Draft:
-        """Put the items ahead of a request's own. A store that is full refuses it now, unpaid."""
+    async def begin_turn(self, draft: Draft, *, can_be_left: bool) -> Draft:
+        """Put the items ahead of a request's own. A store that is full refuses it now, unpaid.
+
+        A client may leave a stream and ask again before the first turn has been added. So such a
+        turn has its place kept, and the next one waits a moment for it.
+        """
+        if not await self._has_no_open_turn():
+            await arrives(self._store, self._owner.caller_id, self.id, self._has_no_open_turn)
         room = size_of([draft.encoder.encode_items(draft.history)])
-        head = await self._logs.mark_used(self.id, room)
+        head = await self._log.begin_turn(room, keeps_place=can_be_left)
+        check_values(head.values)
         self._owner.reserve(head.size)
         await self._owner.pause()
-        return draft.following(*await self._logs.contents(self.id))
+        draft = draft.following(*await self._log.contents())
+        return draft.replace(place_in_conversation=head.open_turn)
 
-    async def end_turn(self, draft: Draft, output: list[JSON]) -> bool:
-        """Add a turn's input and output. Return False if the conversation has been deleted."""
+    async def _has_no_open_turn(self) -> bool:
+        return (await self._log.head()).open_turn is None
+
+    async def end_turn(self, draft: Draft, response: JSON) -> None:
+        """Add a turn's input and output."""
         start = draft.recalled_count
-        entry: Entry = [*draft.history[start:], *output]
+        addition: Addition = [*draft.history[start:], *response["output"]]
         for position, text in reversed(draft.contexts):
             if position >= start:
-                entry.insert(position - start, text)
-        with suppress(NoSuchConversation):
-            if entry := without_trailing_contexts(entry):
-                await self._logs.append(self.id, entry, needs_room=False)
-            return True
-        return False
+                addition.insert(position - start, text)
+        await self._log.end_turn(
+            without_trailing_contexts(addition),
+            draft.place_in_conversation,
+            is_in_place=response["status"] == "cancelled",
+        )
 
     async def keep_response(self, response_id: str, entries: dict[str, bytes]) -> None:
         """Store a response's entries so that they, and its events, go with the conversation."""
         settings = self._settings
-        listed_for = max(settings.snapshot_ttl, settings.background_ttl + _LONGEST_RUN)
-        await self._made_in.add(response_id, list(entries), listed_for)
-        if entries:
-            await self._store.put(self._owner.caller_id, entries, settings.snapshot_ttl)
+        listed_for = max(settings.snapshot_ttl, settings.background_ttl + LONGEST_RUN_SECONDS)
+        await self._responses.add(response_id, list(entries), listed_for)
         try:
-            await self._logs.head(self.id)
-        except NoSuchConversation:
-            # It was deleted meanwhile, perhaps before these were there to be deleted.
+            if entries:
+                await self._owner.fence(self._store).put(entries, settings.snapshot_ttl)
+            await self._log.head()
+        except (NoSuchConversation, Erased):
+            # It has gone meanwhile, perhaps before these were there to go with it.
             await self._store.delete(self._owner.caller_id, list(entries))
-            await self._made_in.delete_all()
+            await self._responses.delete_all()
+            raise
 
     # The API's own calls.
 
+    async def create(self, metadata: dict[str, str], items: list[JSON]) -> JSON:
+        """Make the conversation, and return it as the API gives it."""
+        async with self._owner.fence(self._store).guard(take_back=self._log.delete):
+            head = await self._log.create(metadata, items)
+        return head.as_resource(self.id)
+
     async def resource(self) -> JSON:
-        """Return the conversation as the API gives it."""
-        return (await self._logs.head(self.id)).as_resource(self.id)
+        """Return the conversation."""
+        return (await self._log.head()).as_resource(self.id)
 
     async def set_metadata(self, metadata: dict[str, str]) -> JSON:
         """Replace the metadata, and return the conversation."""
-        return (await self._logs.set_metadata(self.id, metadata)).as_resource(self.id)
+        return (await self._log.set_metadata(metadata)).as_resource(self.id)
 
     async def delete(self) -> None:
         """Remove the conversation, and the responses that were made in it."""
-        was_there = await self._logs.delete(self.id)
+        was_there = await self._log.delete()
         # In any case, so that a call which failed half-way can be made again.
-        await self._made_in.delete_all()
+        await self._responses.delete_all()
         if not was_there:
             raise NoSuchConversation()
 
@@ -135,7 +140,7 @@ class Conversation:
     async def items(self) -> AsyncIterator[list[JSON]]:
         """Give the items, and count them as held until the block ends."""
         async with self._room_to_read():
-            yield (await self._logs.contents(self.id)).items
+            yield (await self._log.contents()).items
 
     async def item(self, item_id: str) -> JSON:
         """Return one item."""
@@ -143,32 +148,27 @@ class Conversation:
             for item in items:
                 if item["id"] == item_id:
                     return item
-        raise _no_such_item(item_id)
+        raise no_such_item(item_id)
 
     async def add_items(self, items: list[JSON]) -> list[JSON]:
         """Add items, and return them with their ids."""
-        # A conversation that is larger than a request could not be used in one.
-        self._owner.reserve((await self._logs.head(self.id)).size)
-        if not items:
-            return []
-        added = await self._logs.append(self.id, list(items), needs_room=True)
-        return [item for item in added if isinstance(item, dict)]
+
+        def check(head: Head) -> None:
+            # A conversation that is over the limits on a request could not be used in one.
+            self._owner.buffers.check_size(head.size)
+            check_values(head.values)
+
+        async with self._room_to_read():
+            return await self._log.add_items(items, check) if items else []
 
     async def remove_item(self, item_id: str) -> JSON:
         """Remove an item, and return the conversation."""
         async with self._room_to_read():
-            head = await self._logs.remove_item(self.id, item_id)
-        if head is None:
-            raise _no_such_item(item_id)
-        return head.as_resource(self.id)
+            return (await self._log.remove_item(item_id)).as_resource(self.id)
 
     @asynccontextmanager
     async def _room_to_read(self) -> AsyncIterator[None]:
+        head = await self._log.head()
         with ReadBuffer(self._owner.buffers, self._owner.caller_id) as buffer:
-            buffer.reserve((await self._logs.head(self.id)).size)
+            buffer.reserve(head.size + head.values * VALUE_BYTES)
             yield
-
-
-def _no_such_item(item_id: str) -> GatewayError:
-    message = f"The conversation has no item with the id {item_id[:100]!r}."
-    return GatewayError(404, message, code="item_not_found")

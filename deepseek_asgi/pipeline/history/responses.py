@@ -1,8 +1,7 @@
 """Responses, which go on from an earlier response or in a conversation, and can be read back."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING
 
 import anyio
@@ -13,13 +12,13 @@ from deepseek_asgi.formats.ids import CHAT_ID, CONVERSATION_ID, conversation_of,
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.pipeline.history import History, Owner, StoredThread, references
-from deepseek_asgi.pipeline.reading import ReadBuffer
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.state.arrivals import announced
 from deepseek_asgi.state.snapshots import Snapshot
-from deepseek_asgi.state.store import StoreError
+from deepseek_asgi.state.store import NoSuchConversation, StoreError
 
 if TYPE_CHECKING:
-    from deepseek_asgi.pipeline.history.conversation import Conversations
+    from deepseek_asgi.pipeline.history.conversation import Conversation
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -40,24 +39,34 @@ class ResponsesHistory(History):
         if not self.has_logs:
             raise unsupported(f"This gateway's store can't hold {what}.", param)
 
-    def conversations(self, owner: Owner) -> "Conversations":
-        """Return the caller's conversations."""
-        from deepseek_asgi.pipeline.history.conversation import Conversations
+    def conversation(self, owner: Owner, conversation_id: str) -> "Conversation":
+        """Return one of the caller's conversations."""
+        from deepseek_asgi.pipeline.history.conversation import Conversation
 
         self._require_logs("conversations", "conversation")
-        return Conversations(self._store, self._settings, owner)
+        return Conversation(self._store, self._settings, owner, conversation_id)
+
+    async def recent_conversations(self, owner: Owner, limit: int, after: str | None) -> list[JSON]:
+        """Return the caller's conversations, the most recently used first."""
+        from deepseek_asgi.pipeline.history.conversation import list_recent
+
+        self._require_logs("conversations", "conversation")
+        return await list_recent(self._store, self._settings, owner, limit, after)
 
     # Recalling.
 
     async def recall(self, owner: Owner, draft: Draft) -> tuple[Draft, StoredThread]:
         _check(draft)
+        can_be_left = bool(draft.body.get("stream") and not draft.body.get("background"))
         if draft.body.get("background"):
             self._require_logs("background responses", "background")
             draft = _as_stream(draft)
         draft = draft.with_history(await self.resolve_references(owner, draft.history))
         if conversation_id := conversation_of(draft.body):
-            conversation = self.conversations(owner).named(conversation_id)
-            draft = await conversation.begin_turn(draft.edit(conversation=None))
+            conversation = self.conversation(owner, conversation_id)
+            draft = await conversation.begin_turn(
+                draft.edit(conversation=None), can_be_left=can_be_left
+            )
         return await super().recall(owner, draft)
 
     async def resolve_references(self, owner: Owner, items: list[JSON]) -> list[JSON]:
@@ -66,13 +75,13 @@ class ResponsesHistory(History):
         def not_found(item_id: str) -> GatewayError:
             return self.not_found(f"item ({item_id[:100]!r})", "input", "item_not_found")
 
-        return await references.resolve(self._snapshots, owner, items, not_found)
+        return await references.resolve(self.snapshots, owner, items, not_found)
 
     async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot:
         refuse_misplaced(stored_id, self.resume_field, CHAT_ID, CONVERSATION_ID)
-        snapshots = self._snapshots
+        snapshots = self.snapshots
         snapshot = await snapshots.load(owner.caller_id, stored_id, owner.reserve)
-        if snapshot is None and await snapshots.arrives(owner.caller_id, stored_id):
+        if snapshot is None and await snapshots.response_arrives(owner.caller_id, stored_id):
             snapshot = await snapshots.load(owner.caller_id, stored_id, owner.reserve)
         if snapshot is not None and snapshot.response is not None:
             return snapshot
@@ -83,84 +92,56 @@ class ResponsesHistory(History):
 
     # Remembering.
 
+    def announced(self, owner: Owner, reply: ReplyBuilder) -> AbstractAsyncContextManager[None]:
+        assert isinstance(reply, ResponsesReply)
+        item_ids = [item.get("id") for items in reply.written() for item in items]
+        ids = filter(None, [reply.id, conversation_of(reply.request), *item_ids])
+        # The hook's time, and as much again for the writes.
+        return announced(self._store, owner.caller_id, ids, 2 * self._settings.hook_timeout)
+
     async def remember_queued(self, owner: Owner, draft: Draft, reply: ResponsesReply) -> None:
         """Store a background response's input, which stands for it if it never ends."""
-        snapshot = Snapshot(draft.history, response=without(reply.queued(), "output"))
-        if self._keeps(draft):
-            await self._save(owner, draft, reply.id, snapshot)
+        if self._is_kept(draft):
+            await self._put_response(owner, draft, reply.queued())
         elif conversation_id := conversation_of(reply.request):
-            await self.conversations(owner).named(conversation_id).keep_response(reply.id, {})
+            await self.conversation(owner, conversation_id).keep_response(reply.id, {})
 
     async def _remember(
         self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
     ) -> str | None:
+        # A thread holds chat messages, which don't line up with items, so it is not kept.
+        response = reply.reply()
+        conversation_id = conversation_of(response)
         stored_id = None
-        # A cancellation that fell between these writes would leave the turn half stored.
-        with anyio.CancelScope(shield=True):
-            if await self._add_to_conversation(owner, draft, reply):
-                stored_id = await super()._remember(owner, draft, reply, thread)
+        # A cancellation between these few writes would leave the turn half stored. Each is bounded.
+        with anyio.CancelScope(shield=True), suppress(NoSuchConversation):
+            if conversation_id and response["status"] != "failed":
+                await self._add_turn(owner, draft, response)
+            # A conversation has its reasoning among its items. A copy would outlast its deletion.
+            await self._put_reasoning(owner, draft, [] if conversation_id else [response["output"]])
+            if self._is_kept(draft):
+                await self._put_response(owner, draft, response)
+                stored_id = response["id"]
         return stored_id
 
-    async def _add_to_conversation(self, owner: Owner, draft: Draft, reply: ReplyBuilder) -> bool:
-        """Add the turn to its conversation, if it has one. Return False if that is gone."""
-        conversation_id = conversation_of(reply.request)
-        if not conversation_id or reply.reply()["status"] == "failed":
-            return True
-        conversation = self.conversations(owner).named(conversation_id)
+    async def _add_turn(self, owner: Owner, draft: Draft, response: JSON) -> None:
         try:
-            return await conversation.end_turn(draft, reply.outputs()[0])
+            await self.conversation(owner, conversation_of(response)).end_turn(draft, response)
         except StoreError as error:
             logger.error("%s: the turn was not stored: %s", owner.run_id, error)
             raise _turn_not_stored() from None
 
-    def _may_lose_reasoning(self, reply: ReplyBuilder) -> bool:
-        # A conversation has it among its items, and a copy would outlast its deletion.
-        return not conversation_of(reply.request)
-
-    def _to_store(
-        self, items: list[JSON], reply: ReplyBuilder, thread: StoredThread
-    ) -> tuple[str, Snapshot]:
-        # A thread holds chat messages, which don't line up with items, so it is not kept.
-        response = reply.reply()
+    async def _put_response(self, owner: Owner, draft: Draft, response: JSON) -> None:
         snapshot = Snapshot(
-            items,
+            draft.history + response["output"],
             response={**without(response, "output"), "store": True},
             output_length=len(response["output"]),
         )
-        return response["id"], snapshot
-
-    async def _save(self, owner: Owner, draft: Draft, stored_id: str, snapshot: Snapshot) -> None:
-        if snapshot.conversation_id:
-            conversation = self.conversations(owner).named(snapshot.conversation_id)
-            entries = await self._entries(owner, draft, stored_id, snapshot)
-            await conversation.keep_response(stored_id, entries)
+        entries = await self._entries(owner, draft, response["id"], snapshot)
+        if conversation_id := conversation_of(response):
+            await self.conversation(owner, conversation_id).keep_response(response["id"], entries)
         else:
-            await super()._save(owner, draft, stored_id, snapshot)
-
-    # Reading back.
-
-    @asynccontextmanager
-    async def read(
-        self, owner: Owner, response_id: str, *, may_be_queued: bool = False
-    ) -> AsyncIterator[Snapshot | None]:
-        """Give a stored response with its input, and count it as held until the block ends."""
-        with ReadBuffer(owner.buffers, owner.caller_id) as buffer:
-            yield await self._snapshots.load_response(
-                owner.caller_id,
-                response_id,
-                buffer.reserve,
-                buffer.expect,
-                may_be_queued=may_be_queued,
-            )
-
-    async def find_response(self, owner: Owner, response_id: str) -> JSON | None:
-        """Return a response that has ended and was stored, if there is one."""
-        async with self.read(owner, response_id) as snapshot:
-            return snapshot.as_response() if snapshot else None
-
-    async def delete(self, owner: Owner, response_id: str) -> bool:
-        """Remove a stored response, and return whether there was one. Later ones stay whole."""
-        return await self._snapshots.delete_response(owner.caller_id, response_id)
+            await owner.fence(self._store).put(entries, self._settings.snapshot_ttl)
 
 
 def _check(draft: Draft) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.state.batches import pack_entries
+from deepseek_asgi.state.packing import pack_entries
 from deepseek_asgi.state.postgres.url import driver_url, public_url
 from deepseek_asgi.state.store import (
     Counters,

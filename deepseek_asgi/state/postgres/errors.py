@@ -17,6 +17,7 @@ _REASONS = {
     "28P01": "refuses the user or the password",
     "3D000": "has no such database",
     "42501": "denies this user a right that it needs on the store's schema",
+    "42704": "doesn't know one of the options in its URL",
     "53300": "has too many connections",
     "55P03": "kept a lock for too long",
     "57P03": "is starting or stopping",

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from deepseek_asgi.state.batches import pack_changes, pack_queries
 from deepseek_asgi.state.logs import Change, Log, Outcome, Query
+from deepseek_asgi.state.packing import pack_changes, pack_queries
 from deepseek_asgi.state.postgres.database import Database
 from deepseek_asgi.state.store import stored_name
 

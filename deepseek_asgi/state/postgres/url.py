@@ -8,7 +8,10 @@ from deepseek_asgi.errors import ConfigurationError
 # SQLAlchemy names a driver after a plus sign.
 _SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://")
 # Other clients' options, which asyncpg would pass on to the server as settings.
-_IGNORED_OPTIONS = ("connect_timeout", "prepared_statement_cache_size")
+_IGNORED_OPTIONS = (
+    *("connect_timeout", "tcp_user_timeout", "prepared_statement_cache_size", "channel_binding"),
+    *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"),
+)
 _RENAMED_OPTIONS = {"ssl": "sslmode"}
 
 
@@ -25,6 +28,10 @@ def driver_url(url: str) -> str:
             "Percent-encode any of @ / ? # [ ] in the user, the password or an option."
         )
     parts = urlsplit(url)
+    if ("channel_binding", "require") in parse_qsl(parts.query):
+        raise ConfigurationError(
+            "asyncpg has no channel binding. Put sslmode=verify-full in the PostgreSQL URL instead."
+        )
     options = [
         (_RENAMED_OPTIONS.get(name, name), value)
         for name, value in parse_qsl(parts.query)

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from deepseek_asgi.state.batches import pack_changes, pack_queries
 from deepseek_asgi.state.logs import Change, Log, Outcome, Query
+from deepseek_asgi.state.packing import pack_changes, pack_queries
 from deepseek_asgi.state.redis import log_scripts
 from deepseek_asgi.state.store import stored_name
 

@@ -165,6 +165,7 @@ class _Batch:
         if found is None:
             return 0
         self._db.execute(f"DELETE {entry}", (log_id, number))
+        self.has_removed = True
         return int(found[0]) + ENTRY_OVERHEAD
 
     def _remove(self, condition: str, value: float | None) -> None:

@@ -49,7 +49,7 @@ CREATE FUNCTION size_of(_value bytea) RETURNS bigint LANGUAGE sql IMMUTABLE AS $
     SELECT coalesce(length(_value)::bigint + 256, 0)
 $$;
 
--- A value in a payload, as batches.py packs it. With no span, it is NULL.
+-- A value in a payload, as packing.py packs it. With no span, it is NULL.
 CREATE FUNCTION bytes_at(_payload bytea, _span jsonb) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
     SELECT substring(_payload, (_span ->> 0)::integer, (_span ->> 1)::integer)
 $$;

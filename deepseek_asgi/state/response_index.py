@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.state import event_log
-from deepseek_asgi.state.logs import Change, Log, LogId, Query, remove, update
+from deepseek_asgi.state.logs import Change, Log, LogId, Query, update
 from deepseek_asgi.state.store import Store
 
-KIND = "made_in"
+KIND = "responses"
 # How many of the oldest entries a write looks at, to drop those whose keys have expired.
 PRUNED_AT_ONCE = 4
 DELETED_AT_ONCE = 32
@@ -26,7 +26,7 @@ class _Listed(Struct):
     expires_at: float
 
 
-class MadeIn:
+class ResponseIndex:
     """The list for one conversation."""
 
     def __init__(self, store: Store, caller_id: str, conversation_id: str) -> None:
@@ -64,7 +64,7 @@ class MadeIn:
             after = log.entries[-1][0]
             page = [_decode(value) for _, value in log.entries]
             for response_id in {each.response_id for each in page}:
-                await remove(logs, event_log.log_id(caller_id, response_id))
+                await event_log.delete(logs, event_log.log_id(caller_id, response_id))
             await self._store.delete(caller_id, list({key for each in page for key in each.keys}))
 
 

@@ -15,17 +15,15 @@ from deepseek_asgi.state.logs import (
     LogId,
     Logs,
     Query,
-    Rounds,
+    Retries,
     decode_head,
     read_one,
     write_one,
 )
-
-# Longer than any run takes.
-ROSTER_SECONDS = 86400.0
+from deepseek_asgi.state.store import LONGEST_RUN_SECONDS
 
 
-class Roster:
+class RunLimiter:
     """Admits up to `limit` runs for each caller. It belongs to one event loop."""
 
     def __init__(self, logs: Logs, limit: int) -> None:
@@ -36,17 +34,17 @@ class Roster:
 
     async def admit(self, caller_id: str, response_id: str) -> None:
         """List a run whose log has been made, or raise if the caller has too many."""
-        roster = LogId(caller_id, "roster", "runs")
+        listing = LogId(caller_id, "runs", "background")
         async with self._locks.setdefault(caller_id, asyncio.Lock()):
-            async for _ in Rounds():
-                log = await read_one(self._logs, roster)
+            async for _ in Retries():
+                log = await read_one(self._logs, listing)
                 ids = decode_head(log, list[str]) if log else []
                 if len(ids) >= self._limit:
                     ids = await self._still_running(caller_id, ids)
                 if len(ids) >= self._limit:
                     raise self._too_many()
                 head = encode([*ids, response_id])
-                change = Change(roster, log.head if log else None, head, ROSTER_SECONDS)
+                change = Change(listing, log.head if log else None, head, LONGEST_RUN_SECONDS)
                 if await write_one(self._logs, change):
                     return
 
