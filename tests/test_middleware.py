@@ -209,7 +209,7 @@ def test_a_wrong_setting_stops_uvicorn_with_the_fix(
         ({"api_key": "sk-a b"}, "api_key"),
         ({"send_timeout": -1}, "send_timeout"),
         ({"profile": "openai"}, "use deepseek or generic"),
-        ({"store": "postgres://127.0.0.1"}, "store must be"),
+        ({"store": "mysql://127.0.0.1"}, "store must be"),
         ({"store": object()}, "store must be"),
         ({"backend": object()}, "PromptBackend"),
         ({"backend": PromptBackend(Silent()), "responses_via_chat": True}, "each DeepSeekClient"),
