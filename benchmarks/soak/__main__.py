@@ -10,12 +10,19 @@ import tempfile
 import time
 import traceback
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
-from benchmarks.soak import connections, eviction, faults, greed, restart, streams
+from benchmarks.soak import background, connections, eviction, faults, greed, restart, streams
+from benchmarks.soak.databases import PostgresDatabase, RedisDatabase
 from benchmarks.soak.report import Report
 from benchmarks.soak.stage import Stage
 
+# These hold the gateway to times, so the short form keeps the others' load away from them.
+TIMED_PROOFS = {
+    "background-redis": partial(background.prove, RedisDatabase),
+    "background-postgres": partial(background.prove, PostgresDatabase),
+}
 PROOFS = {
     "streams": streams.prove,
     "faults": faults.prove,
@@ -23,6 +30,7 @@ PROOFS = {
     "eviction": eviction.prove,
     "connections": connections.prove,
     "greed": greed.prove,
+    **TIMED_PROOFS,
 }
 # Only against a hang: a proof takes a small part of this.
 DEADLINE_SECONDS = 900
@@ -31,7 +39,7 @@ OPEN_FILES = 10_000
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("--short", action="store_true", help="smaller, and all at once, for CI")
+    parser.add_argument("--short", action="store_true", help="smaller, and side by side, for CI")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", choices=PROOFS, help="run one proof")
     options = parser.parse_args()
@@ -54,9 +62,12 @@ def main() -> int:
 
 async def _run_all(options: argparse.Namespace, folder: Path) -> bool:
     names = [options.only] if options.only else list(PROOFS)
-    if options.short:
-        return all(await asyncio.gather(*(_run(name, options, folder) for name in names)))
-    results = [await _run(name, options, folder) for name in names]
+    groups = [[name] for name in names]
+    if options.short and not options.only:
+        groups = [[name for name in names if name not in TIMED_PROOFS], list(TIMED_PROOFS)]
+    results = []
+    for group in groups:
+        results += await asyncio.gather(*(_run(name, options, folder) for name in group))
     return all(results)
 
 

@@ -154,7 +154,7 @@ class Call:
         elif event["type"] == "response.output_text.delta":
             self.texts[0] += event["delta"]
         elif event["type"] == "response.completed":
-            self.has_last_event = _output_text(event["response"]) == self.texts[0]
+            self.has_last_event = output_text(event["response"]) == self.texts[0]
             self._take_response(event["response"])
         return None
 
@@ -164,7 +164,7 @@ class Call:
 
     def _take(self, reply: dict[str, Any]) -> None:
         if self.question.route == "responses":
-            self.texts[0] = _output_text(reply)
+            self.texts[0] = output_text(reply)
             self._take_response(reply)
             return
         self.stored_id = reply.get("conversation_id")
@@ -192,7 +192,7 @@ def code_of(error: dict[str, Any]) -> str:
     return error["code"] or error["type"]
 
 
-def _output_text(response: dict[str, Any]) -> str:
+def output_text(response: dict[str, Any]) -> str:
     messages = (item for item in response["output"] if item["type"] == "message")
     return "".join(part["text"] for message in messages for part in message["content"])
 

@@ -1,6 +1,7 @@
 """The servers that a proof starts, and waiting for things to happen."""
 
 import asyncio
+import json
 import os
 import random
 import re
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -100,6 +102,11 @@ class Server:
 
     def log(self) -> str:
         return self.logs[-1].read_text(errors="replace")
+
+    def usage_records(self) -> list[dict[str, Any]]:
+        """The records in a gateway's log. A line that is still being written is left out."""
+        *lines, _ = self.log().split("\n")
+        return [json.loads(line) for line in lines if line.startswith('{"request_id"')]
 
     def crashes(self) -> list[str]:
         """The log lines that tell of an exception or a resource that nobody looked after."""

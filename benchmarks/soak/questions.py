@@ -21,6 +21,8 @@ HOLD, TEAR = " [hold]", " [tear]"
 DROP_HEADER = "x-valve-drop"
 REASONING_WORDS = 2
 SIGNATURE = re.compile(rb"\w+#\d+#")
+# As it is in a request's body, where the prompt's quotes are escaped.
+TICKET = re.compile(rb'\\"ticket\\":(\d+),')
 
 _tickets = count(1)
 

@@ -144,12 +144,10 @@ async def _until_serving(replica: Server) -> None:
 def _in_flight(replica: Server, moment: datetime) -> set[str]:
     """By the replica's own log, the requests that it was working on at that moment."""
     ids = set()
-    for line in replica.log().splitlines():
-        if line.startswith('{"request_id"'):
-            record = json.loads(line)
-            ended = datetime.fromisoformat(record["ended_at"])
-            if ended - timedelta(seconds=record["duration"]) < moment < ended:
-                ids.add(record["request_id"])
+    for record in replica.usage_records():
+        ended = datetime.fromisoformat(record["ended_at"])
+        if ended - timedelta(seconds=record["duration"]) < moment < ended:
+            ids.add(record["request_id"])
     return ids
 
 

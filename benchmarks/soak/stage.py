@@ -19,16 +19,16 @@ class Stage:
         self.folder = folder
         self.random = random.Random(seed)
         self.is_short = is_short
-        self._stack = stack
+        self.stack = stack
 
     def port(self) -> int:
-        return self._stack.enter_context(reserve_port()).getsockname()[1]
+        return self.stack.enter_context(reserve_port()).getsockname()[1]
 
     async def server(
         self, name: str, port: int, command: Sequence[object], variables: Mapping[str, str] = {}
     ) -> Server:
         server = Server(self.folder / name, port, command, variables)
-        self._stack.push_async_callback(server.stop)
+        self.stack.push_async_callback(server.stop)
         await server.start()
         return server
 
@@ -37,9 +37,9 @@ class Stage:
         address = self.folder / "upstream.port"
         command = [sys.executable, "-m", "benchmarks.soak.upstream", address]
         simulator = Server(self.folder / "upstream", 0, command, {})
-        self._stack.push_async_callback(simulator.stop)
+        self.stack.push_async_callback(simulator.stop)
         await simulator.start(is_ready=lambda: address.exists() and address.read_text())
-        return await self._stack.enter_async_context(Valve(int(address.read_text())))
+        return await self.stack.enter_async_context(Valve(int(address.read_text())))
 
     async def redis(self) -> Server:
         port = self.port()

@@ -8,11 +8,12 @@ import socket
 import struct
 import time
 from asyncio import StreamReader, StreamWriter
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from benchmarks.soak.questions import DROP_HEADER, HOLD, TEAR
+from benchmarks.soak.questions import DROP_HEADER, HOLD, TEAR, TICKET
 
 READ_BYTES = 1 << 16
 IDLE_SECONDS = 1
@@ -26,6 +27,9 @@ class Valve:
         self._is_open.set()
         self._relays: set[asyncio.Task[None]] = set()
         self._last_active: dict[StreamWriter, float] = {}
+        # By ticket: how often it was asked, and when the connection that last had it was closed.
+        self.calls: Counter[int] = Counter()
+        self.closed_at: dict[int, float] = {}
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=4096)
@@ -60,11 +64,17 @@ class Valve:
     async def _relay(self, requests: StreamReader, gateway: StreamWriter) -> None:
         answers, upstream = await asyncio.open_connection("127.0.0.1", self._upstream_port)
         answering = asyncio.create_task(self._pass_answers(answers, gateway))
+        ticket = None
         try:
             with suppress(OSError):
                 while data := await requests.read(READ_BYTES):
                     upstream.write(data)
+                    if tickets := TICKET.findall(data):
+                        ticket = int(tickets[-1])
+                        self.calls[ticket] += 1
         finally:
+            if ticket:
+                self.closed_at[ticket] = time.monotonic()
             answering.cancel()
             self._last_active.pop(gateway, None)
             upstream.close()
