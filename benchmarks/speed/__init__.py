@@ -1,7 +1,7 @@
 """What a request costs this gateway, beside a featureless floor and two peers. Linux only.
 
-A mock upstream (`upstream`) and a verifying driver (`client`, `workloads`, `memory`) share one
-core. The servers under test (`subjects`) share the other, and only one is under load at a time.
+A mock upstream (`upstream`) and a verifying driver (`client`, `workloads`, `memory`, `delay`)
+share one core. The servers under test (`subjects`) share the other, and take turns under load.
 The figure is the server's own CPU time, which suffers less from a busy machine than latency does.
 """
 

@@ -16,8 +16,9 @@ from benchmarks.speed.schedule import Plan, Run
 from benchmarks.speed.subjects import SUBJECTS, all_subjects
 from benchmarks.speed.workloads import WORKLOADS
 
-MEMORY = "memory"
-PROGRAMS = {"portkey": "node", "redis": "redis-server"}
+MEMORY, DELAY = "memory", "delay"
+# What a subject or its database needs. The last comes with Debian's PostgreSQL.
+PROGRAMS = {"portkey": "node", "redis": "redis-server", "postgres": "pg_createcluster"}
 
 
 def _list_option(flag: str, known: Iterable[str]) -> Callable:
@@ -35,7 +36,7 @@ def _list_option(flag: str, known: Iterable[str]) -> Callable:
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @_list_option("--only", SUBJECTS)
-@_list_option("--workloads", [*WORKLOADS, MEMORY])
+@_list_option("--workloads", [*WORKLOADS, MEMORY, DELAY])
 @click.option(
     "--commit",
     default=released.LAST_RELEASE,
@@ -81,8 +82,9 @@ def main(
         subjects = all_subjects(commit)
         plan = Plan(
             subjects=[subjects[name] for name in only],
-            workloads=[WORKLOADS[name] for name in workloads if name != MEMORY],
+            workloads=[WORKLOADS[name] for name in workloads if name in WORKLOADS],
             has_memory=MEMORY in workloads,
+            has_delay=DELAY in workloads,
             rounds=rounds,
             seconds=seconds,
             commit=commit,
@@ -103,8 +105,9 @@ def main(
 def _prepare(names: list[str]) -> None:
     if sys.platform != "linux":
         raise BenchmarkError("The benchmark runs only on Linux.")
-    for name, program in PROGRAMS.items():
-        if name in names and not shutil.which(program):
+    for name in names:
+        program = PROGRAMS.get(SUBJECTS[name].database or name)
+        if program and not shutil.which(program):
             raise BenchmarkError(f"Install {program}, or use --only to leave out {name}.")
     wanted = [name for name in names if SUBJECTS[name].is_peer]
     for name in wanted:
@@ -112,7 +115,7 @@ def _prepare(names: list[str]) -> None:
     sandbox.leave_network()
     if wanted and not sandbox.has_only_loopback():
         raise BenchmarkError(
-            "The peers run only in a network namespace, and `unshare --map-root-user --net` can't "
+            "The peers run only in a network namespace, and `unshare` can't "
             f"make one here. Use --only to leave out {' and '.join(wanted)}."
         )
 

@@ -8,7 +8,7 @@ import httptools
 import msgspec
 
 from benchmarks.speed import KEY, BenchmarkError
-from benchmarks.speed.prompts import Order, request_body
+from benchmarks.speed.prompts import Delivery, Order, request_body
 from benchmarks.speed.readers import Reader
 
 _request_ids = map(str, itertools.count())
@@ -38,23 +38,31 @@ class Client(asyncio.Protocol):
             "authorization": f"Bearer {KEY}",
             **endpoint.headers,
         }
-        lines = [f"POST {endpoint.reader_type.path} HTTP/1.1", *map(": ".join, headers.items())]
-        self._head = "\r\n".join(lines).encode()
+        self._headers = "\r\n".join(map(": ".join, headers.items())).encode()
 
     async def call(self, order: Order) -> None:
         """Send a request, and raise unless the reply is right."""
-        request_id = await self._send(order)
-        await self._done.wait()
-        self._raise_failure()
+        request_id = await self._ask(order)
+        await self._wait_for_end()
         self._reader.verify(order, request_id, self._endpoint.stores_conversations)
-        if not self._keeps_alive:
-            self.close()
-            while self._transport:
-                await asyncio.sleep(0)
+
+    async def start_in_background(self, order: Order) -> str:
+        """Return the id of a new background response, and leave its events unread."""
+        await self._ask(order, Delivery(is_stream=False, is_background=True))
+        await self._wait_for_end()
+        return self._reader.response_id
+
+    async def follow(self, response_id: str, order: Order) -> list[float]:
+        """Read a background response's events, and if they are right, return their delays."""
+        target = f"GET {self._endpoint.reader_type.path}/{response_id}?stream=true"
+        await self._send(target, b"", is_stream=True)
+        await self._wait_for_end()
+        self._reader.verify(order, response_id, self._endpoint.stores_conversations)
+        return self._reader.delays
 
     async def open_stream(self, order: Order) -> None:
         """Start a stream that is not to end, and wait for its first text."""
-        await self._send(order)
+        await self._ask(order)
         while not self._reader.texts and not self._done.is_set():
             await asyncio.sleep(0.001)
         self.check_open()
@@ -71,19 +79,32 @@ class Client(asyncio.Protocol):
         if self._transport:
             self._transport.close()
 
-    async def _send(self, order: Order) -> str:
-        request_id = next(_request_ids)
+    async def _ask(self, order: Order, delivery: Delivery | None = None) -> str:
+        request_id, kind = next(_request_ids), self._endpoint.reader_type
+        delivery = delivery or Delivery(order.is_stream, order.is_stream and kind.is_background)
+        body = request_body(kind.path, order, request_id, delivery)
+        await self._send(f"POST {kind.path}", body, delivery.is_stream)
+        return request_id
+
+    async def _send(self, target: str, body: bytes, is_stream: bool) -> None:
         self._reader = self._endpoint.reader_type()
-        self._is_stream = order.is_stream
+        self._is_stream = is_stream
         self._parts: list[bytes] = []
         self._failure: BenchmarkError | None = None
         self._done = asyncio.Event()
         if self._transport is None:
             loop = asyncio.get_running_loop()
             await loop.create_connection(lambda: self, "127.0.0.1", self._endpoint.port)
-        body = request_body(self._reader.path, order, request_id)
-        self._transport.write(b"%s\r\ncontent-length: %d\r\n\r\n%s" % (self._head, len(body), body))
-        return request_id
+        fields = (target.encode(), self._headers, len(body), body)
+        self._transport.write(b"%s HTTP/1.1\r\n%s\r\ncontent-length: %d\r\n\r\n%s" % fields)
+
+    async def _wait_for_end(self) -> None:
+        await self._done.wait()
+        self._raise_failure()
+        if not self._keeps_alive:
+            self.close()
+            while self._transport:
+                await asyncio.sleep(0)
 
     def _raise_failure(self) -> None:
         if self._failure:

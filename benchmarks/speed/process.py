@@ -27,7 +27,7 @@ class Site:
     folder: Path
     port: int
     upstream_url: str
-    redis_url: str | None
+    database_url: str | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,19 @@ class Command:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def family_cpu_seconds(root: psutil.Process) -> float:
+    """Return the CPU time of a process and its descendants, also of children that have ended."""
+    times = root.cpu_times()
+    seconds = times.children_user + times.children_system
+    for process in (root, *root.children(recursive=True)):
+        # The id that clock_getcpuclockid(3) gives. It counts nanoseconds, where /proc counts ticks.
+        clock = (~process.pid << 3) | 2
+        # A child may have ended just now.
+        with suppress(OSError):
+            seconds += time.clock_gettime(clock)
+    return seconds
 
 
 class Process:
@@ -84,8 +97,8 @@ class Process:
         return [process.pid for process in self._family()]
 
     def cpu_seconds(self) -> float:
-        # The id that clock_getcpuclockid(3) gives. It counts nanoseconds, where /proc counts ticks.
-        return sum(time.clock_gettime((~pid << 3) | 2) for pid in self._pids())
+        self._check_running()
+        return family_cpu_seconds(self._root)
 
     def resident_kib(self) -> int:
         rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in self._pids())

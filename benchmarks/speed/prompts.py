@@ -27,11 +27,12 @@ class Order(NamedTuple):
     whole  a reply that is not streamed
     burst  `events` events at once, each in an HTTP chunk of its own
     paced  `events` events, one every `gap_ms`
+    timed  the same, and each says when it was sent
     hold   `events` events, then silence
     flood  the same `events` events again and again, for as long as they are read
     """
 
-    mode: Literal["whole", "burst", "paced", "hold", "flood"]
+    mode: Literal["whole", "burst", "paced", "timed", "hold", "flood"]
     events: int = 0
     gap_ms: int = 0
     # How many turns of an agent's work come before the last message.
@@ -53,8 +54,15 @@ class Order(NamedTuple):
         return self.mode != "whole"
 
 
-def request_body(path: str, order: Order, request_id: str) -> bytes:
-    before, after = _template(path, order.is_stream, order.turns, order.tool_count)
+class Delivery(NamedTuple):
+    """How the client asks to be given the answer."""
+
+    is_stream: bool
+    is_background: bool
+
+
+def request_body(path: str, order: Order, request_id: str, delivery: Delivery) -> bytes:
+    before, after = _template(path, delivery, order.turns, order.tool_count)
     fields = (order.mode, order.events, order.gap_ms, order.tool_count, order.answer, request_id)
     marker = f"{ORDER_TAG}{':'.join(map(str, fields))}@@"
     return b"".join((before, marker.encode(), after))
@@ -70,18 +78,20 @@ def responses_tools(count: int) -> list[JSON]:
 
 
 @cache
-def _template(path: str, is_stream: bool, turns: int, tool_count: int) -> list[bytes]:
+def _template(path: str, delivery: Delivery, turns: int, tool_count: int) -> list[bytes]:
     question = {"role": "user", "content": f"{MESSAGE_TAG} Say hello. {_ORDER_PLACE}"}
     messages = [*_history(turns), question] if turns else [question]
     if path.endswith("/responses"):
         items = [item for message in messages for item in _as_items(message)]
-        body = {"model": MODEL, "input": items, "stream": is_stream}
+        body = {"model": MODEL, "input": items, "stream": delivery.is_stream}
         tools = responses_tools(tool_count)
     else:
-        body = {"model": MODEL, "messages": messages, "stream": is_stream}
+        body = {"model": MODEL, "messages": messages, "stream": delivery.is_stream}
         tools = [{"type": "function", "function": _tool(number)} for number in range(tool_count)]
-        if is_stream:
+        if delivery.is_stream:
             body["stream_options"] = {"include_usage": True}
+    if delivery.is_background:
+        body["background"] = True
     if tools:
         body["tools"] = tools
     return encode(body).split(_ORDER_PLACE.encode())

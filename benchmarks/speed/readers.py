@@ -1,5 +1,6 @@
 """Reads what a server answered, and holds it against what the mock sent."""
 
+import time
 from functools import cache
 
 import msgspec
@@ -24,6 +25,8 @@ class Reader:
     """One reply."""
 
     path: str
+    # Whether streams are asked for as background responses.
+    is_background = False
 
     def __init__(self) -> None:
         self.texts: list[str] = []
@@ -129,14 +132,18 @@ class ResponseUsage(Struct):
 
 
 class Response(Struct):
+    id: str
     status: str
     store: bool
     output: list[Item]
     usage: ResponseUsage | None = None
+    background: bool | None = None
 
 
 class ResponseEvent(Struct):
     type: str
+    sequence_number: int
+    sent_at: float | None = None
     delta: str = ""
     item: Item | None = None
     response: Response | None = None
@@ -149,11 +156,14 @@ class ResponsesReader(Reader):
 
     def read_whole(self, body: bytes) -> None:
         response = self._decode_whole(body)
+        self.response_id = response.id
         self.texts = [part.text for item in response.output for part in item.content]
         self._read_ending(response)
 
     def read_event(self, data: bytes) -> None:
-        event = self._decode_event(data)
+        self._take(self._decode_event(data))
+
+    def _take(self, event: ResponseEvent) -> None:
         if event.type == "response.output_text.delta":
             self.texts.append(event.delta)
         elif event.type == "response.function_call_arguments.delta":
@@ -167,3 +177,31 @@ class ResponsesReader(Reader):
         self.has_ended = response.status == "completed"
         self.is_stored = response.store
         self.tokens = response.usage and response.usage.output_tokens
+
+
+class BackgroundReader(ResponsesReader):
+    is_background = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        # For each event that says when it was sent, the seconds until it was here.
+        self.delays: list[float] = []
+        self._numbers: list[int] = []
+        self._was_in_background = False
+
+    def verify(self, order: Order, request_id: str, must_be_stored: bool) -> None:
+        super().verify(order, request_id, must_be_stored)
+        if self._numbers != list(range(len(self._numbers))):
+            raise BenchmarkError("The events' numbers have a gap or a repeat.")
+        if order.is_stream and not self._was_in_background:
+            raise BenchmarkError("The response was not made in the background.")
+        if order.mode == "timed" and len(self.delays) != order.events:
+            raise BenchmarkError(f"{len(self.delays)} events have a time, not {order.events}.")
+
+    def _take(self, event: ResponseEvent) -> None:
+        super()._take(event)
+        self._numbers.append(event.sequence_number)
+        if event.sent_at:
+            self.delays.append(time.monotonic() - event.sent_at)
+        if event.response:
+            self._was_in_background = bool(event.response.background)

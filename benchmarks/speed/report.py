@@ -9,15 +9,19 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.speed import peers, released
+from benchmarks.speed import delay, peers, released
 from benchmarks.speed.memory import STALL_SECONDS
-from benchmarks.speed.results import FLOOR, Results, figure
+from benchmarks.speed.results import FLOOR, Results, figure, in_database
 from benchmarks.speed.schedule import Plan
 from benchmarks.speed.workloads import TURN_SECONDS, WORKLOADS
+from tests.support.postgres import Postgres
 
 GATEWAY = "gateway"
 # The most that the gateway may cost, as a multiple of the floor.
 CPU_TARGETS = {"U": 2.0, "S": 1.5, "B": 1.5, "P": 1.25, "L": 3.0}
+# The most that a background stream's event may cost, as a multiple of an ordinary stream's.
+RESPONSES, BACKGROUND_TARGETS = "responses", {"B": 2.0, "P": 2.0}
+MOST_DELAY_MS = 250
 # Each measure's heading, and what the gateway must stay under.
 FOOTPRINT = {
     "idle": ("Idle, MiB", 60),
@@ -33,7 +37,10 @@ PACKAGES = (
 
 
 def markdown(plan: Plan, results: Results) -> str:
-    sections = (_cpu, _footprint, _targets, _since_release, _failures, _setup)
+    sections = (
+        *(_cpu, _database_cpu, _footprint, _targets, _background, _delay),
+        *(_since_release, _failures, _setup),
+    )
     return "\n\n".join(block for section in sections for block in section(plan, results))
 
 
@@ -66,6 +73,18 @@ def _cpu(plan: Plan, results: Results) -> Iterator[str]:
     yield " ".join(f"{workload.name}: {workload.label}." for workload in plan.workloads)
     for (name, workload), rounds in results.cut_short.items():
         yield f"{name} fell far behind at {workload}, and ran it in {rounds} of the rounds."
+
+
+def _database_cpu(plan: Plan, results: Results) -> Iterator[str]:
+    names = [workload.name for workload in plan.workloads]
+    rows = [
+        [each.label, *(_cell(results, each.name, in_database(name)) for name in names)]
+        for each in plan.subjects
+        if each.database
+    ]
+    if names and rows:
+        yield "## The database's own CPU time in µs"
+        yield _table(["", *names], rows)
 
 
 def _footprint(plan: Plan, results: Results) -> Iterator[str]:
@@ -101,6 +120,34 @@ def _targets(plan: Plan, results: Results) -> Iterator[str]:
     yield _table(["", "At most", "Measured", "By round", "Verdict"], rows)
 
 
+def _background(plan: Plan, results: Results) -> Iterator[str]:
+    rows = []
+    for name, limit in BACKGROUND_TARGETS.items():
+        for subject in plan.subjects:
+            pair = (subject.name, name, RESPONSES)
+            if subject.is_background and (ratio := results.ratio(*pair)):
+                label = f"{WORKLOADS[name].label} ({name}), {subject.name}"
+                rows.append(_verdict(label, limit, ratio, _spread(results.ratios_by_round(*pair))))
+    if rows:
+        yield "## A background stream's CPU time over an ordinary Responses stream's"
+        yield _table(["", "At most", "Measured", "By round", "Verdict"], rows)
+
+
+def _delay(plan: Plan, results: Results) -> Iterator[str]:
+    rows = []
+    for subject in plan.subjects:
+        if longest := results.highest(subject.name, delay.LONGEST):
+            usual = (_cell(results, subject.name, name) for name in (delay.MEDIAN, delay.P99))
+            rows.append([subject.label, *usual, figure(longest), _word(longest, MOST_DELAY_MS)])
+    if rows:
+        yield "## From the upstream to a background stream's reader, in ms"
+        yield _table(["", "Median", "p99", "Longest", f"All within {MOST_DELAY_MS}"], rows)
+        yield (
+            f"{delay.STREAMS} streams at once, each with an event every {delay.ORDER.gap_ms} ms. "
+            "The reader is on another replica, except with the memory store."
+        )
+
+
 def _since_release(plan: Plan, results: Results) -> Iterator[str]:
     names = [subject.name for subject in plan.subjects]
     rows = []
@@ -124,7 +171,11 @@ def _spread(ratios: list[float]) -> str:
 def _verdict(label: str, limit: float, value: float | None, spread: str = "") -> list[str]:
     if value is None:
         return [label, str(limit), "–", "", "not measured"]
-    return [label, str(limit), figure(value), spread, "holds" if value <= limit else "**missed**"]
+    return [label, str(limit), figure(value), spread, _word(value, limit)]
+
+
+def _word(value: float, limit: float) -> str:
+    return "holds" if value <= limit else "**missed**"
 
 
 def _failures(plan: Plan, results: Results) -> Iterator[str]:
@@ -148,15 +199,27 @@ def _setup(plan: Plan, results: Results) -> Iterator[str]:
         f"Linux {platform.release()}.",
         ", ".join(software) + ".",
     ]
-    if "redis" in names:
+    databases = {subject.database for subject in plan.subjects}
+    if "redis" in databases:
         number = _version_of("redis-server").partition(" v=")[2].partition(" ")[0]
-        lines.append(f"Redis {number} runs beside the driver. Its CPU and memory are not counted.")
+        lines.append(f"Redis {number} runs beside the driver. Its CPU is counted apart.")
+    if "postgres" in databases:
+        lines.append(
+            f"PostgreSQL {_postgres_version()} runs beside the driver, with its default settings. "
+            "Its CPU is counted apart."
+        )
     yield "## Setup"
     yield "\n".join(f"- {line}" for line in lines)
 
 
 def _version_of(program: str) -> str:
     return subprocess.check_output([program, "--version"], text=True).strip()
+
+
+def _postgres_version() -> str:
+    with Postgres() as server:
+        [(text,)] = server.query("SHOW server_version")
+    return text.split()[0]
 
 
 def _processor() -> str:

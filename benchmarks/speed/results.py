@@ -24,6 +24,11 @@ class Results:
             return None
         return statistics.median(samples.values())
 
+    def highest(self, subject: str, measure: str) -> float | None:
+        if self.median(subject, measure) is None:
+            return None
+        return max(self._samples[subject, measure].values())
+
     def ratio(self, subject: str, measure: str, base: str = FLOOR) -> float | None:
         """The median of the rounds' ratios, since only figures of one round are comparable."""
         if self.median(subject, measure) is None or self.median(base, measure) is None:
@@ -37,6 +42,11 @@ class Results:
     def growth(self, subject: str) -> float | None:
         """What a 4 MB request costs over a 400 KB one."""
         return _ratio(self.median(subject, "XL"), self.median(subject, "L"))
+
+
+def in_database(workload: str) -> str:
+    """Name the measure of a database's own CPU time for a workload."""
+    return f"{workload} database"
 
 
 def _ratio(value: float | None, base: float | None) -> float | None:

@@ -13,7 +13,11 @@ from typing import NamedTuple
 
 from benchmarks.speed import BenchmarkError
 
-_UNSHARE = ("unshare", "--map-root-user", "--net")
+# Root needs no user namespace, and in one it could not start PostgreSQL as another user.
+_AS_USER = ("--map-current-user", "--keep-caps") if os.geteuid() else ()
+_UNSHARE = ("unshare", "--net", *_AS_USER)
+# A user namespace of its own leaves a peer no right to change its network, or to leave it.
+CONFINE = ("unshare", "--map-root-user")
 # From netdevice(7).
 _GET_FLAGS, _SET_FLAGS, _UP = 0x8913, 0x8914, 1
 _INTERFACE_REQUEST = struct.Struct("16sH22x")
@@ -49,7 +53,7 @@ def leave_network() -> None:
 
 def _can_unshare() -> bool:
     try:
-        return subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode == 0
+        return subprocess.run([*_UNSHARE, *CONFINE, "true"], capture_output=True).returncode == 0
     except FileNotFoundError:
         return False
 

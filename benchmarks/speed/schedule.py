@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from benchmarks.speed import BenchmarkError, memory, rig
-from benchmarks.speed.results import Results, figure
+from benchmarks.speed import BenchmarkError, delay, memory, rig
+from benchmarks.speed.results import Results, figure, in_database
 from benchmarks.speed.sandbox import Cores
 from benchmarks.speed.subjects import Subject
 from benchmarks.speed.workloads import Sample, Workload, warm_up_jit
@@ -27,6 +27,7 @@ class Plan:
     subjects: list[Subject]
     workloads: list[Workload]
     has_memory: bool
+    has_delay: bool
     rounds: int
     seconds: float
     # The earlier commit that the `released` subjects run.
@@ -43,7 +44,9 @@ class Run:
         async with rig.running_upstream(self._cores) as upstream_url:
             # Memory hardly varies, so it is measured once.
             for subject in self._plan.subjects if self._plan.has_memory else ():
-                await self._measure_memory(subject, upstream_url)
+                # A background run does not wait for a stalled client, so it would never rest.
+                if not subject.is_background:
+                    await self._measure_memory(subject, upstream_url)
             for number in range(1, self._plan.rounds + 1):
                 await self._round(number, upstream_url)
         return self._results
@@ -69,6 +72,21 @@ class Run:
                         await warm_up_jit(server)
             for workload in self._plan.workloads:
                 await self._compare(workload, servers, number)
+            for subject, server in servers.items():
+                if self._plan.has_delay and subject.is_background:
+                    await self._measure_delay(subject, server, upstream_url, number)
+
+    async def _measure_delay(
+        self, subject: Subject, server: rig.Server, upstream_url: str, number: int
+    ) -> None:
+        async with self._step(subject, delay.MEDIAN), AsyncExitStack() as stack:
+            # No other process can read the memory store.
+            reading = server
+            if server.database:
+                replica = rig.running(subject, upstream_url, self._cores, server.database)
+                reading = await stack.enter_async_context(replica)
+            for name, value in (await delay.measure(server, reading)).items():
+                self._record(subject, name, number, value)
 
     async def _compare(
         self, workload: Workload, servers: dict[Subject, rig.Server], number: int
@@ -77,9 +95,10 @@ class Run:
         with ExitStack() as stack:
             samples = {}
             for subject, server in servers.items():
-                if (subject.name, workload.name) not in results.cut_short:
+                applies = workload.order.is_stream or not subject.is_background
+                if applies and (subject.name, workload.name) not in results.cut_short:
                     clients = stack.enter_context(server.clients(workload.clients))
-                    samples[subject] = Sample(workload, server.process, clients)
+                    samples[subject] = Sample(workload, server, clients)
             while samples:
                 for subject, sample in list(samples.items()):
                     async with self._step(subject, workload.name):
@@ -88,7 +107,7 @@ class Run:
                         del samples[subject]
                     elif sample.seconds >= plan.seconds:
                         del samples[subject]
-                        self._record(subject, workload.name, number, sample.microseconds_per_unit)
+                        self._record_cpu(subject, workload, number, sample)
                         if number < plan.rounds and sample.seconds > plan.seconds + SLOW_SECONDS:
                             results.cut_short[subject.name, workload.name] = number
 
@@ -102,6 +121,14 @@ class Run:
             reason = self._results.failures[subject.name, measure] = str(error) or repr(error)
             print(f"{subject.name} failed at {measure}: {reason}", file=sys.stderr)
 
+    def _record_cpu(
+        self, subject: Subject, workload: Workload, number: int, sample: Sample
+    ) -> None:
+        self._record(subject, workload.name, number, sample.microseconds_per_unit)
+        if subject.database:
+            measure = in_database(workload.name)
+            self._record(subject, measure, number, sample.database_microseconds_per_unit)
+
     def _record(self, subject: Subject, measure: str, number: int, value: float) -> None:
         self._results.add(subject.name, measure, number, value)
-        print(f"round {number}  {measure:<8}{subject.name:<20}{figure(value):>8}", file=sys.stderr)
+        print(f"round {number}  {measure:<14}{subject.name:<20}{figure(value):>8}", file=sys.stderr)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from benchmarks.speed import KEEP_ALIVE_SECONDS, KEY, ROOT, peers, released
 from benchmarks.speed.process import Command, Site
-from benchmarks.speed.readers import ChatReader, Reader, ResponsesReader
+from benchmarks.speed.readers import BackgroundReader, ChatReader, Reader, ResponsesReader
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,12 @@ class Subject:
     has_jit: bool = False
     # For an earlier commit: the subject that is the same in the working tree.
     counterpart: str | None = None
+    # The server that is started to be its store.
+    database: Literal["redis", "postgres"] | None = None
+
+    @property
+    def is_background(self) -> bool:
+        return self.reader_type.is_background
 
     @property
     def is_peer(self) -> bool:
@@ -37,6 +44,7 @@ def _serve(
     site: Site, store: str = "memory", workers: int = 1, source: Path = ROOT, **variables: str
 ) -> Command:
     variables |= {"DEEPSEEK_ASGI_KEYS": f"bench:{KEY}", "PYTHONPATH": str(source)}
+    store = site.database_url or store
     program = Path(sys.executable).with_name("deepseek-asgi")
     return Command(
         [program, "serve", "--port", site.port, "--store", store, "--workers", workers],
@@ -61,6 +69,13 @@ _with_hooks = partial(
     DEEPSEEK_ASGI_BEFORE=f"{__package__}.hooks:before",
     DEEPSEEK_ASGI_AFTER=f"{__package__}.hooks:after",
 )
+_in_background = partial(
+    _serve,
+    # A paced workload has this many streams, all of one caller.
+    DEEPSEEK_ASGI_MAX_BACKGROUND_PER_CALLER="200",
+    # Or a long run would fill that caller's share of the store.
+    DEEPSEEK_ASGI_BACKGROUND_TTL="5",
+)
 
 
 def all_subjects(commit: str) -> dict[str, Subject]:
@@ -70,6 +85,10 @@ def all_subjects(commit: str) -> dict[str, Subject]:
         label = subject.label.replace("deepseek-asgi", f"Commit {commit}")
         command = partial(subject.command, source=released.home(commit))
         return replace(subject, name=name, label=label, command=command, counterpart=subject.name)
+
+    def background(name: str, store: str, database: Literal["redis", "postgres"] | None) -> Subject:
+        label = f"deepseek-asgi, background, {store}"
+        return Subject(name, label, _in_background, BackgroundReader, database=database)
 
     gateway = Subject("gateway", "deepseek-asgi", _serve)
     responses = Subject("responses", "deepseek-asgi, Responses", _serve, ResponsesReader)
@@ -85,9 +104,13 @@ def all_subjects(commit: str) -> dict[str, Subject]:
         Subject("litellm", "LiteLLM", peers.litellm, stores_conversations=False),
         Subject("mounted", "deepseek-asgi, mounted", partial(_uvicorn, module="mounted")),
         Subject("sqlite", "deepseek-asgi, SQLite", partial(_serve, store="sqlite:///store.db")),
-        Subject("redis", "deepseek-asgi, Redis", lambda site: _serve(site, site.redis_url)),
+        Subject("redis", "deepseek-asgi, Redis", _serve, database="redis"),
+        Subject("postgres", "deepseek-asgi, PostgreSQL", _serve, database="postgres"),
         responses,
         earlier("released-responses", responses),
+        background("background", "memory", None),
+        background("background-redis", "Redis", "redis"),
+        background("background-postgres", "PostgreSQL", "postgres"),
         via_chat,
         earlier("released-via-chat", via_chat),
         Subject("workers", "deepseek-asgi, two workers", partial(_serve, workers=2)),

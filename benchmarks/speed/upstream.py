@@ -35,10 +35,18 @@ def _script(path: bytes, count: int, is_call: bool, tool_count: int) -> Script:
         script = replies.chat_script(count, is_call)
     else:
         script = replies.responses_script(count, is_call, responses_tools(tool_count))
-    opening, deltas, closing = (
-        [b"%x\r\n%s\r\n" % (len(event), event) for event in events] for events in script
-    )
+    opening, deltas, closing = ([_chunk(event) for event in events] for events in script)
     return Script([_STREAM_HEAD, *opening], deltas, [*closing, b"0\r\n\r\n"])
+
+
+def _chunk(event: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(event), event)
+
+
+def _with_time(chunk: bytes) -> bytes:
+    """Add `sent_at` to a chunk's event. All processes have the same monotonic clock."""
+    event = chunk.split(b"\r\n")[1]
+    return _chunk(event.replace(b"data: {", b'data: {"sent_at":%f,' % time.monotonic(), 1))
 
 
 class Connection(asyncio.Protocol):
@@ -47,7 +55,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpRequestParser(self)
         self._path, self._parts = b"", []
-        self._is_paused = False
+        self._is_paused = self._is_timed = False
         self._flood_block, self._flood_left = b"", 0
 
     def data_received(self, data: bytes) -> None:
@@ -86,7 +94,8 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"".join([*script.opening, *script.deltas, *script.closing]))
             return
         self._transport.write(b"".join(script.opening))
-        if mode == b"paced":
+        if mode in (b"paced", b"timed"):
+            self._is_timed = mode == b"timed"
             self._pace(script, 0, time.monotonic(), gap)
             return
         self._loop.call_later(HOLD_SECONDS, self._transport.abort)
@@ -103,7 +112,8 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"".join(script.closing))
             return
         delay = max(0.001, started + (position + 1) * gap - time.monotonic())
-        self._transport.write(script.deltas[position])
+        chunk = script.deltas[position]
+        self._transport.write(_with_time(chunk) if self._is_timed else chunk)
         self._loop.call_later(delay, self._pace, script, position + 1, started, gap)
 
     def _flood(self) -> None:

@@ -3,11 +3,11 @@
 import asyncio
 import gc
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from benchmarks.speed.client import Client
-from benchmarks.speed.process import Process
 from benchmarks.speed.prompts import HUGE_TURNS, LARGE_TURNS, Order
 from benchmarks.speed.rig import Server
 
@@ -26,24 +26,38 @@ class Workload:
     order: Order
 
 
+@contextmanager
+def without_collector() -> Iterator[None]:
+    """Keep the garbage collector from pausing the driver."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 class Sample:
     """One server's cost for one workload, added up over its turns."""
 
-    def __init__(self, workload: Workload, process: Process, clients: list[Client]) -> None:
+    def __init__(self, workload: Workload, server: Server, clients: list[Client]) -> None:
         self._order = workload.order
-        self._process = process
+        self._process = server.process
+        self._database = server.database
         self._clients = clients
-        self._cpu_seconds = self._units = 0
+        self._cpu_seconds = self._database_seconds = self._units = 0
         self.seconds = 0
 
     @property
     def microseconds_per_unit(self) -> float:
         return self._cpu_seconds / self._units * 1e6
 
+    @property
+    def database_microseconds_per_unit(self) -> float:
+        return self._database_seconds / self._units * 1e6
+
     async def take_turn(self) -> None:
         # A pause of the driver would let events pile up, and the server handle them more cheaply.
-        gc.disable()
-        try:
+        with without_collector():
             if self._order.mode == "paced":
                 await self._meter(self._once(position) for position in range(len(self._clients)))
                 return
@@ -51,16 +65,19 @@ class Sample:
                 await asyncio.gather(*(self._repeat(c, WARM_UP_SECONDS) for c in self._clients))
                 await self._process.wait_for_rest()
             await self._meter(self._repeat(client, TURN_SECONDS) for client in self._clients)
-        finally:
-            gc.enable()
 
     async def _meter(self, jobs: Iterable[Awaitable[int]]) -> None:
         """Run jobs that each return how many units they did."""
+        database_before = self._database_clock()
         started, before = time.monotonic(), self._process.cpu_seconds()
         self._units += sum(await asyncio.gather(*jobs))
         self.seconds += time.monotonic() - started
         await self._process.wait_for_rest()
         self._cpu_seconds += self._process.cpu_seconds() - before
+        self._database_seconds += self._database_clock() - database_before
+
+    def _database_clock(self) -> float:
+        return self._database.cpu_seconds() if self._database else 0
 
     async def _once(self, position: int) -> int:
         await asyncio.sleep(position * RAMP_SECONDS / len(self._clients))
