@@ -36,7 +36,9 @@ class Cluster:
     async def start(cls, stage: Stage, database: Database) -> Self:
         valve, replicas = await stage.upstream(), []
         for name in ("gateway-1", "gateway-2"):
-            server = await stage.gateway(name, valve, CALLERS, "--store", database.url)
+            server = await stage.gateway(
+                name, valve, CALLERS, "--store", database.url, DEEPSEEK_ASGI_LOG_FORMAT="json"
+            )
             session = await stage.stack.enter_async_context(stage.client(server))
             replicas.append(Replica(server, session))
         return cls(database, valve, replicas)

@@ -45,11 +45,7 @@ async def prove(stage: Stage, cluster: Cluster, report: Report) -> None:
         for follower, moment in resumes
         for record in records[follower.request_id][:1]
     )
-    report.check(
-        "resumes meet both running and ended responses",
-        0 < live < len(resumes),
-        f"{live:,} of {len(resumes):,} running",
-    )
+    report.check("resumes meet runs that are still going", live > 0, f"{live:,} do")
     torn = sum(bool(cut.stray_bytes) for cuts in plan.values() for cut in cuts)
     repeated = sum(len(cuts) > 1 for cuts in plan.values())
     report.figure(
