@@ -25,7 +25,9 @@ KIND = "events"
 STOP_CHECK_SECONDS = 0.3
 # A run writes its log at least this often. One that has not for a whole lease is taken to be lost.
 HEARTBEAT_SECONDS = 0.5
-LEASE_SECONDS = 10.0
+LEASE_SECONDS = 9.0
+# When a store comes back, all leases may be over. So a reader first gives the run this long.
+LAST_CHANCE_SECONDS = 1.0
 # How long a run or a reader goes on trying a store that is down, and the pause between its tries.
 OUTAGE_SECONDS = 60.0
 RETRY_SECONDS = 0.25

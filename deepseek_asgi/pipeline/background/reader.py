@@ -114,13 +114,18 @@ class LogReader:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _read(self, limit: int = 0, after: int = -1) -> Log:
+        has_waited = False
         while True:
             log = await read_one(self._logs, self._id, limit, after)
             if log is None:
                 raise NoLog()
             if is_running(log) or head_of(log).has_ended:
                 return log
-            await self._end_for_lost_run(log)
+            if has_waited:
+                await self._end_for_lost_run(log)
+            else:
+                await asyncio.sleep(event_log.LAST_CHANCE_SECONDS)
+            has_waited = not has_waited
 
     async def _end_for_lost_run(self, log: Log) -> None:
         """End the log, unless someone has written it since. The run can then write no more."""
