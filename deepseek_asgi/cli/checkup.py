@@ -111,7 +111,7 @@ async def _check_store(settings: Settings) -> Check:
         return Check("store", "failed", f"{error}.")
     except StoreError as error:
         return Check(
-            "store", "failed", f"{str(error).rstrip('.')}. Mend that, or name another with --store."
+            "store", "failed", f"{str(error).rstrip('.')}. Start it if it is down, or mend --store."
         )
     if found != [b"1"]:
         return Check(
