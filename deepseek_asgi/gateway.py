@@ -68,7 +68,8 @@ class Gateway:
 
     async def spending(self, caller: Caller | str) -> Spending:
         """Return what the caller's account has spent in this period, and what it has left."""
-        return await self.core.pipeline.quotas.spending(_as_caller(caller))
+        with _store_errors("Spending can't be read"):
+            return await self.core.pipeline.quotas.spending(_as_caller(caller))
 
     async def export(self, caller: Caller | str) -> dict[str, Any]:
         """Return all that a caller has stored, as a value for `json.dumps`."""

@@ -106,12 +106,8 @@ class Quotas:
         """Read a caller's meters."""
         caller = self.with_limits(caller)
         token_budget, cost_budget = _budgets(caller)
-        try:
-            tokens = await self.counters.read(token_budget.meter, is_ahead_of_charge=False)
-            cost = await self.counters.read(cost_budget.meter, is_ahead_of_charge=False)
-        except StoreError as error:
-            message = f"Spending can't be read: {error}."
-            raise GatewayError(503, message, code="store_unavailable") from error
+        tokens = await self.counters.read(token_budget.meter, is_ahead_of_charge=False)
+        cost = await self.counters.read(cost_budget.meter, is_ahead_of_charge=False)
         # The two periods differ only if one meter began later than the other.
         seconds_left = tokens.seconds_left
         if cost_budget.limit is not None and cost.seconds_left:

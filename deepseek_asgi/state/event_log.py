@@ -16,8 +16,18 @@ from msgspec import Struct
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON, decode
 from deepseek_asgi.formats.responses.partial import PartialOutput
-from deepseek_asgi.formats.sse import frame_named
-from deepseek_asgi.state.logs import ALL, Change, Log, LogId, Logs, decode_head, read_one, remove
+from deepseek_asgi.formats.sse import EventParser, frame_named
+from deepseek_asgi.state.logs import (
+    ALL,
+    Change,
+    Log,
+    LogId,
+    Logs,
+    decode_head,
+    read_one,
+    remove,
+    write_one,
+)
 from deepseek_asgi.state.store import StoreFull
 
 KIND = "events"
@@ -74,7 +84,7 @@ async def delete(logs: Logs, log_id: LogId) -> bool:
     log = await read_one(logs, log_id)
     if log is None:
         return False
-    if await logs.write([Change(log_id, log.head, None)]) != ["written"]:
+    if not await write_one(logs, Change(log_id, log.head, None)):
         # So that the head comes to rest.
         await request_stop(logs, log_id)
         await remove(logs, log_id)
@@ -152,8 +162,7 @@ async def response_so_far(logs: Logs, log_id: LogId) -> JSON | None:
 
 
 def _events_in(entry: bytes) -> Iterator[JSON]:
-    for frame in entry.split(b"\n\n")[:-1]:
-        yield decode(frame.partition(b"\ndata: ")[2])
+    return map(decode, EventParser().feed(entry))
 
 
 def last_events(entry: bytes, count: int) -> bytes:

@@ -11,8 +11,7 @@ from limits.aio.storage import MemoryStorage, RedisStorage, Storage
 from limits.aio.strategies import MovingWindowRateLimiter
 from limits.errors import StorageError
 
-from deepseek_asgi.formats.codec import digest
-from deepseek_asgi.state.store import StoreError, Window
+from deepseek_asgi.state.store import StoreError, Window, stored_name
 
 WAIT_SECONDS = 3.0
 
@@ -26,7 +25,7 @@ class RequestCounter:
 
     async def count(self, caller_id: str, per_minute: int) -> Window:
         """Count one request, unless the caller has had `per_minute` in the last minute."""
-        key = (limits.RateLimitItemPerMinute(per_minute), "requests", digest(caller_id.encode()))
+        key = (limits.RateLimitItemPerMinute(per_minute), "requests", stored_name(caller_id))
         try:
             async with asyncio.timeout(WAIT_SECONDS):
                 limiter = MovingWindowRateLimiter(await self._get_storage())

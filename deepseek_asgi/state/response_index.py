@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.state import event_log
-from deepseek_asgi.state.logs import Change, Log, LogId, Query, update
+from deepseek_asgi.state.logs import Change, Log, LogId, Query, read_one, update, write_one
 from deepseek_asgi.state.store import Store
 
 KIND = "responses"
@@ -53,12 +53,12 @@ class ResponseIndex:
         caller_id = self._id.caller_id
         after = -1
         while True:
-            [log] = await logs.read([Query(self._id, DELETED_AT_ONCE, after)])
+            log = await read_one(logs, self._id, DELETED_AT_ONCE, after)
             if log is None:
                 return
             if not log.entries:
                 # Unless a turn has listed more in the meantime.
-                if await logs.write([Change(self._id, log.head, None)]) == ["written"]:
+                if await write_one(logs, Change(self._id, log.head, None)):
                     return
                 continue
             after = log.entries[-1][0]

@@ -8,22 +8,20 @@ import pytest
 
 from deepseek_asgi import Gateway, MemoryStore, api_keys
 from deepseek_asgi.testing import Reply
+from tests.support.samples import OBJECT
 from tests.support.servers import eventually
 
 KEYS = {"ann": "key-of-ann-0123456789", "bob": "key-of-bob-0123456789"}
 WORDS = " ".join(f"word{number}" for number in range(60))
 # It gets as far as the first words of its text, and goes no further.
 STALLED = Reply(WORDS, reasoning="Think first.", fault="stall", after=14)
+TOOLS = [{"type": "function", "name": "stock", "parameters": OBJECT}]
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
-def store(request, tmp_path):
+def store(request, store_url):
     """What to give as `store`, so that several gateways share it."""
-    if request.param == "memory":
-        return MemoryStore()
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/store.db"
-    return request.getfixturevalue(request.param).url
+    return MemoryStore() if request.param == "memory" else store_url(request.param)
 
 
 @pytest.fixture
@@ -95,3 +93,12 @@ def assert_numbered(events):
 
 def code_of(reply):
     return reply.status_code, reply.json()["error"]["code"]
+
+
+def create(client, **body):
+    return client.openai.conversations.create(**body).id
+
+
+def texts(client, conversation):
+    items = client.openai.conversations.items.list(conversation, order="asc", limit=100)
+    return [item.content[0].text for item in items if item.type == "message"]

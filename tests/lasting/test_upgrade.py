@@ -14,10 +14,8 @@ RELEASED = "3c1993a"
 
 
 @pytest.fixture(params=["redis", "sqlite"])
-def url(request, tmp_path):
-    if request.param == "redis":
-        return request.getfixturevalue("redis").url
-    return f"sqlite:///{tmp_path}/store.db"
+def url(request, store_url):
+    return store_url(request.param)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Responses, which go on from an earlier response or in a conversation, and can be read back."""
+"""Responses, which go on from an earlier response or in a conversation."""
 
 import logging
 from contextlib import AbstractAsyncContextManager, suppress

@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any, NamedTuple
 
-from deepseek_asgi.formats.codec import digest
 from deepseek_asgi.state.redis.scripts import ADD_TO_METER
 from deepseek_asgi.state.request_counter import RequestCounter
-from deepseek_asgi.state.store import PERIOD_SECONDS, Meter, Reading, Window
+from deepseek_asgi.state.store import PERIOD_SECONDS, Meter, Reading, Window, stored_name
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -83,7 +82,7 @@ class RedisCounters:
     def _key_of(self, meter: Meter) -> str:
         """Return a meter's key, in the form that `limits` gives its own and format 1 has."""
         kind = f"account-{meter.unit}" if meter.is_account else meter.unit
-        owner = digest(meter.owner.encode())
+        owner = stored_name(meter.owner)
         return f"{self._key_prefix}:LIMITER/{kind}/{owner}/{10**15}/1/{meter.period}"
 
     def _copy_of(self, key: str) -> _Copy:
