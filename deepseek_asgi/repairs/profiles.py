@@ -25,7 +25,7 @@ class Profile:
     has_limited_media: bool = False
     # Whether it wants the reasoning of earlier tool calls back, so that we have to remember it.
     needs_reasoning_back: bool = False
-    # Whether a request can reach the account's files and billed tools.
+    # Whether a request can reach the account's files, and tools that the upstream runs.
     has_account_resources: bool = True
     # Whether its responses and their events may lack ids, positions and a true status.
     has_sparse_responses: bool = False

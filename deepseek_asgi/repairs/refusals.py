@@ -61,7 +61,10 @@ def _refuse_parts_for_content(draft: Draft) -> None:
 
 
 def _refuse_server_tools(draft: Draft) -> None:
-    message = f"The deepseek_* tools are billed for each use. {_SHARED_ACCOUNT} allow_server_tools."
+    message = (
+        "The deepseek_* tools reach the web, and `max_tokens` doesn't bound the tokens that they "
+        "use. So the gateway's owner must allow them with allow_server_tools."
+    )
     place = _find_server_tool(draft.body)
     if place:
         raise unsupported(message, place)

@@ -1,42 +1,23 @@
-"""`doctor --probe`: sends each repair's example, to see whether its difference still holds."""
+"""The probe of a repair, which shows whether its difference still holds."""
 
 import json
-from typing import Literal
 
 import msgspec
-from msgspec import Struct
 
 from deepseek_asgi.backends.base import UpstreamRequest
+from deepseek_asgi.cli.probes.finding import Finding
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.formats.chat import CHAT
-from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.pipeline import Pipeline
 from deepseek_asgi.repairs.profiles import DEEPSEEK
-from deepseek_asgi.repairs.rule import ASK, Rule
-from deepseek_asgi.repairs.table import TABLE
+from deepseek_asgi.repairs.rule import Rule
 
 TOKEN_CAP = 64
 
 
-class Finding(Struct):
-    """What the probe of one rule showed."""
-
-    name: str
-    # `gone`: the upstream now takes the example. `broken`: it refuses even the repaired one.
-    result: Literal["holds", "gone", "broken", "unknown", "untested"]
-    detail: str
-
-
-async def run(pipeline: Pipeline, model: str) -> list[Finding]:
-    """Probe every rule. If even a plain request fails this raises, as no refusal would tell."""
-    async with pipeline.start(CHAT.name) as plain:
-        await plain.prepare(CHAT, encode({"model": model, "messages": [ASK], "max_tokens": 1}))
-        await plain.result()
-    return [await _probe(pipeline, rule, model) for rule in TABLE]
-
-
-async def _probe(pipeline: Pipeline, rule: Rule, model: str) -> Finding:
+async def probe(pipeline: Pipeline, rule: Rule, model: str) -> Finding:
+    """Send a rule's example as it is, and then repaired."""
     if not (rule.refusal or rule.understood):
         return Finding(rule.name, "untested", "one reply can't show this")
     format = rule.formats[0]
