@@ -132,3 +132,24 @@ def test_answers_end_in_an_error_at_uvicorns_own_timeout(host, seconds, stop):
 
 def test_ctrl_c_is_noticed_where_the_host_handles_sigterm_too(stop):
     stop([sys.executable, "-m", "uvicorn", "hosts:handling"], lambda pid: os.kill(pid, SIGINT))
+
+
+EARLY_SIGNALS = """
+import signal
+from deepseek_asgi import create_app, local_only
+
+gateway = create_app(auth=local_only)
+
+async def app(scope, receive, send):
+    signal.raise_signal(signal.SIGINT)
+    signal.raise_signal(signal.SIGINT)
+    await gateway(scope, receive, send)
+"""
+
+
+def test_a_forced_exit_that_comes_before_the_start_is_no_failure(upstream, spawn, tmp_path):
+    (tmp_path / "early.py").write_text(EARLY_SIGNALS)
+    process = spawn(sys.executable, "-m", "uvicorn", "early:app", "--lifespan", "on", "--port", 0)
+    process.popen.wait(TIMEOUT)
+    assert "Application startup complete" in process.output
+    assert "Traceback" not in process.output

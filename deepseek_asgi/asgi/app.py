@@ -49,13 +49,13 @@ class GatewayApp:
         async def send_unless_cancelled(message: Message) -> None:
             # Starlette reports its own cancellation, with a traceback as the message.
             is_cancelled = isinstance(sys.exception(), asyncio.CancelledError)
-            if not (is_cancelled and forced_exit.has_begun):
+            if not (is_cancelled and forced_exit.has_come):
                 await send(message)
 
         try:
             await share_lifespan(self._host, self.core, scope, receive, send_unless_cancelled)
         except asyncio.CancelledError:
-            if not forced_exit.has_begun:
+            if not forced_exit.has_come:
                 raise
 
 

@@ -159,6 +159,11 @@ class ForcedExit:
             signal.signal(signal.SIGINT, self._handle)
 
     @property
+    def has_come(self) -> bool:
+        """Whether the exit is forced, even by a signal that uvicorn got before the watch began."""
+        return self.has_begun or bool(self._server and self._server.force_exit)
+
+    @property
     def should_exit(self) -> bool:
         """uvicorn's flag, for whoever looks for the server behind the handler of SIGINT."""
         return bool(self._server.should_exit)
