@@ -15,6 +15,8 @@ from deepseek_asgi.caller import KEY_PATTERN, Caller
 from deepseek_asgi.errors import ConfigurationError
 
 _FORWARDING_HEADERS = ("forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip")
+# Where Anthropic's and Azure's clients put a key.
+_KEY_HEADERS = ("x-api-key", "api-key")
 
 Identity: TypeAlias = Caller | str | None
 Auth: TypeAlias = Callable[[Request], Identity | Awaitable[Identity]]
@@ -43,7 +45,10 @@ class AccessRule:
 def api_keys(
     keys: Mapping[str, str] | Mapping[Caller, str] | Mapping[str | Caller, str],
 ) -> AccessRule:
-    """Admit those who send one of these keys as `Authorization: Bearer`, each under its name."""
+    """Admit those who send one of these keys, each under its name.
+
+    A key goes in `Authorization: Bearer`, `x-api-key` or `api-key`.
+    """
     if not isinstance(keys, Mapping) or not keys:
         raise ConfigurationError(
             'api_keys needs names and keys, as in api_keys({"web": "s3cret"}).'
@@ -61,8 +66,12 @@ def api_keys(
 
     def identify(request: Request) -> Caller | None:
         # Digests have one length, and all are compared, so the time taken tells nothing.
-        offered = _digest(bearer_token(request))
-        matches = [each for known, each in callers.items() if hmac.compare_digest(known, offered)]
+        matches = [
+            caller
+            for offered in map(_digest, _offered_keys(request))
+            for known, caller in callers.items()
+            if hmac.compare_digest(known, offered)
+        ]
         return matches[0] if matches else None
 
     refusal = "The API key is missing or wrong. Send the gateway's as 'Authorization: Bearer KEY'."
@@ -75,10 +84,12 @@ def api_keys(
     )
 
 
-def bearer_token(request: Request) -> str:
-    """Return the request's key, or an empty string."""
+def _offered_keys(request: Request) -> list[str]:
+    """Return the keys in a request's headers. Some clients fill one header with a placeholder."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
+    values = [token] if scheme.lower() == "bearer" else []
+    values += [request.headers.get(name, "") for name in _KEY_HEADERS]
+    return [value.strip() for value in values if KEY_PATTERN.fullmatch(value.strip())]
 
 
 def _digest(key: str) -> bytes:
@@ -86,9 +97,10 @@ def _digest(key: str) -> bytes:
 
 
 def _own_key(request: Request) -> Caller | None:
-    key = bearer_token(request)
-    if not KEY_PATTERN.fullmatch(key):
+    keys = _offered_keys(request)
+    if not keys:
         return None
+    key = keys[0]
     return Caller(f"key-{_digest(key).hex()[:32]}", deepseek_key=key)
 
 

@@ -47,6 +47,32 @@ def test_a_wrong_key_is_a_401(header, serve, upstream):
     assert (reply.status_code, reply.json()["error"]["code"]) == (401, "invalid_api_key")
 
 
+@pytest.mark.parametrize("header", ["x-api-key", "api-key"])
+@pytest.mark.parametrize("authorization", ["", "Bearer <missing API key>"])
+def test_a_key_may_be_in_anthropics_or_azures_header(header, authorization, serve, upstream):
+    def ask(gateway, key):
+        body = {"model": "deepseek-flash", "input": "Hello"}
+        headers = {header: key, "authorization": authorization}
+        return gateway.http.post("/v1/responses", json=body, headers=headers)
+
+    gateway = serve(auth=KEYS)
+    assert [ask(gateway, key).status_code for key in ("web-ke", "web-key")] == [401, 200]
+    assert eventually(lambda: gateway.records)[0].caller == "web"
+    assert "web-key" not in str(upstream.requests[0].headers)
+
+    assert ask(serve(auth=own_keys), SECRET).status_code == 200
+    assert upstream.requests[1].headers["authorization"] == f"Bearer {SECRET}"
+
+
+def test_of_several_keys_the_first_right_one_counts(serve):
+    gateway = serve(auth=KEYS)
+    for count, bearer in enumerate(["placeholder", "batch-key"], start=1):
+        headers = {"authorization": f"Bearer {bearer}", "x-api-key": "web-key"}
+        assert gateway.http.get("/v1/models", headers=headers).status_code == 200
+        eventually(lambda count=count: len(gateway.records) == count)
+    assert [record.caller for record in gateway.records] == ["web", "batch"]
+
+
 def test_the_key_is_checked_before_the_body_is_read(serve):
     with serve(auth=KEYS).open_socket(key="wrong", length=1_000_000) as connection:
         assert read_until(connection, b"\r\n").startswith(b"HTTP/1.1 401")
