@@ -100,9 +100,9 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
     unwanted = (
         r"deepseek_asgi\.(cli|testing|backends\.(recording|text_completion))\b"
         r"|deepseek_asgi\.formats\.translators\.responses_via_chat"
-        r"|deepseek_asgi\.(hooks\.runner|asgi\.(fastapi_router|in_process))"
-        r"|deepseek_asgi\.(pipeline\.(background|history\.conversation)|state\.export)"
-        r"|fastapi|openai|httpx2|opentelemetry"
+        r"|deepseek_asgi\.(hooks\.runner|asgi\.(fastapi_router|in_process|websocket))"
+        r"|deepseek_asgi\.(pipeline\.(background|history\.(conversation|lanes))|state\.export)"
+        r"|fastapi|openai|httpx2|opentelemetry|wsproto"
         r"|deepseek_asgi\.state\.(\w+\.)?(logs|log_scripts|database_counters)\b"
         r"|asyncpg|limits|redis|prometheus_client|dotenv|platformdirs|<"
     )

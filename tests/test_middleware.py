@@ -276,3 +276,27 @@ def test_no_event_overtakes_a_status_line_that_a_ping_released(host, upstream):
 
     upstream.script(Reply("Fine.", queue=0.2))
     assert host(slow_to_start, lifespan="off").streamed_text() == "Fine."
+
+
+def test_only_an_app_of_its_own_serves_without_v1(serve, host):
+    alone = serve()
+    assert alone.http.post("/chat/completions", json=BODY).status_code == 200
+    assert alone.http.get("/models/deepseek-flash").json()["id"] == "deepseek-flash"
+    assert serve(prefix="/private").http.get("/models").status_code == 404
+    assert host(starlette_app()).http.post("/chat/completions", json=BODY).text == "the host"
+
+
+def test_the_404_for_embeddings_says_that_deepseek_has_none(gateway):
+    assert "DeepSeek has no embeddings" in gateway.post("/embeddings", input="Hi").text
+    assert "files" in gateway.post("/audio/speech").text
+
+
+@pytest.mark.parametrize(
+    ("model", "is_openais"), [("gpt-5.2", True), ("o3-mini", True), ("olmo", False)]
+)
+def test_a_missing_model_of_openais_points_to_aliases(gateway, upstream, model, is_openais):
+    upstream.answer = lambda request: Reply("Model Not Exist", status=400)
+    for reply in (gateway.chat(model=model), gateway.http.get(f"/v1/models/{model}")):
+        error = reply.json()["error"]
+        assert (reply.status_code, error["code"]) == (404, "model_not_found")
+        assert ("aliases" in error["message"]) is is_openais

@@ -2,12 +2,14 @@
 
 import asyncio
 import sys
+from functools import cached_property
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deepseek_asgi.asgi.access import AccessControl
 from deepseek_asgi.asgi.handler import Handler
+from deepseek_asgi.asgi.handshake import http_scope, no_websocket, refusing_send
 from deepseek_asgi.asgi.lifespan import share_lifespan
 from deepseek_asgi.asgi.routing import RouteTable
 from deepseek_asgi.core import Core
@@ -17,7 +19,7 @@ from deepseek_asgi.settings import Settings
 
 
 class GatewayApp:
-    """Serves a gateway over HTTP, in front of a host app or of `no_host`.
+    """Serves a gateway over HTTP and WebSocket, in front of a host app or of `no_host`.
 
     `settings` are the core's own, unless this app has another prefix or other routes.
     """
@@ -28,6 +30,7 @@ class GatewayApp:
         self.core = core
         self.access = access
         self._host = host
+        self._settings = settings
         self._routes = RouteTable(settings, has_host=host is not no_host)
         self._handler = Handler(core, settings)
 
@@ -35,11 +38,20 @@ class GatewayApp:
         if scope["type"] == "lifespan":
             await self._share_lifespan(scope, receive, send)
             return
+        if scope["type"] == "websocket" and self._routes.takes_websocket(scope):
+            await self._websocket_app(scope, receive, send)
+            return
         match = self._routes.match(scope) if scope["type"] == "http" else None
         if match is None:
             await self._host(scope, receive, send)
         else:
             await self._handler.handle(match, self.access.identify, scope, receive, send)
+
+    @cached_property
+    def _websocket_app(self) -> ASGIApp:
+        from deepseek_asgi.asgi.websocket import WebSocketApp
+
+        return WebSocketApp(self.core, self._settings, self._handler, self.access.identify)
 
     async def _share_lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Run the lifespan, which a forced exit cancels. That is no failure, and is not logged."""
@@ -62,13 +74,24 @@ class GatewayApp:
 async def no_host(scope: Scope, receive: Receive, send: Send) -> None:
     """Stand in for the host app when the gateway is alone."""
     if scope["type"] == "websocket":
-        await send({"type": "websocket.close"})
+        await receive()
+        error = no_websocket("There is no WebSocket route at this path.")
+        scope, send = http_scope(scope), refusing_send(scope, send)
     elif scope["type"] == "http":
-        message = (
-            f"There is no route {scope['method']} {scope['path'][:200]}. This gateway has "
-            "chat/completions, responses, conversations, completions and models, under its prefix "
-            "(usually /v1), unless its `routes` leave some out."
+        error = _no_route(scope["method"], scope["path"])
+    else:
+        return
+    headers = {"x-request-id": new_request_id()}
+    await JSONResponse(error.envelope(), error.status, headers)(scope, receive, send)
+
+
+def _no_route(method: str, path: str) -> GatewayError:
+    if path.rstrip("/").endswith("/embeddings"):
+        advice = "DeepSeek has no embeddings. Give your client another provider for those."
+    else:
+        advice = (
+            "This gateway has chat/completions, responses, conversations, completions, files and "
+            "models, under its prefix (usually /v1), unless its `routes` leave some out."
         )
-        error = GatewayError(404, message, code="unknown_url")
-        headers = {"x-request-id": new_request_id()}
-        await JSONResponse(error.envelope(), 404, headers)(scope, receive, send)
+    message = f"There is no route {method} {path[:200]}. {advice}"
+    return GatewayError(404, message, code="unknown_url")

@@ -3,6 +3,8 @@
 The log, the metrics and usage records keep the error as it was raised.
 """
 
+import re
+
 from starlette.datastructures import Headers
 
 from deepseek_asgi.errors import GatewayError, Restated
@@ -17,6 +19,20 @@ _CODEX_CODES = _CODES | {
     "upstream_overloaded": "server_is_overloaded",
     "insufficient_system_resource": "server_is_overloaded",
 }
+# OpenAI's models, which many clients ask for unless they are told otherwise.
+_OPENAI_MODEL = re.compile(r"(openai/)?(gpt-|chatgpt-|codex-|o\d+(-|$))", re.IGNORECASE)
+
+
+def with_alias_hint(error: GatewayError, model: str) -> GatewayError:
+    """Return an error that points to aliases, if it is for the lack of one of OpenAI's models."""
+    if error.code != "model_not_found" or not _OPENAI_MODEL.match(model):
+        return error
+    hinted = Restated(error, error.status, error.code)
+    hinted.message = (
+        f"{error.message} That is one of OpenAI's models. Name one of DeepSeek's, or have the "
+        'gateway\'s owner map it in the aliases setting, as in {"gpt-*": "deepseek-flash"}.'
+    )
+    return hinted
 
 
 def for_client(error: GatewayError, request_headers: Headers) -> GatewayError:

@@ -28,6 +28,17 @@ ERROR_SEND_SECONDS = 2.0
 Result = TypeVar("Result")
 
 
+def client_stalled() -> GatewayError:
+    """Make the error that records a client's taking nothing for `send_timeout`."""
+    return GatewayError(CLIENT_GONE, "The client stopped reading.", code="client_stalled")
+
+
+def upload_timed_out(seconds: float) -> GatewayError:
+    """Make the error for a body that is not whole after `upload_timeout`."""
+    message = f"The body did not arrive within {seconds:g} seconds."
+    return GatewayError(408, message, code="upload_timeout", headers={"connection": "close"})
+
+
 class Connection:
     """Reads the request's body, and sends the reply.
 
@@ -43,6 +54,7 @@ class Connection:
         settings: Settings,
         path_params: tuple[str, ...],
     ) -> None:
+        self.run = run
         self.request = Request(scope)
         # What the path names, such as a model or a response.
         self.path_params = path_params
@@ -50,7 +62,6 @@ class Connection:
         self.has_started = False
         # Whether the client has been sent all of a successful reply.
         self.is_delivered = False
-        self._run = run
         self._receive = receive
         self._send = send
         self._settings = settings
@@ -88,7 +99,7 @@ class Connection:
     def turn_to(self, run: Run) -> None:
         """Leave the run to another consumer, and have this one. The reply's headers stay."""
         self._kept_headers = self._run_headers()
-        self._run = run
+        self.run = run
 
     # Receiving.
 
@@ -105,7 +116,7 @@ class Connection:
             if message["type"] == "http.disconnect":
                 raise client_left()
             piece = message.get("body", b"")
-            self._run.reserve(len(piece))
+            self.run.reserve(len(piece))
             pieces.append(piece)
             has_more = message.get("more_body", False)
         self._upload_deadline = inf
@@ -128,7 +139,7 @@ class Connection:
     async def _listen(self) -> Message:
         message = await self._receive_disconnect()
         if not self._is_replying:
-            self._run.cancel(client_left())
+            self.run.cancel(client_left())
         return message
 
     async def _receive_disconnect(self) -> Message:
@@ -146,7 +157,7 @@ class Connection:
         """Send the run's whole reply. While a slow one is made, blank lines keep the client."""
         self._keepalive_due = monotonic() + (self._settings.keepalive_after or inf)
         try:
-            reply = await self.while_connected(self._run.result())
+            reply = await self.while_connected(self.run.result())
         finally:
             self._keepalive_due = inf
         await self.send_json(reply)
@@ -164,7 +175,7 @@ class Connection:
     async def send_stream(self, format: Format) -> None:
         """Send the run's events as they come."""
         await self.send_frames(
-            self._frames_of_run(format), lambda error: format.frame(self._run.error_events(error))
+            self._frames_of_run(format), lambda error: format.frame(self.run.error_events(error))
         )
 
     async def send_frames(
@@ -208,8 +219,8 @@ class Connection:
         await self._send_rest(not_json + encode(error.envelope()), is_cut=error.invites_retry())
 
     async def _frames_of_run(self, format: Format) -> AsyncGenerator[bytes, None]:
-        async for events in self._run.events():
-            if self._run.is_complete:
+        async for events in self.run.events():
+            if self.run.is_complete:
                 yield format.frame(events) + format.end_of_stream
             else:
                 yield format.frame(events)
@@ -238,7 +249,7 @@ class Connection:
                 {"type": "http.response.body", "body": b"\n", "more_body": True}
             )
         except GatewayError as error:
-            self._run.cancel(error)
+            self.run.cancel(error)
 
     async def _send_rest(self, body: bytes, is_cut: bool = False) -> None:
         """Send what follows the blank lines. The server closes a connection whose body is cut."""
@@ -271,7 +282,7 @@ class Connection:
             if not self._held_start:
                 return
             self.has_started = True
-            self._run.mark_headers_sent()
+            self.run.mark_headers_sent()
             headers = self._held_start["headers"] + self._own_headers()
             await self._send({**self._held_start, "headers": headers})
             self._held_start = {}
@@ -281,7 +292,7 @@ class Connection:
         return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
 
     def _run_headers(self) -> dict[str, str]:
-        run = self._run
+        run = self.run
         headers = {"x-request-id": run.id, **run.quota.headers}
         changes = run.changes()
         if changes:
@@ -300,11 +311,8 @@ class Connection:
             self._keepalive_due = now + min(settings.ping_interval, settings.keepalive_after)
             self._keepalive = self._loop.create_task(self._send_blank_line())
         if now >= self._send_deadline:
-            message = "The client stopped reading."
-            self._run.cancel(GatewayError(CLIENT_GONE, message, code="client_stalled"))
+            self.run.cancel(client_stalled())
         elif now >= self._upload_deadline:
-            message = f"The body did not arrive within {self._settings.upload_timeout:g} seconds."
-            closing = {"connection": "close"}
-            self._run.cancel(GatewayError(408, message, code="upload_timeout", headers=closing))
+            self.run.cancel(upload_timed_out(self._settings.upload_timeout))
         elif self._grace.is_over():
-            self._run.cancel(shutting_down())
+            self.run.cancel(shutting_down())

@@ -15,7 +15,7 @@ from deepseek_asgi.asgi import openapi
 from deepseek_asgi.asgi.access import Admission, is_fastapi_marker
 from deepseek_asgi.asgi.handler import Handler
 from deepseek_asgi.asgi.lifespan import check_store
-from deepseek_asgi.asgi.routing import Path, Route, chosen_paths
+from deepseek_asgi.asgi.routing import WEBSOCKET, Path, Route, chosen_groups, chosen_paths
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import ConfigurationError, GatewayError
@@ -29,6 +29,12 @@ def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
     if not callable(function):
         raise ConfigurationError(
             "caller must be a FastAPI dependency that returns a Caller, a caller's id or None."
+        )
+    if WEBSOCKET in chosen_groups(settings.routes, has_host=True):
+        # FastAPI gives a WebSocket's dependencies no `Request`, which its own security ones need.
+        raise ConfigurationError(
+            "The router can't serve websocket. Give it routes= without that, and add "
+            'DeepSeekMiddleware with gateway=gateway, an auth and routes=["websocket"].'
         )
     admission = Admission(function, settings.allowed_origins)
     handler = Handler(core, settings)

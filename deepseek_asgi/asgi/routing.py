@@ -126,10 +126,19 @@ PATHS = (
 # What a host app gets unless `routes` says otherwise. It never grows, or it would shadow the host.
 DEFAULT_GROUPS = ("chat", "responses", "completions", "models")
 
+# The group that is WebSocket mode on `/responses`. It has no path for HTTP.
+WEBSOCKET = "websocket"
+
 
 def chosen_paths(routes: Iterable[str] | None, has_host: bool) -> list[Path]:
-    """Return the paths that `routes` names. A group goes by its name, or by its first path."""
-    groups = {path.group: path.group for path in PATHS}
+    """Return the paths that `routes` names."""
+    groups = chosen_groups(routes, has_host)
+    return [path for path in PATHS if path.group in groups]
+
+
+def chosen_groups(routes: Iterable[str] | None, has_host: bool) -> set[str]:
+    """Return the groups that `routes` names. A group goes by its name, or by its first path."""
+    groups = {path.group: path.group for path in PATHS} | {WEBSOCKET: WEBSOCKET}
     if routes is None:
         routes = DEFAULT_GROUPS if has_host else groups
     by_name = groups | {path.template.strip("/"): path.group for path in PATHS if not path.pattern}
@@ -138,7 +147,7 @@ def chosen_paths(routes: Iterable[str] | None, has_host: bool) -> list[Path]:
         if name.strip("/") not in by_name:
             raise ConfigurationError(f"routes has {name!r}. Choose from: {', '.join(groups)}.")
         chosen.add(by_name[name.strip("/")])
-    return [path for path in PATHS if path.group in chosen]
+    return chosen
 
 
 class RouteTable:
@@ -150,7 +159,14 @@ class RouteTable:
                 f'prefix must be a path such as "/v1", or "", not {settings.prefix!r}.'
             )
         self._has_host = has_host
-        self._prefix = settings.prefix.rstrip("/")
+        prefix = settings.prefix.rstrip("/")
+        self._prefixes = [prefix]
+        if prefix.endswith("/v1") and not has_host:
+            # DeepSeek serves both, so its clients' base URLs come with and without it.
+            self._prefixes.append(prefix.removesuffix("/v1"))
+        self._websocket_paths: list[str] = []
+        if WEBSOCKET in chosen_groups(settings.routes, has_host):
+            self._websocket_paths = [each + RESPONSES.path for each in self._prefixes]
         self._fixed: dict[str, Methods] = {}
         self._patterns: list[tuple[re.Pattern[str], Methods]] = []
         for path in chosen_paths(settings.routes, has_host):
@@ -158,7 +174,7 @@ class RouteTable:
                 pattern = path.guest_pattern if has_host and path.guest_pattern else path.pattern
                 self._patterns.append((re.compile(pattern), path.methods))
             else:
-                self._fixed[self._prefix + path.template] = path.methods
+                self._fixed |= {each + path.template: path.methods for each in self._prefixes}
         if settings.healthz:
             health = Route("healthz", endpoints.health, is_guarded=False, is_observed=False)
             self._fixed["/healthz"] = {"GET": health, "HEAD": health}
@@ -168,22 +184,32 @@ class RouteTable:
 
     def match(self, scope: Scope) -> Match | None:
         """Return the route and the path's parameters, or None if the request is the host's."""
-        path = scope["path"]
-        root = scope.get("root_path", "").rstrip("/")
-        # Most servers, but not all, have the root in the path.
-        if root and path.startswith(root + "/"):
-            path = path.removeprefix(root)
+        path = _path_below_root(scope)
         method = scope["method"]
         if path in self._fixed:
             return _route_for(method, self._fixed[path]), ()
-        if not path.startswith(self._prefix):
+        prefix = next(filter(path.startswith, self._prefixes), None)
+        if prefix is None:
             return None
         for pattern, methods in self._patterns:
-            found = pattern.fullmatch(path, len(self._prefix))
+            found = pattern.fullmatch(path, len(prefix))
             # With another method this may be the host's own, such as /v1/models/NAME/predict.
             if found and (method in methods or not self._has_host):
                 return _route_for(method, methods), found.groups()
         return None
+
+    def takes_websocket(self, scope: Scope) -> bool:
+        """Return whether a WebSocket is ours, and not the host's."""
+        return _path_below_root(scope) in self._websocket_paths
+
+
+def _path_below_root(scope: Scope) -> str:
+    path: str = scope["path"]
+    root = scope.get("root_path", "").rstrip("/")
+    # Most servers, but not all, have the root in the path.
+    if root and path.startswith(root + "/"):
+        return path.removeprefix(root)
+    return path
 
 
 def _route_for(method: str, methods: Methods) -> Route:

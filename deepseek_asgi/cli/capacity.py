@@ -15,6 +15,7 @@ from typing import Any
 
 from deepseek_asgi.backends import descriptors
 from deepseek_asgi.cli.protocol import DeadlineProtocol
+from deepseek_asgi.cli.websocket_protocol import WebSocketProtocol
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.settings import CommandSettings
 
@@ -119,7 +120,8 @@ def _close_idle(connections: Iterable[object]) -> int:
     idle = [
         each
         for each in connections
-        if isinstance(each, DeadlineProtocol) and each.idle_seconds() >= MIN_IDLE_SECONDS
+        if isinstance(each, DeadlineProtocol | WebSocketProtocol)
+        and each.idle_seconds() >= MIN_IDLE_SECONDS
     ]
     for each in idle:
         each.transport.close()

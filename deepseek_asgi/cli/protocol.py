@@ -38,22 +38,60 @@ MIN_CHECK_SECONDS = 0.05
 _NO_LINGER = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
+def check_interval(settings: CommandSettings) -> float:
+    """Return how often a connection's deadlines are looked at."""
+    shorter_timeout = min(settings.header_timeout, settings.send_timeout)
+    return max(shorter_timeout / CHECKS_PER_TIMEOUT, MIN_CHECK_SECONDS)
+
+
+class SendWatch:
+    """Resets a connection whose client has stopped taking what is written to it."""
+
+    def __init__(self, transport: asyncio.Transport, settings: CommandSettings) -> None:
+        self._transport = transport
+        self._settings = settings
+        self._unsent_bytes = 0
+        self._last_sent_at = monotonic()
+
+    def check(self, is_serving: bool) -> None:
+        """Note any progress, and reset the connection if there has been none for too long."""
+        now = monotonic()
+        unsent_bytes = self._transport.get_write_buffer_size()
+        if not unsent_bytes or unsent_bytes != self._unsent_bytes:
+            self._unsent_bytes = unsent_bytes
+            self._last_sent_at = now
+        if now - self._last_sent_at >= self._timeout(is_serving):
+            self._reset()
+
+    def _timeout(self, is_serving: bool) -> float:
+        if is_serving and not self._transport.is_closing():
+            # The gateway's own deadline goes first, so that its record says `client_stalled`.
+            # That starts with its next send, which may be a ping, and is looked at twice a second.
+            return self._settings.send_timeout + self._settings.ping_interval + 1
+        return self._settings.send_timeout
+
+    def _reset(self) -> None:
+        """Drop the connection with all that is unsent, which `close` would wait for without end."""
+        with suppress(OSError):
+            connection = self._transport.get_extra_info("socket")
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+        self._transport.abort()
+
+
 class DeadlineProtocol(UvicornProtocol):
     """One client's connection. One timer looks at its deadlines, so a request needs none."""
 
     def __init__(self, settings: CommandSettings, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._settings = settings
-        shorter_timeout = min(settings.header_timeout, settings.send_timeout)
-        self._check_interval = max(shorter_timeout / CHECKS_PER_TIMEOUT, MIN_CHECK_SECONDS)
+        self._check_interval = check_interval(settings)
         self._last_served_at = monotonic()
         self._header_deadline = monotonic() + settings.header_timeout
         self._header_bytes = 0
-        self._unsent_bytes = 0
-        self._last_sent_at = monotonic()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._send_watch = SendWatch(transport, self._settings)
         self._timer = self.loop.call_later(self._check_interval, self._check_deadlines)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -78,6 +116,11 @@ class DeadlineProtocol(UvicornProtocol):
         if self._header_bytes > MAX_HEADER_BYTES or len(pipelined) > MAX_PIPELINED:
             self.transport.abort()
 
+    def handle_websocket_upgrade(self, *arguments: Any) -> None:
+        # The connection goes to another protocol, which has deadlines of its own.
+        self._timer.cancel()
+        super().handle_websocket_upgrade(*arguments)
+
     def on_response_complete(self) -> None:
         self._last_served_at = monotonic()
         super().on_response_complete()  # type: ignore[no-untyped-call,unused-ignore]
@@ -95,26 +138,6 @@ class DeadlineProtocol(UvicornProtocol):
 
     def _check_deadlines(self) -> None:
         self._timer = self.loop.call_later(self._check_interval, self._check_deadlines)
-        now = monotonic()
-        unsent_bytes = self.transport.get_write_buffer_size()
-        if not unsent_bytes or unsent_bytes != self._unsent_bytes:
-            self._unsent_bytes = unsent_bytes
-            self._last_sent_at = now
-        if now - self._last_sent_at >= self._send_timeout():
-            self._reset()
-        elif now >= self._header_deadline:
+        self._send_watch.check(self._is_serving())
+        if monotonic() >= self._header_deadline:
             self.transport.close()
-
-    def _send_timeout(self) -> float:
-        if self._is_serving() and not self.transport.is_closing():
-            # The gateway's own deadline goes first, so that its record says `client_stalled`.
-            # That starts with its next send, which may be a ping, and is looked at twice a second.
-            return self._settings.send_timeout + self._settings.ping_interval + 1
-        return self._settings.send_timeout
-
-    def _reset(self) -> None:
-        """Drop the connection with all that is unsent, which `close` would wait for without end."""
-        with suppress(OSError):
-            connection = self.transport.get_extra_info("socket")
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
-        self.transport.abort()

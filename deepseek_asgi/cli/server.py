@@ -8,6 +8,7 @@ import socket
 import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import anyio
@@ -24,6 +25,7 @@ from deepseek_asgi.cli import console, interrupts
 from deepseek_asgi.cli.backlog import BACKLOG, AcceptErrorHandler
 from deepseek_asgi.cli.capacity import Capacity, raise_descriptor_limit
 from deepseek_asgi.cli.configuration import Configuration, access_rule, find_hooks_here
+from deepseek_asgi.cli.websocket_protocol import WebSocketProtocol
 from deepseek_asgi.core import Core, backend_for
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.pipeline.failover import Failover
@@ -94,7 +96,11 @@ def _uvicorn_options(settings: CommandSettings) -> dict[str, Any]:
         "server_header": False,
         # Each worker gets a copy of its own.
         "http": Capacity(settings).protocol,
-        "ws": "none",
+        "ws": partial(WebSocketProtocol, settings),
+        # A few compressed bytes could take any amount of memory before they are counted.
+        "ws_per_message_deflate": False,
+        # The protocol pings for itself, as older uvicorns don't.
+        "ws_ping_interval": None,
         "lifespan": "on",
         # Longer than proxies and clients keep a connection, so that they close it first.
         "timeout_keep_alive": 75,

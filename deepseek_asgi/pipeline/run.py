@@ -40,6 +40,7 @@ from deepseek_asgi.pipeline.quotas import RunQuota
 from deepseek_asgi.pipeline.report import usage_of
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.pipeline.review import reviewed
+from deepseek_asgi.pipeline.warm_up import empty_answer
 from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.usage.record import Usage
@@ -47,6 +48,7 @@ from deepseek_asgi.usage.record import Usage
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
     from deepseek_asgi.pipeline import Pipeline
+    from deepseek_asgi.pipeline.history.lanes import Lane
 
 Step: TypeAlias = Callable[[], Awaitable[None]]
 
@@ -102,6 +104,8 @@ class Run:
         self._cancellation: GatewayError | None = None
         self._recalled_thread = StoredThread()
         self._has_begun_storing = False
+        self._lane: Lane | None = None
+        self._is_warm_up = False
         # Whether the client was sent headers that don't say that the usage is an estimate.
         self._has_plain_headers = False
 
@@ -122,6 +126,11 @@ class Run:
             await self.quota.admit()
         self.is_admitted = True
 
+    def join_lane(self, lane: "Lane", *, is_warm_up: bool) -> None:
+        """Make this a turn on a WebSocket. A warm-up adds to the history and asks no model."""
+        self._lane = lane
+        self._is_warm_up = is_warm_up
+
     def reserve(self, size: int) -> None:
         """Count bytes of a body or a history as held until the run's end. Too many raise."""
         self._resources.reserve(size)
@@ -130,17 +139,24 @@ class Run:
         """Return what the steps that use the store need of this run."""
         buffers = self._pipeline.buffers
         pause = self._resources.pause_if_large
-        return Owner(self.id, self.caller.id, self.started_at, self.reserve, buffers, pause)
+        return Owner(
+            self.id, self.caller.id, self.started_at, self.reserve, buffers, pause, self._lane
+        )
 
     async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
         """Read a request that asks for no answer."""
         return (await self._resources.paced(self._pipeline.repairer.decode(body, shape))).request
 
-    async def prepare(self, format: Format, body: bytes) -> None:
-        """Read the client's request, resolve its model, and add what the host and store have."""
+    async def prepare(self, format: Format, body: bytes, overrides: JSON | None = None) -> None:
+        """Read the client's request, resolve its model, and add what the host and store have.
+
+        `overrides` are fields that the transport decides. None removes one.
+        """
         pipeline = self._pipeline
         self.body = body
         draft = await self._resources.paced(self._read(format))
+        if overrides:
+            draft = draft.edit(**overrides)
         if pipeline.hooks:
             draft = await self._pass_before(pipeline.hooks, draft)
         self.request = draft.body
@@ -204,7 +220,10 @@ class Run:
         self, draft: Draft, reply: ReplyBuilder, before_storing: Step | None
     ) -> Batches:
         dispatch = self._begin_dispatch()
-        batches = dispatch.generate(additions.for_upstream(draft), reply, self._recalled_thread)
+        if self._is_warm_up:
+            batches = empty_answer(reply)
+        else:
+            batches = dispatch.generate(additions.for_upstream(draft), reply, self._recalled_thread)
         if self._hooks:
             batches = reviewed(batches, self, self._hooks, self._resources)
         async with aclosing(batches):
@@ -220,7 +239,8 @@ class Run:
 
         # Before the client sees the end, since its next request may follow at once.
         if draft.format in self._pipeline.histories:
-            await self._remember(draft, reply, dispatch.new_thread(), before_storing)
+            thread = StoredThread() if self._is_warm_up else dispatch.new_thread()
+            await self._remember(draft, reply, thread, before_storing)
         if self._has_plain_headers and self.usage_is_estimated():
             reply.mark_usage_estimated()
         self.is_complete = True

@@ -1,7 +1,9 @@
 """What each route does. An endpoint sends the reply, or raises."""
 
+from deepseek_asgi.asgi.client_errors import with_alias_hint
 from deepseek_asgi.asgi.connection import Connection
 from deepseek_asgi.asgi.endpoints.responses import Sequel, start_in_background
+from deepseek_asgi.asgi.handshake import is_handshake, no_websocket
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.base import Format
@@ -41,7 +43,8 @@ async def retrieve_model(core: Core, run: Run, connection: Connection) -> None:
     entry = models.entry(name)
     if entry is None:
         message = f"The model {name[:200]!r} does not exist, or you may not use it."
-        raise GatewayError(404, message, code="model_not_found", param="model")
+        error = GatewayError(404, message, code="model_not_found", param="model")
+        raise with_alias_hint(error, name)
     await connection.send_json(entry)
 
 
@@ -61,6 +64,8 @@ async def method_not_allowed(
     methods: list[str], core: Core, run: Run, connection: Connection
 ) -> None:
     """Refuse a method that the path doesn't take."""
+    if is_handshake(connection.request):
+        raise no_websocket("The server, or a proxy in front of it, does not take WebSockets.")
     allowed = ", ".join(methods)
     message = f"This route takes {allowed}, not {connection.request.method}."
     raise GatewayError(405, message, code="method_not_allowed", headers={"allow": allowed})

@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.base import AssistantTurn
@@ -22,6 +22,9 @@ from deepseek_asgi.state.snapshots import Snapshot, Snapshots
 from deepseek_asgi.state.store import Reserve, Store, StoreError
 from deepseek_asgi.state.tool_orders import ToolOrders
 
+if TYPE_CHECKING:
+    from deepseek_asgi.pipeline.history.lanes import Lane
+
 logger = logging.getLogger("deepseek_asgi")
 
 
@@ -38,6 +41,8 @@ class Owner(NamedTuple):
     buffers: Buffers
     # Lets other work go first, if the request is large.
     pause: Callable[[], Awaitable[None]]
+    # For a turn on a WebSocket: where a response that is not stored is kept for the next turn.
+    lane: "Lane | None" = None
 
     def fence(self, store: Store) -> Fence:
         """Return what the run's writes go through, so that they heed an erasure."""

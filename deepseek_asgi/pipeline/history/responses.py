@@ -79,6 +79,8 @@ class ResponsesHistory(History):
 
     async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot:
         refuse_misplaced(stored_id, self.resume_field, CHAT_ID, CONVERSATION_ID)
+        if owner.lane and (kept := await owner.lane.load(owner, self._store, stored_id)):
+            return kept
         snapshots = self.snapshots
         snapshot = await snapshots.load(owner.caller_id, stored_id, owner.reserve)
         if snapshot is None and await snapshots.response_arrives(owner.caller_id, stored_id):
@@ -113,6 +115,8 @@ class ResponsesHistory(History):
         response = reply.reply()
         conversation_id = conversation_of(response)
         stored_id = None
+        if owner.lane and not (conversation_id or self._is_kept(draft)):
+            await owner.lane.keep(owner, draft, response)
         # A cancellation between these few writes would leave the turn half stored. Each is bounded.
         with anyio.CancelScope(shield=True), suppress(NoSuchConversation):
             if conversation_id and response["status"] != "failed":

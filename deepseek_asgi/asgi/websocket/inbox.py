@@ -1,0 +1,93 @@
+"""`Inbox`: the messages that a client has sent, until their turns come."""
+
+import asyncio
+from math import inf
+from time import monotonic
+
+from starlette.status import WS_1005_NO_STATUS_RCVD
+from starlette.types import Receive
+
+from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.pipeline.buffers import Buffers, RequestBuffer
+
+# With so many waiting, no more is read until one has its turn.
+MAX_WAITING = 16
+
+
+class ClientMessage:
+    """One message, whose bytes are counted as they arrive. If they find no room, none are kept."""
+
+    def __init__(self, buffers: Buffers, caller_id: str) -> None:
+        self._buffer = RequestBuffer(buffers)
+        self._caller_id = caller_id
+        self._body = bytearray()
+        self._error: GatewayError | None = None
+
+    def add(self, piece: bytes) -> None:
+        """Append a piece."""
+        if self._error:
+            return
+        try:
+            self._buffer.add(self._caller_id, len(piece))
+        except GatewayError as error:
+            self._error = error.with_traceback(None)
+            self.release()
+        else:
+            self._body += piece
+
+    def take(self) -> bytes:
+        """Hand the bytes over, with the duty to count them, or raise why there are none."""
+        if self._error:
+            raise self._error
+        body = bytes(self._body)
+        self.release()
+        return body
+
+    def release(self) -> None:
+        """Drop the bytes, and stop counting them."""
+        self._body.clear()
+        self._buffer.release()
+
+
+class Inbox:
+    """Reads ahead of the turn that is being answered, since only `receive()` tells of a close.
+
+    A server gives each message whole, but the command's gives pieces, marked with `more_body`.
+    """
+
+    def __init__(
+        self, receive: Receive, buffers: Buffers, caller_id: str, upload_timeout: float
+    ) -> None:
+        # When the message that has begun to arrive must be whole.
+        self.upload_deadline = inf
+        self._receive = receive
+        self._buffers = buffers
+        self._caller_id = caller_id
+        self._upload_timeout = upload_timeout
+        self._arriving = ClientMessage(buffers, caller_id)
+        self._waiting: asyncio.Queue[ClientMessage] = asyncio.Queue(MAX_WAITING)
+
+    async def listen(self) -> int:
+        """Gather messages until the socket is closed, and return the code that it closed with."""
+        while (event := await self._receive())["type"] == "websocket.receive":
+            self._arriving.add(event.get("bytes") or (event.get("text") or "").encode())
+            has_more = event.get("more_body")
+            # Or this frame would hold a whole message, uncounted, for as long as the client idles.
+            del event
+            if has_more:
+                self.upload_deadline = min(self.upload_deadline, monotonic() + self._upload_timeout)
+            else:
+                self.upload_deadline = inf
+                await self._waiting.put(self._arriving)
+                self._arriving = ClientMessage(self._buffers, self._caller_id)
+        return int(event.get("code") or WS_1005_NO_STATUS_RCVD)
+
+    async def get(self) -> ClientMessage:
+        """Wait for the next message. Whoever gets it must release it."""
+        return await self._waiting.get()
+
+    def clear(self) -> None:
+        """Release the messages that have had no turn."""
+        self._arriving.release()
+        while not self._waiting.empty():
+            self._waiting.get_nowait().release()

@@ -1,0 +1,92 @@
+"""uvicorn's WebSocket protocol, changed so that a turn fares as a request over HTTP does.
+
+- A message is passed on in pieces, so that the gateway counts it from its first byte. uvicorn
+  would gather it unseen, and in older versions without a bound.
+- A shutdown leaves the socket to the gateway, which gives a turn its grace. uvicorn would close it.
+- A client that has taken nothing for `send_timeout` is reset, and any other is pinged.
+"""
+
+import asyncio
+from time import monotonic
+from typing import Any, cast
+
+from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
+from wsproto import events
+from wsproto.connection import ConnectionState
+
+from deepseek_asgi.asgi.handshake import ACTIVITY_EXTENSION
+from deepseek_asgi.cli.protocol import SendWatch, check_interval
+from deepseek_asgi.settings import CommandSettings
+
+# How long a client gets to answer our closing frame. A shutdown waits for that.
+CLOSE_SECONDS = 1.0
+
+
+class WebSocketProtocol(WSProtocol):
+    """One client's connection, from its upgrade on."""
+
+    def __init__(self, settings: CommandSettings, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.close_timeout = CLOSE_SECONDS
+        self._settings = settings
+        self._check_interval = min(check_interval(settings), settings.ping_interval)
+        self._next_ping = monotonic() + settings.ping_interval
+        self._activity: dict[str, float] = {}
+        self._is_mid_message = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._send_watch = SendWatch(transport, self._settings)
+        self._timer = self.loop.call_later(self._check_interval, self._check_deadlines)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def handle_connect(self, event: events.Request) -> None:
+        super().handle_connect(event)
+        extensions = cast(dict[str, object], self.scope["extensions"])
+        extensions[ACTIVITY_EXTENSION] = self._activity
+
+    def handle_message(self, event: events.TextMessage | events.BytesMessage) -> None:
+        piece = event.data.encode() if isinstance(event.data, str) else event.data
+        self._is_mid_message = not event.message_finished
+        message = {"type": "websocket.receive", "bytes": piece, "more_body": self._is_mid_message}
+        self.queue.put_nowait(cast(Any, message))
+        # uvicorn reads on once the queue is empty.
+        if not self.read_paused:
+            self.read_paused = True
+            self.transport.pause_reading()
+
+    # Its names in older uvicorns.
+    handle_text = handle_bytes = handle_message
+
+    def handle_ping(self, event: events.Ping) -> None:
+        # Or pongs would pile up for a client that pings and never reads.
+        if self._can_write():
+            super().handle_ping(event)
+
+    def shutdown(self) -> None:
+        """Do nothing. The gateway closes the socket, and the server's own timeout bounds that."""
+
+    def idle_seconds(self) -> float:
+        """Return how long this socket has been without a turn, or 0 if it has work."""
+        if self._is_mid_message or self.transport.get_write_buffer_size():
+            return 0
+        if self.transport.is_closing() or "idle_since" not in self._activity:
+            return 0
+        return monotonic() - self._activity["idle_since"]
+
+    def _can_write(self) -> bool:
+        is_open = self.conn.state is ConnectionState.OPEN and not self.transport.is_closing()
+        return is_open and self.writable.is_set()
+
+    def _check_deadlines(self) -> None:
+        self._timer = self.loop.call_later(self._check_interval, self._check_deadlines)
+        self._send_watch.check(is_serving="idle_since" not in self._activity)
+        # Pings keep proxies from closing a silent socket. Behind unsent bytes, one would look
+        # like progress.
+        is_due = monotonic() >= self._next_ping
+        if is_due and self._can_write() and not self.transport.get_write_buffer_size():
+            self._next_ping = monotonic() + self._settings.ping_interval
+            self.transport.write(self.conn.send(events.Ping()))
