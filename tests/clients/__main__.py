@@ -48,7 +48,7 @@ def main() -> int:
     with Simulator(judge=judge) as upstream:
         with gateway(upstream.url) as base_url:
             for client in clients:
-                outcomes += play_all(client, Stage(upstream, base_url, client.api), turns)
+                outcomes += play_all(client, Stage(upstream, base_url, client.upstream_api), turns)
         print("Responses, from an upstream that is sent only chat:", flush=True)
         with gateway(upstream.url, "--responses-via-chat") as base_url:
             for client in clients:
@@ -59,7 +59,7 @@ def main() -> int:
             play_control(client, scenario, upstream, repair)
             for repair, name, scenario in CONTROLS
             for client in clients
-            if client.name == name
+            if client.name == name and client.api != "websocket"
         ]
     print("An upstream that fails, or is slow, every time:", flush=True)
     with ThreadPoolExecutor(FAILURES_AT_ONCE) as pool:
@@ -109,6 +109,9 @@ def play(client: Client, scenario: Scenario, model: str, stage: Stage) -> list[T
         result = run_driver(command, base_url, model)
     received = list(stage.upstream.requests)
     check(scenario, stage.upstream_api, model, received, result)
+    # Codex would turn to HTTP without a word.
+    if client.api == "websocket" and any(each.get("type") != "response.create" for each in sent):
+        raise Failure("The client sent a request over HTTP.")
     return reuse.measure(sent, received)
 
 

@@ -45,6 +45,10 @@ class Client(NamedTuple):
     scenarios: Sequence[Scenario] = _USUAL
     failures_via_chat: Sequence[FailureScenario] = ()
 
+    @property
+    def upstream_api(self) -> str:
+        return "responses" if self.api == "websocket" else self.api
+
 
 def _python(driver: str) -> list[str | Path]:
     return [PYTHON, "-m", f"tests.clients.drivers.{driver}"]
@@ -80,6 +84,7 @@ CLIENTS = (
         (*_PYTHON_FAILURES, CUT_STREAM),
         _WITH_NEW_PROMPT,
     ),
+    Client("openai-python", "websocket", _python("openai_python"), (), (STREAM, FOLLOW_UP)),
     Client("openai-node", "chat", _node("openai_node"), _NODE_FAILURES),
     Client("openai-node", "responses", _node("openai_node"), (*_NODE_FAILURES, CUT_STREAM)),
     Client(
@@ -107,6 +112,7 @@ CLIENTS = (
         (STREAM_IN_ONE_PIECE, SHELL_TOOLS, SHELL_FOLLOW_UP, LEAKED_COMMAND, STRUCTURED),
         failures_via_chat=CODEX_REFUSALS,
     ),
+    Client("codex", "websocket", _python("codex"), CODEX_REFUSALS[:1], (SHELL_FOLLOW_UP,)),
 )
 
 # With one of these repairs switched off, this client must lose the cache on Pro in this scenario.

@@ -9,6 +9,9 @@ from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import httptools
+from wsproto import ConnectionType
+from wsproto.connection import Connection
+from wsproto.events import TextMessage
 
 from deepseek_asgi.formats.codec import JSON
 
@@ -19,6 +22,25 @@ class _Bodies:
     def __init__(self, bodies: list[JSON]) -> None:
         self._bodies = bodies
         self._body = b""
+        self._parser = httptools.HttpRequestParser(self)
+        self._websocket: Connection | None = None
+
+    def feed(self, data: bytes) -> None:
+        if self._websocket:
+            self._feed_frames(self._websocket, data)
+            return
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            self._websocket = Connection(ConnectionType.SERVER)
+
+    def _feed_frames(self, websocket: Connection, data: bytes) -> None:
+        websocket.receive_data(data)
+        for event in websocket.events():
+            if isinstance(event, TextMessage):
+                self.on_body(event.data.encode())
+                if event.message_finished:
+                    self.on_message_complete()
 
     def on_body(self, data: bytes) -> None:
         self._body += data
@@ -26,7 +48,7 @@ class _Bodies:
     def on_message_complete(self) -> None:
         body = json.loads(self._body or b"{}")
         # Any other request, such as one that stores items, has no upstream call to compare with.
-        if "model" in body:
+        if "model" in body and body.get("generate") is not False:
             self._bodies.append(body)
         self._body = b""
 
@@ -50,11 +72,10 @@ def tap(base_url: str) -> Iterator[tuple[str, list[JSON]]]:
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            parser = httptools.HttpRequestParser(_Bodies(bodies))
             with socket.create_connection((url.hostname, url.port)) as gateway:
                 replies = threading.Thread(target=_pump, args=(gateway, self.request), daemon=True)
                 replies.start()
-                _pump(self.request, gateway, parser.feed_data)
+                _pump(self.request, gateway, _Bodies(bodies).feed)
                 replies.join()
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:

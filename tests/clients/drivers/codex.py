@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,11 @@ from ..installation import NODE_MODULES
 from . import task
 from .task import NEXT_QUESTION, QUESTION, Forecast
 
-template = Template(Path(__file__).with_suffix(".toml").read_text())
+# Its built-in provider uses WebSocket and compacts remotely. One of the user's own does neither.
+settings = "codex_built_in.toml" if task.API == "websocket" else "codex.toml"
+template = Template(Path(__file__).with_name(settings).read_text())
+if task.API == "websocket":
+    os.environ["CODEX_API_KEY"] = task.API_KEY
 config = Path.home() / ".codex" / "config.toml"
 config.parent.mkdir()
 config.write_text(template.substitute(MODEL=task.MODEL, BASE_URL=task.BASE_URL))

@@ -1,3 +1,5 @@
+import json
+
 from openai import OpenAI, pydantic_function_tool
 from pydantic import BaseModel
 
@@ -89,23 +91,55 @@ class Responses:
 
     def tool_loop(self, news, tools, **options):
         """The gateway keeps the history here. The Node driver sends it whole."""
-        response = client.responses.parse(model=MODEL, input=news, tools=tools, **options)
+        response = self.ask(input=news, tools=tools, **options)
         while calls := [item for item in response.output if item.type == "function_call"]:
             results = [
-                {"type": "function_call_output", "call_id": each.call_id, "output": call(each)}
+                {"type": "function_call_output", "call_id": each.call_id, "output": self.call(each)}
                 for each in calls
             ]
-            response = client.responses.parse(
-                model=MODEL, input=results, tools=tools, previous_response_id=response.id
-            )
+            response = self.ask(input=results, tools=tools, previous_response_id=response.id)
         return response
+
+    def ask(self, **fields):
+        return client.responses.parse(model=MODEL, **fields)
+
+    def call(self, item):
+        return call(item)
 
     def structured(self):
         response = client.responses.parse(model=MODEL, input=QUESTION, text_format=Forecast)
         return response.output_parsed
 
 
-api = {"chat": Chat, "responses": Responses}[task.API]()
+class WebSocket(Responses):
+    """Nothing is stored, so only the socket has the history."""
+
+    def __init__(self):
+        self.connection = client.responses.connect().enter()
+
+    def events(self, **fields):
+        self.connection.response.create(model=MODEL, store=False, **fields)
+        for event in self.connection:
+            if event.type in ("error", "response.failed"):
+                raise RuntimeError(event.to_json())
+            yield event
+            if event.type == "response.completed":
+                return
+
+    def stream(self):
+        events = self.events(input=QUESTION)
+        return [each.delta for each in events if each.type == "response.output_text.delta"]
+
+    def ask(self, tools, **fields):
+        flat_tools = [{"type": "function", **tool["function"]} for tool in tools]
+        *_, last = self.events(tools=flat_tools, **fields)
+        return last.response
+
+    def call(self, item):
+        return FUNCTIONS[item.name](**json.loads(item.arguments))
+
+
+api = {"chat": Chat, "responses": Responses, "websocket": WebSocket}[task.API]()
 
 
 def impatient():
