@@ -129,6 +129,7 @@ class Core:
             buffers=buffers,
             prices=settings.prices,
             observers=observers,
+            compaction_keys=_compaction_keys(settings, failover),
         )
 
     @classmethod
@@ -232,6 +233,14 @@ def _key_of(upstream: UpstreamSettings, number: int, variables: Mapping[str, str
     if upstream.profile == "deepseek":
         raise ConfigurationError(f"Upstream {number} has no key: give its api_key_variable.")
     return ""
+
+
+def _compaction_keys(settings: Settings, failover: Failover) -> list[str]:
+    secrets = [backend.secret() for backend in failover.upstreams]
+    return [
+        *settings.compaction_keys,
+        *(key for key in secrets if key not in ("", _NO_KEY_OF_OURS)),
+    ]
 
 
 def _policy(settings: Settings) -> Policy:

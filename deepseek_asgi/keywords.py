@@ -112,6 +112,7 @@ class GatewayKeywords(ClientKeywords, total=False):
     conversations: bool | None
     conversation_ttl: float | None
     reasoning_ttl: float | None
+    compaction_keys: Sequence[str] | None
     background_ttl: float | None
     max_background_per_caller: int | None
     max_background_bytes: int | None

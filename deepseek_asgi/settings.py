@@ -25,6 +25,7 @@ _TEN_YEARS = 10 * 365 * 86400
 Seconds = Annotated[float, Meta(gt=0, le=_TEN_YEARS)]
 SecondsOrZero = Annotated[float, Meta(ge=0, le=_TEN_YEARS)]
 Count = Annotated[int, Meta(gt=0)]
+Secret = Annotated[str, Meta(min_length=16)]
 ProfileName = Literal["deepseek", "generic"]
 Period = Literal["minute", "hour", "day", "month"]
 
@@ -90,6 +91,7 @@ class Settings(ClientSettings, frozen=True, kw_only=True):
     conversations: bool = True
     conversation_ttl: Seconds | None = None
     reasoning_ttl: SecondsOrZero = 3600
+    compaction_keys: tuple[Secret, ...] = ()
 
     background_ttl: Seconds = 600
     max_background_per_caller: Count = 100
@@ -149,7 +151,7 @@ _TYPES = MappingProxyType(
     {field.name: field.type for field in msgspec.structs.fields(CommandSettings)}
 )
 # How variables write what is not a string or a number.
-_COMMA_SEPARATED = ("routes", "allowed_origins", "disabled_repairs")
+_COMMA_SEPARATED = ("routes", "allowed_origins", "disabled_repairs", "compaction_keys")
 _JSON_ENCODED = ("aliases", "callers", "upstreams", "prices")
 _SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 # Kubernetes sets these for a service that is called deepseek-asgi.

@@ -6,6 +6,7 @@ import sys
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deepseek_asgi.asgi import host_first
 from deepseek_asgi.asgi.access import AccessControl
 from deepseek_asgi.asgi.handler import Handler
 from deepseek_asgi.asgi.lifespan import share_lifespan
@@ -38,8 +39,14 @@ class GatewayApp:
         match = self._routes.match(scope) if scope["type"] == "http" else None
         if match is None:
             await self._host(scope, receive, send)
-        else:
-            await self._handler.handle(match, self.access.identify, scope, receive, send)
+            return
+        if match[0].yields_to_host and self._host is not no_host:
+            limit = self.core.settings.max_body_bytes
+            receive_anew = await host_first.offer(self._host, scope, receive, send, limit)
+            if receive_anew is None:
+                return
+            receive = receive_anew
+        await self._handler.handle(match, self.access.identify, scope, receive, send)
 
     async def _share_lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Run the lifespan, which a forced exit cancels. That is no failure, and is not logged."""

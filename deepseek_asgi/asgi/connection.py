@@ -142,14 +142,14 @@ class Connection:
 
     # Sending.
 
-    async def send_result(self) -> None:
+    async def send_result(self, reshape: Callable[[JSON], JSON] | None = None) -> None:
         """Send the run's whole reply. While a slow one is made, blank lines keep the client."""
         self._keepalive_due = monotonic() + (self._settings.keepalive_after or inf)
         try:
             reply = await self.while_connected(self._run.result())
         finally:
             self._keepalive_due = inf
-        await self.send_json(reply)
+        await self.send_json(reshape(reply) if reshape else reply)
 
     async def send_json(self, reply: JSON) -> None:
         """Send a whole reply."""

@@ -14,6 +14,12 @@ _OBJECT = {"type": "object", "additionalProperties": True}
 _OBJECTS = {"type": "array", "items": _OBJECT}
 _PAGE = {"after": _STRING, "limit": {"type": "integer"}}
 _ITEMS_PAGE = {**_PAGE, "order": {"enum": ["asc", "desc"]}}
+_HISTORY = {
+    "model": _STRING,
+    "input": {"anyOf": [_STRING, _OBJECTS]},
+    "previous_response_id": _STRING,
+}
+_HELLO = {"model": FLASH, "input": "Hello"}
 _ERROR = {
     "type": "object",
     "properties": {
@@ -57,6 +63,10 @@ _OPERATIONS = {
             "background": {"type": "boolean"},
         },
         {"input": "Hello"},
+    ),
+    "POST /responses/compact": _Operation("compact_response", _HISTORY, _HELLO, generates=False),
+    "POST /responses/input_tokens": _Operation(
+        "count_input_tokens", _HISTORY, _HELLO, generates=False
     ),
     "GET /responses/{response_id}": _Operation(
         "retrieve_response",

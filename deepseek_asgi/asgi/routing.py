@@ -9,7 +9,7 @@ from starlette.types import Scope
 
 from deepseek_asgi.asgi import endpoints
 from deepseek_asgi.asgi.connection import Connection
-from deepseek_asgi.asgi.endpoints import conversations, responses
+from deepseek_asgi.asgi.endpoints import conversations, long_histories, responses
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.formats.base import Format
@@ -34,6 +34,8 @@ class Route(NamedTuple):
     is_guarded: bool = True
     # Whether it is logged and counted.
     is_observed: bool = True
+    # Whether a host app is asked first. A route that joins one of the default groups must be so.
+    yields_to_host: bool = False
 
 
 Methods: TypeAlias = Mapping[str, Route]
@@ -70,6 +72,16 @@ def _conversations(**methods: Endpoint) -> Methods:
 PATHS = (
     _generating(CHAT),
     _generating(RESPONSES),
+    Path(
+        "responses",
+        "/responses/compact",
+        {"POST": Route("compact", long_histories.compact, generates=True, yields_to_host=True)},
+    ),
+    Path(
+        "responses",
+        "/responses/input_tokens",
+        {"POST": Route("input_tokens", long_histories.count_input_tokens, yields_to_host=True)},
+    ),
     Path(
         "responses",
         "/responses/{response_id}",
@@ -190,4 +202,5 @@ def _route_for(method: str, methods: Methods) -> Route:
     if method in methods:
         return methods[method]
     refuse = partial(endpoints.method_not_allowed, list(methods))
-    return Route("wrong_method", refuse, is_guarded=False)
+    yields_to_host = all(route.yields_to_host for route in methods.values())
+    return Route("wrong_method", refuse, is_guarded=False, yields_to_host=yields_to_host)

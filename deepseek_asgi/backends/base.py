@@ -85,6 +85,10 @@ class Backend(ABC):
     def send(self, request: UpstreamRequest) -> UpstreamResponse:
         """Begin one attempt. A request that the backend can never serve raises at once."""
 
+    def secret(self) -> str:
+        """Return a text that all replicas know and no client does, or an empty one."""
+        return ""
+
     async def pause(self, seconds: float) -> None:
         """Wait before a retry. A backend with connections raises if it is closed meanwhile."""
         await anyio.sleep(seconds)

@@ -43,6 +43,7 @@ class RemoteBackend(Backend):
             between_tokens=settings.between_tokens_timeout,
             total=settings.total_timeout,
         )
+        self._endpoint = endpoint
         self._transport = Transport(endpoint, timeouts)
 
     def __repr__(self) -> str:
@@ -50,6 +51,10 @@ class RemoteBackend(Backend):
 
     def send(self, request: UpstreamRequest) -> UpstreamResponse:
         return self._transport.send(request)
+
+    def secret(self) -> str:
+        # Another server's key may well be a word that anyone can guess.
+        return self._endpoint.api_key if self.profile.needs_deepseek_key else ""
 
     async def pause(self, seconds: float) -> None:
         await self._transport.pause(seconds)

@@ -8,12 +8,12 @@ from typing import ClassVar, Protocol
 
 from deepseek_asgi.backends.base import Backend, Batches, UpstreamRequest, UpstreamResponse
 from deepseek_asgi.errors import GatewayError, unsupported
-from deepseek_asgi.formats import tokens
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.prompt import flatten
 from deepseek_asgi.repairs.profiles import PROMPT
 
+CHARACTERS_PER_TOKEN = 4
 # The chat parameters that a text completion can honour.
 SAMPLING_FIELDS = (
     "max_tokens",
@@ -156,8 +156,9 @@ def _refuse_what_needs_roles(chat: JSON) -> None:
 
 
 def _estimated_usage(prompt: str, answer: str) -> JSON:
-    prompt_tokens = tokens.estimate(len(prompt))
-    completion_tokens = tokens.estimate(len(answer))
+    """Count by the single-prompt format's own rule, which is the same for every language."""
+    prompt_tokens = max(1, len(prompt) // CHARACTERS_PER_TOKEN)
+    completion_tokens = max(1, len(answer) // CHARACTERS_PER_TOKEN)
     return {
         "prompt_tokens": prompt_tokens,
         "completion_tokens": completion_tokens,

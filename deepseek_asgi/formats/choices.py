@@ -8,6 +8,7 @@ from typing import ClassVar
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import check_finish_reason
+from deepseek_asgi.formats.estimates import text_size
 from deepseek_asgi.formats.reply import Reader, ReplyBuilder
 from deepseek_asgi.formats.tool_view import ToolView
 
@@ -34,8 +35,8 @@ class Choice(ABC):
         """Return the items that the choice adds to a history."""
 
     def size(self) -> int:
-        """Return how many bytes the model has written."""
-        return len(self.text)
+        """Return the size of what the model has written."""
+        return text_size(self.text)
 
 
 class ChoicesReader(Reader):

@@ -39,7 +39,7 @@ class Reader(ABC):
 
     @abstractmethod
     def output_size(self) -> int:
-        """Return about how many characters the model has written, for an estimate of tokens."""
+        """Return the `text_size` of what the model has written, for an estimate of tokens."""
 
 
 class ReplyBuilder(ABC):

@@ -1,16 +1,12 @@
-"""Token counts: read from a `usage` object, summed, or estimated from text."""
+"""Token counts: read from a `usage` object, and summed."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from deepseek_asgi.formats.codec import JSON
 
-CHARACTERS_PER_TOKEN = 4
-IMAGE_TOKENS = 1024
 # No call has more. A larger count is a fault, and would overflow prices and counters.
 MAX_COUNT = 10**12
-
-_IMAGE_PARTS = ("image_url", "input_image", "file")
 
 
 class Tokens(NamedTuple):
@@ -73,47 +69,3 @@ def _add(left: Any, right: Any) -> Any:
     if isinstance(left, int) and isinstance(right, int):
         return left + right
     return left
-
-
-def estimate(characters: int) -> int:
-    """Estimate the tokens in a text of this length."""
-    return max(1, characters // CHARACTERS_PER_TOKEN)
-
-
-class PromptEstimator:
-    """Estimates the tokens of requests. A history that several of them share is read only once."""
-
-    def __init__(self) -> None:
-        # By the id of a field's value: that value, which keeps the id in use, and its size.
-        self._sizes: dict[int, tuple[object, int]] = {}
-
-    def estimate(self, request: JSON) -> int:
-        """Estimate one request's tokens."""
-        return estimate(sum(map(self._size_of, request.values())))
-
-    def _size_of(self, value: object) -> int:
-        if id(value) not in self._sizes:
-            self._sizes[id(value)] = (value, _text_size(value))
-        return self._sizes[id(value)][1]
-
-
-def _text_size(root: object) -> int:
-    """Return the bytes of text in a value. Chinese takes more bytes and tokens for a character."""
-    size = 0
-    pending: list[Any] = [root]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, str):
-            size += len(value.encode(errors="replace"))
-        elif isinstance(value, list):
-            pending += value
-        elif isinstance(value, dict) and _is_image(value):
-            size += IMAGE_TOKENS * CHARACTERS_PER_TOKEN
-        elif isinstance(value, dict):
-            pending += value.values()
-    return size
-
-
-def _is_image(value: JSON) -> bool:
-    # A message could pose as an image, to be counted as less than it is.
-    return value.get("type") in _IMAGE_PARTS and "role" not in value

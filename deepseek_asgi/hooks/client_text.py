@@ -12,6 +12,8 @@ import msgspec
 from deepseek_asgi.errors import unsupported
 from deepseek_asgi.formats.codec import JSON, decode, encode
 from deepseek_asgi.formats.content import unencrypted_text
+from deepseek_asgi.formats.responses import compaction
+from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.repairs.draft import Draft
 
 # The fields of a request that hold a conversation, or that are stored with it.
@@ -80,12 +82,22 @@ class TextMapper:
             return self._arguments(value)
         if isinstance(value, str):
             return self._function(value)
+        if isinstance(value, dict) and compaction.is_ours(value, compaction.PLAIN):
+            return self._compaction(value)
         mapped = _map_children(value, self._conversation_field, field)
         if field in _PART_FIELDS and isinstance(mapped, dict):
             text = unencrypted_text(mapped)
             if text and self._function(text) != text:
                 return {**mapped, "encrypted_content": self._function(text)}
         return mapped
+
+    def _compaction(self, item: JSON) -> JSON:
+        """Rewrite the text in an item that is not encrypted, and so may be the client's own."""
+        contents = finish(compaction.read_contents(compaction.unpack_plain(item)))
+        mapped = self._conversation_field("input", contents)
+        if mapped is contents:
+            return item
+        return {**item, "encrypted_content": compaction.pack_plain(mapped)}
 
     def _definition_field(self, field: str, value: Any) -> Any:
         if isinstance(value, str):

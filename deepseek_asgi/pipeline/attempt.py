@@ -7,14 +7,15 @@ from typing import Self
 
 from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.formats import tokens
+from deepseek_asgi.formats import estimates
 from deepseek_asgi.formats.base import Format
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import FILTERED
 from deepseek_asgi.formats.filters import AnswerFilter
 from deepseek_asgi.formats.reply import Reader
 from deepseek_asgi.formats.shapes import check_answer, check_events
-from deepseek_asgi.formats.tokens import PromptEstimator, Tokens
+from deepseek_asgi.formats.steps import finish
+from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.pipeline.failover import Upstream
 from deepseek_asgi.repairs.answers.filter import RepairFilter
 from deepseek_asgi.repairs.safeguards import asks_for_check
@@ -41,7 +42,7 @@ class Intake:
         self.reader = reader
         # When the first batch came.
         self.received_at: float | None = None
-        self._format = format
+        self.format = format
         self._is_stream = is_stream
 
     def take(self, batch: list[JSON]) -> list[JSON]:
@@ -51,7 +52,7 @@ class Intake:
         if not self._is_stream:
             self._take_whole(batch[0])
             return []
-        check_events(batch, self._format.batch_shape)
+        check_events(batch, self.format.batch_shape)
         for each in self.filters:
             batch = each.events(batch)
         return self.reader.read_events(batch) if batch else []
@@ -70,7 +71,7 @@ class Intake:
         return self.reader.read_events(events) if events else []
 
     def output_size(self) -> int:
-        """Return about how many characters the model has written."""
+        """Return the size of what the model has written, for an estimate of tokens."""
         return self.reader.output_size() + (self.repairs.withheld_size() if self.repairs else 0)
 
     def finish(self) -> list[JSON]:
@@ -88,10 +89,25 @@ class Intake:
         return events
 
     def _take_whole(self, reply: JSON) -> None:
-        check_answer(reply, self._format.reply_shape)
+        check_answer(reply, self.format.reply_shape)
         for each in self.filters:
             reply = each.whole(reply)
         self.reader.read_whole(reply)
+
+
+class PromptEstimator:
+    """Estimates the prompts of a run's attempts. Choices that share one have it read only once."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[JSON, int] = ({}, 0)
+
+    def estimate(self, format: Format, request: JSON) -> int:
+        """Estimate one request's tokens."""
+        # Each choice may have a seed of its own. The rest compares by identity, which is quick.
+        request = without(request, "seed")
+        if request != self._latest[0]:
+            self._latest = (request, finish(estimates.prompt_tokens(format, request)))
+        return self._latest[1]
 
 
 class Attempt:
@@ -144,7 +160,7 @@ class Attempt:
         return self._intake is not None and self._intake.received_at is not None
 
     def output_size(self) -> int:
-        """Return about how many characters the model has written."""
+        """Return the size of what the model has written, for an estimate of tokens."""
         return self._intake.output_size() if self._intake else 0
 
     async def __aenter__(self) -> Self:
@@ -170,7 +186,7 @@ class Attempt:
         is_billed = self.response.is_billed
         if not any(counted) and self._is_refused_input(error):
             # DeepSeek bills it at the price of a cache hit, and doesn't say for how many tokens.
-            prompt = self._estimator.estimate(self.request.body or {})
+            prompt = self._estimate_prompt()
             counted = Tokens(prompt, cache_hit=prompt)
             is_estimated = is_billed = True
         reasons = self._intake.reader.finish_reasons() if self._intake else ()
@@ -193,6 +209,11 @@ class Attempt:
             duration=time.monotonic() - self._started,
         )
 
+    def _estimate_prompt(self) -> int:
+        if self._intake is None or self.request.body is None:
+            return 0
+        return self._estimator.estimate(self._intake.format, self.request.body)
+
     def _is_refused_input(self, error: BaseException | None) -> bool:
         if not (isinstance(error, GatewayError) and error.code == FILTERED):
             return False
@@ -214,9 +235,9 @@ class Attempt:
             return counted, self.response.usage_is_estimated
         # The upstream has worked, and has not said how much.
         if not counted.prompt:
-            counted = counted._replace(prompt=self._estimator.estimate(self.request.body or {}))
+            counted = counted._replace(prompt=self._estimate_prompt())
         if output_size:
-            counted = counted._replace(completion=tokens.estimate(output_size))
+            counted = counted._replace(completion=estimates.tokens_in(output_size))
         return counted, True
 
 

@@ -15,8 +15,7 @@ from deepseek_asgi.caller import Caller, account_hash
 from deepseek_asgi.errors import GatewayError, UpstreamUnavailable
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.reply import ReplyBuilder
-from deepseek_asgi.formats.tokens import PromptEstimator
-from deepseek_asgi.pipeline.attempt import Attempt, Intake
+from deepseek_asgi.pipeline.attempt import Attempt, Intake, PromptEstimator
 from deepseek_asgi.pipeline.failover import Upstream
 from deepseek_asgi.pipeline.fan_out import merge
 from deepseek_asgi.pipeline.history import StoredThread
@@ -68,6 +67,10 @@ class Dispatch:
     async def generate(self, draft: Draft, reply: ReplyBuilder, thread: StoredThread) -> Batches:
         """Yield the events of the first upstream that answers. `thread` is the recalled one."""
         self._waits_for_slot = reply.is_background
+        # A call that follows a summary can be retried, or fail over, until its own first event.
+        is_follow_up = bool(self.attempts)
+        if is_follow_up:
+            self.response_started = False
         upstreams = self._pipeline.failover.for_request(draft, self._has_own_key)
         for upstream in upstreams:
             has_fallback = upstream is not upstreams[-1]
@@ -76,6 +79,7 @@ class Dispatch:
                 batches = await self._ask(upstream, draft, reply, thread, has_fallback)
                 async with aclosing(batches):
                     async for events in batches:
+                        self.response_started |= is_follow_up
                         yield events
                 return
             except UpstreamUnavailable as error:

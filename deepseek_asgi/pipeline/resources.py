@@ -1,8 +1,11 @@
 """`Resources`: the memory, and the event loop's time, that one run takes."""
 
+from deepseek_asgi.formats.limits import check_contents
+from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.formats.steps import Result, Steps
 from deepseek_asgi.pipeline.buffers import Buffers, RequestBuffer
 from deepseek_asgi.pipeline.pacing import Pacer
+from deepseek_asgi.repairs.draft import Draft
 
 # A step for a smaller request takes a few milliseconds.
 LARGE_BYTES = 1 << 20
@@ -14,7 +17,7 @@ class Resources:
     def __init__(self, buffers: Buffers, pacer: Pacer, caller_id: str) -> None:
         self.caller_id = caller_id
         # The memory that the decoded request takes.
-        self.request_memory = 0
+        self._request_memory = 0
         self._buffer = RequestBuffer(buffers)
         self._buffers = buffers
         self._answer_bytes = 0
@@ -29,9 +32,17 @@ class Resources:
         self._buffers.reserve(self.caller_id, size)
         self._answer_bytes += size
 
+    def weigh(self, draft: Draft) -> Steps[None]:
+        """Hold a request to the limits, and count the memory that it takes."""
+        size = measure(draft.body)
+        yield
+        check_contents(draft.format, draft.body, size.values)
+        self._request_memory = size.memory
+        self.cover()
+
     def cover(self, copies: int = 1) -> None:
         """Hold enough for so many copies of the decoded request."""
-        self._buffer.cover(self.caller_id, self.request_memory * copies)
+        self._buffer.cover(self.caller_id, self._request_memory * copies)
 
     def release(self) -> None:
         """Give back all that is held."""

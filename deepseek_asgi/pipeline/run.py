@@ -26,10 +26,9 @@ from deepseek_asgi.errors import (
 )
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.limits import check_contents
+from deepseek_asgi.formats.estimates import prompt_tokens
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.shapes import Shape
-from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.pipeline.attempt import Attempt
 from deepseek_asgi.pipeline.dispatch import Dispatch
@@ -47,6 +46,7 @@ from deepseek_asgi.usage.record import Usage
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
     from deepseek_asgi.pipeline import Pipeline
+    from deepseek_asgi.pipeline.compaction import Compaction
 
 Step: TypeAlias = Callable[[], Awaitable[None]]
 
@@ -83,6 +83,8 @@ class Run:
         self.request: JSON = {}
         self.draft: Draft | None = None
         self.reply: ReplyBuilder | None = None
+        # Set if the request asks for a compaction, or has the item of one.
+        self.compaction: Compaction | None = None
         # Whether the events that were yielded last are a stream's closing ones.
         self.is_complete = False
         self.error: GatewayError | None = None
@@ -147,15 +149,29 @@ class Run:
         self.reply = format.reply_builder(self.request)
         self.reply.keeps_partial_output |= bool(pipeline.hooks and pipeline.hooks.after)
 
+        draft = await self._recall(draft)
+        self.draft = additions.with_context(draft, self._hooks.context) if self._hooks else draft
+
+    async def estimate_prompt(self, format: Format, body: bytes) -> int:
+        """Return the tokens that a request would take. No model sees it, and so no hook does."""
+        self.body = body
+        draft = await self._recall(await self._resources.paced(self._read(format)))
+        if self.compaction:
+            draft = await self.compaction.opened(draft)
+        return await self._resources.paced(prompt_tokens(format, draft.body))
+
+    async def _recall(self, draft: Draft) -> Draft:
+        """Resolve the model, and add the history that the request goes on from."""
+        pipeline = self._pipeline
         draft = self.draft = self._resolve_model(draft)
         self.quota.check_model(draft.body["model"])
-        if format in pipeline.histories:
-            history = pipeline.histories[format]
+        if draft.format in pipeline.histories:
+            history = pipeline.histories[draft.format]
             self.draft, self._recalled_thread = await history.recall(self.as_owner(), draft)
             if self.draft.history is not draft.history:
-                await self._resources.paced(self._weigh(self.draft))
-        if self._hooks:
-            self.draft = additions.with_context(self.draft, self._hooks.context)
+                await self._resources.paced(self._resources.weigh(self.draft))
+        self.compaction = pipeline.compaction_for(self.draft, self._resources)
+        return await self.compaction.prepare(self.draft) if self.compaction else self.draft
 
     async def _pass_before(self, hooks: "Hooks", draft: Draft) -> Draft:
         # For the record of a request that the hook refuses.
@@ -164,7 +180,7 @@ class Run:
         passed = await run_hooks.before(draft)
         self._hooks = run_hooks
         if passed.body is not draft.body:
-            await self._resources.paced(self._weigh(passed))
+            await self._resources.paced(self._resources.weigh(passed))
         return passed
 
     def _resolve_model(self, draft: Draft) -> Draft:
@@ -174,16 +190,8 @@ class Run:
         draft = yield from self._pipeline.repairer.read(format, self.body)
         self.body = b""
         yield
-        yield from self._weigh(draft)
+        yield from self._resources.weigh(draft)
         return draft
-
-    def _weigh(self, draft: Draft) -> Steps[None]:
-        """Hold a request to the limits, and count the memory that it takes."""
-        size = measure(draft.body)
-        yield
-        check_contents(draft.format, draft.body, size.values)
-        self._resources.request_memory = size.memory
-        self._resources.cover()
 
     # Reading the answer.
 
@@ -204,7 +212,10 @@ class Run:
         self, draft: Draft, reply: ReplyBuilder, before_storing: Step | None
     ) -> Batches:
         dispatch = self._begin_dispatch()
-        batches = dispatch.generate(additions.for_upstream(draft), reply, self._recalled_thread)
+        if self.compaction:
+            batches = self.compaction.generate(draft, reply, self._ask)
+        else:
+            batches = await self._ask(draft, reply)
         if self._hooks:
             batches = reviewed(batches, self, self._hooks, self._resources)
         async with aclosing(batches):
@@ -227,6 +238,12 @@ class Run:
         await self._resources.pause_if_large()
         if reply.is_stream:
             yield reply.closing_events()
+
+    async def _ask(self, draft: Draft, reply: ReplyBuilder) -> Batches:
+        """Return the events of the upstreams' answer to one request."""
+        assert self._dispatch
+        outgoing = additions.for_upstream(draft)
+        return self._dispatch.generate(outgoing, reply, self._recalled_thread)
 
     async def _remember(
         self, draft: Draft, reply: ReplyBuilder, thread: StoredThread, before_storing: Step | None
@@ -450,6 +467,8 @@ class Run:
     def changes(self) -> tuple[str, ...]:
         """Return the names of the changes so far. Those for an upstream that failed don't count."""
         names = list(self.draft.changes) if self.draft else []
+        if self.compaction:
+            names += self.compaction.changes
         if self._dispatch:
             names += self._dispatch.changes()
         return tuple(dict.fromkeys(names))

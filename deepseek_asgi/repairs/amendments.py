@@ -9,18 +9,13 @@ from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.additions import is_context
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.overflow import overflow_in
+from deepseek_asgi.repairs.truncation import without_oldest_turns
 
 MAX_OWNERS = 256
 MAX_IMAGES_OF_AN_OWNER = 1024
 
 _IMAGE_NOTE = "[An image that this model can't read was here.]"
-_CONTEXT_LENGTH = re.compile(r"maximum context length (?:is|of) (\d{1,9}) tokens")
-_PROMPT_LENGTH = re.compile(
-    # DeepSeek and older vLLM, newer vLLM, and SGLang.
-    r"\((\d{1,9}) in (?:the messages|your prompt)"
-    r"|request has (\d{1,9}) input tokens"
-    r"|: (\d{1,9}) tokens from the input messages"
-)
 _IMAGE_ERROR = re.compile(
     r"(?:\.messages|input)\[(?P<item>\d{1,9})\](?:\.image\[(?P<image>\d{1,9})\])?: "
     r"(?!Too many).*(?:image|file|base64)"
@@ -42,11 +37,10 @@ class Amendment:
 
 
 def _with_cap_that_fits(draft: Draft, error: GatewayError) -> Draft:
-    limit = _CONTEXT_LENGTH.search(error.message)
-    prompt = _PROMPT_LENGTH.search(error.message)
-    if not (limit and prompt):
+    overflow = overflow_in(error)
+    if overflow is None:
         return draft
-    room = int(limit[1]) - int(next(filter(None, prompt.groups())))
+    room = overflow.limit - overflow.prompt
     fields = ("max_completion_tokens", draft.format.token_cap_field)
     caps = {field: room for field in fields if (draft.body.get(field) or 0) > room}
     return draft.edit(**caps) if caps and room > 0 else draft
@@ -66,6 +60,12 @@ def _with_note_for_image(draft: Draft, error: GatewayError) -> Draft:
     return _with_notes(draft, {hash(url) for url in suspects})
 
 
+TRUNCATED = Amendment(
+    "truncated",
+    'With `truncation: "auto"`, asks again without the oldest turns if the context overflows.',
+    without_oldest_turns,
+    repeats=16,
+)
 CAP_TO_FIT = Amendment(
     "cap-to-fit",
     "Asks again with a cap of the room that is left, if only the token cap overflows the context.",
@@ -78,7 +78,7 @@ REFUSED_IMAGE = Amendment(
     _with_note_for_image,
     repeats=20,
 )
-AMENDMENTS = (CAP_TO_FIT, REFUSED_IMAGE)
+AMENDMENTS = (TRUNCATED, CAP_TO_FIT, REFUSED_IMAGE)
 
 
 class RefusedImages:

@@ -10,6 +10,8 @@ from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.rule import ASK, rule
 
+_REMINDER_TAG = "<system-reminder>\n"
+
 
 @rule(
     "late-system",
@@ -35,7 +37,7 @@ def late_system(draft: Draft) -> Draft:
 def _is_before_the_dialogue(item: JSON) -> bool:
     if item.get("role"):
         return item["role"] in ("system", "developer")
-    # The model isn't shown an item such as a compaction, so a system prompt after it is not late.
+    # The model isn't shown a hosted tool's item, so a system prompt after it is not late.
     return not RESPONSES.is_by_model(item) and RESPONSES.result_id(item) is None
 
 
@@ -44,7 +46,14 @@ def _reminder(draft: Draft, text: str) -> JSON:
     if draft.format is CHAT and draft.underlying_model is None:
         return {"role": "latest_reminder", "content": text}
     # This is how DeepSeek's own Anthropic route keeps one in place.
-    return {"role": "user", "content": f"<system-reminder>\n{text}\n</system-reminder>"}
+    return {"role": "user", "content": f"{_REMINDER_TAG}{text}\n</system-reminder>"}
+
+
+def is_reminder(item: JSON) -> bool:
+    """Return whether an item is a system message in one of the forms of `late-system`."""
+    content = item.get("content")
+    is_tagged = isinstance(content, str) and content.startswith(_REMINDER_TAG)
+    return is_tagged or item.get("role") == "latest_reminder"
 
 
 def declared_names(draft: Draft) -> list[str]:

@@ -80,6 +80,8 @@ class Draft(Struct, frozen=True, dict=True):
     tool_order: tuple[int, ...] = ()
     # How many items at the history's start came from the store, not from this request.
     recalled_count: int = 0
+    # Whether they are those of a conversation of the Conversations API.
+    is_in_conversation: bool = False
     # The number that its conversation keeps for this turn, in case the client leaves.
     place_in_conversation: int | None = None
     # The model that will answer, if the body has a name for it that the profile doesn't know.
@@ -87,6 +89,8 @@ class Draft(Struct, frozen=True, dict=True):
 
     # What the rules ask of the pipeline.
     beta: bool = False
+    # Whether the oldest turns may be left out if the context overflows.
+    may_truncate: bool = False
     # One upstream request is made for each of these, with its fields laid over the body.
     fan_out: tuple[JSON, ...] = ({},)
     tool_view: ToolView = ToolView()

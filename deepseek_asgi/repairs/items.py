@@ -49,6 +49,10 @@ _READ_ITEMS = frozenset(
         "web_search_call",
     }
 )
+_COMPACTION_NOTE = (
+    "[Another service replaced the earlier part of this conversation with a summary, which can't "
+    "be read here. Ask the user for anything that is missing.]"
+)
 # The order of a turn's items.
 _REASONING, _TEXT, _CALL = range(3)
 
@@ -99,10 +103,10 @@ def unknown_tools(draft: Draft) -> Draft:
 
 @rule(
     "hosted-items",
-    "Reports that the model doesn't see a hosted tool's earlier work, or a compacted history.",
+    "Reports that the model doesn't see a hosted tool's earlier work.",
     formats=(RESPONSES,),
     when=".type",
-    example={"input": [{"type": "compaction", "encrypted_content": "a"}, ASK]},
+    example={"input": [{"type": "file_search_call", "id": "fs_1"}, ASK]},
 )
 def hosted_items(draft: Draft) -> Draft:
     unread: tuple[str, ...] = _UNREAD_ITEMS
@@ -121,6 +125,20 @@ def hosted_items(draft: Draft) -> Draft:
 def unknown_items(draft: Draft) -> Draft:
     unknown = draft.item_types - _READ_ITEMS
     return draft.report_if(any(not kind.startswith(_UNREAD_ITEMS) for kind in unknown))
+
+
+@rule(
+    "foreign-compaction",
+    "Puts a note for a compaction item that another service made, and only that one can open.",
+    formats=(RESPONSES,),
+    when=".encrypted_content",
+    example={"input": [{"type": "compaction", "encrypted_content": "gAAAAA"}, ASK]},
+)
+def foreign_compaction(draft: Draft) -> Draft:
+    if "compaction" not in draft.item_types:
+        return draft
+    note = {"role": "user", "content": _COMPACTION_NOTE}
+    return draft.edit_items(lambda item: note if item.get("type") == "compaction" else item)
 
 
 @rule(

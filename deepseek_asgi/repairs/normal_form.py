@@ -33,7 +33,7 @@ def normal_form(format: Format, body: JSON, profile: Profile) -> JSON:
         draft = _without_reasoning(draft)
         draft = _without_json_instruction(draft)
         draft = _with_sorted_tools(draft)
-    return draft.body
+    return without(draft.body, "context_management")
 
 
 def _reminder_as_system(message: JSON) -> JSON:

@@ -11,12 +11,16 @@ REPAIRS = MappingProxyType(
     {rule.name: rule.description for table in (TABLE, AMENDMENTS, ANSWER_RULES) for rule in table}
 )
 
+# `disabled_repairs` still takes these, though no rule has the name any more.
+RETIRED_NAMES = frozenset({"ignored-truncation"})
+
 # These are not rules: they follow from a rule or from the owner's choice of backend.
 NOTES = MappingProxyType(
     {
         "schema-retry": "The first answer didn't fit the schema, so the model was asked again.",
         "cap-reached": "The upstream called an answer complete that had used up the token cap.",
         "ignored-background_options": "A background response starts at once, at the usual price.",
+        "compaction": "The model was asked to summarise the history for a compaction item.",
         "failover": "An upstream other than the first one answered.",
         "upstream-model": "The upstream was sent its own name for the model.",
         "responses-via-chat": "The request went to the upstream as a chat completion.",

@@ -47,7 +47,7 @@ class Profile:
 
 
 _RULES_FOR_ALL = frozenset({"lone-surrogate", "alias", "several-choices", "tool-shape"})
-_RULES_FOR_ALL_SERVERS = frozenset({"agent-message", "reasoning-as-summary"})
+_RULES_FOR_ALL_SERVERS = frozenset({"agent-message", "foreign-compaction", "reasoning-as-summary"})
 _RULES_FOR_OTHER_SERVERS = frozenset(
     {"ask-for-usage", "thinking-off", "message-type", "repeated-summary"}
 )
@@ -94,6 +94,7 @@ TRANSLATOR = Profile(
     only_rules=frozenset(
         {
             "agent-message",
+            "foreign-compaction",
             "tool-search",
             "loaded-tools",
             "allowed-tools",
@@ -110,7 +111,6 @@ TRANSLATOR = Profile(
             "reasoning-as-summary",
             "encrypted-reasoning",
             "ignored-include",
-            "ignored-truncation",
             "ignored-context_management",
             "ignored-max_tool_calls",
             "ignored-reasoning.summary",

@@ -9,13 +9,14 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON, replace_lone_surrogates
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.limits import check_body
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.shapes import Shape, check_request, decode_request
 from deepseek_asgi.formats.steps import Steps, finish
 from deepseek_asgi.formats.translators import Translator
 from deepseek_asgi.repairs.content import lone_surrogate
 from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.models import retired_model, with_upstream_name
-from deepseek_asgi.repairs.notes import REPAIRS
+from deepseek_asgi.repairs.notes import REPAIRS, RETIRED_NAMES
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, TRANSLATOR, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
 from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
@@ -36,7 +37,7 @@ class Repairer:
     """Applies the rules that the owner has not switched off."""
 
     def __init__(self, policy: Policy) -> None:
-        unknown = policy.disabled - REPAIRS.keys()
+        unknown = policy.disabled - REPAIRS.keys() - RETIRED_NAMES
         if unknown:
             raise ConfigurationError(
                 f"disabled_repairs names no repair called {min(unknown)!r}. "
@@ -99,6 +100,9 @@ class Repairer:
         if model_names:
             draft = with_upstream_name(draft, model_names)
         check_allowed(draft)
+        if draft.format is RESPONSES and draft.body.get("truncation") == "auto":
+            # Ahead of a translation, which leaves the field out.
+            draft = draft.replace(may_truncate=True)
         if translator:
             draft = yield from self._translate(draft, translator)
         draft = yield from self._request_rules.apply(draft, profile)

@@ -60,6 +60,7 @@ REQUEST_RULES = (
     tool_schemas.strict_mixed,
     # Single items.
     items.agent_message,
+    items.foreign_compaction,
     content.developer_role,
     content.old_prefix,
     content.refusal_text,
@@ -120,6 +121,7 @@ RULES_FOR_RECORDINGS = (
     tool_schemas.sloppy_schema,
     output.output_pattern,
     items.agent_message,
+    items.foreign_compaction,
     items.message_type,
     cache.late_system,
 )

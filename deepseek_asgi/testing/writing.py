@@ -5,12 +5,13 @@ import time
 import uuid
 from collections.abc import Iterator
 
-from deepseek_asgi.formats import tokens
+from deepseek_asgi.formats import estimates
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.testing.script import Reply
 
 
@@ -31,7 +32,7 @@ class Writer:
         self.reply = reply
         self.reasoning = reply.reasoning if thinks else None
         self.head = {"id": str(uuid.uuid4()), "model": request.get("model")}
-        self.prompt_tokens = tokens.PromptEstimator().estimate(request)
+        self.prompt_tokens = finish(estimates.prompt_tokens(self.format, request))
         self.reasoning_tokens = len(_words(self.reasoning or ""))
         texts = [reply.text, *(call.arguments_text for call in reply.tool_calls)]
         self.output_tokens = self.reasoning_tokens + sum(len(_words(text)) for text in texts)

@@ -5,7 +5,6 @@ import pytest
 from starlette.testclient import TestClient
 
 from deepseek_asgi import Caller, ConfigurationError, RedisStore, allow_anyone, api_keys, create_app
-from deepseek_asgi.formats.tokens import PromptEstimator
 from deepseek_asgi.state.store import Meter
 from deepseek_asgi.testing import Reply
 from tests.support.samples import OBJECT, schema_format, user
@@ -133,15 +132,6 @@ def test_changing_a_budget_does_not_forget_what_was_spent(serve):
     budgets = iter([1000, 5])
     gateway = serve(auth=lambda request: Caller("ann", token_budget=next(budgets)))
     assert [gateway.chat().status_code for _ in range(2)] == [200, 429]
-
-
-def test_only_real_images_are_estimated_as_images():
-    text = "data:image/png;base64," + "A" * 40_000
-    assert PromptEstimator().estimate({"messages": [user(text)]}) > 10_000
-    assert (
-        PromptEstimator().estimate({"messages": [user([{"type": "image_url", "image_url": text}])]})
-        == 1025
-    )
 
 
 @pytest.mark.parametrize("kind", ["memory", "sqlite", "redis", "postgres"])

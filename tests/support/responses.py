@@ -2,6 +2,8 @@
 
 import re
 
+from openai.types.responses import ResponseCompactionCompactingEvent
+
 from tests.support.servers import events_of
 from tests.support.shared import assert_valid
 
@@ -13,7 +15,12 @@ def checked(reply):
         assert_valid("Response", reply.json())
         return reply.json()
     events = events_of(reply)
-    assert_valid("ResponseStreamEvent", *events)
+    for event in events:
+        if event["type"] == "response.compaction.compacting":
+            # It is newer than our copy of the specification.
+            ResponseCompactionCompactingEvent.model_validate(event)
+        else:
+            assert_valid("ResponseStreamEvent", event)
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert re.findall("^event: (.*)$", reply.text, re.M) == [event["type"] for event in events]
     response = events[-1]["response"]

@@ -30,6 +30,9 @@ def _with_nulls(schema):
 @cache
 def _validator(name):
     components = json.loads(shared("openai/openapi.json").read_text())["components"]
+    # It lacks the null that OpenAI sends until a response has ended.
+    [*_, response] = components["schemas"]["Response"]["allOf"]
+    response["properties"]["usage"]["nullable"] = True
     schema = {"$ref": f"#/components/schemas/{name}", "components": _with_nulls(components)}
     return jsonschema_rs.validator_for(schema, offline=True)
 

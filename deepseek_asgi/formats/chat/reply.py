@@ -6,6 +6,7 @@ from deepseek_asgi.formats.chat.reasoning import with_reasoning_content
 from deepseek_asgi.formats.chat.tool_calls import arguments_text, call_id, call_name
 from deepseek_asgi.formats.choices import Choice, ChoicesReply
 from deepseek_asgi.formats.codec import JSON, encode, without
+from deepseek_asgi.formats.estimates import text_size
 from deepseek_asgi.formats.tool_view import ToolView, custom_input
 
 TEXT_FIELDS = frozenset({"content", "reasoning_content"})
@@ -108,9 +109,9 @@ class ChatChoice(Choice):
         message = self._whole_message
         if message is not None:
             others = (message.get(field) for field in _WRITTEN_FIELDS)
-            return len(self.text) + sum(len(encode(each)) for each in others if each)
-        arguments = sum(len(call.arguments) for call in self._calls.values())
-        return len(self.text) + len(self._reasoning) + arguments
+            return text_size(self.text) + sum(text_size(encode(each)) for each in others if each)
+        arguments = sum(text_size(call.arguments) for call in self._calls.values())
+        return text_size(self.text) + text_size(self._reasoning) + arguments
 
     def _streamed_message(self) -> JSON:
         message = {"role": "assistant", "content": self.text.decode(), **self._other_fields.whole()}

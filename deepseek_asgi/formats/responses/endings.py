@@ -18,6 +18,8 @@ def unfinished(response: JSON, error: GatewayError, output: list[JSON]) -> JSON:
     output = [
         {**item, "status": "incomplete"} if item.get("status") == "in_progress" else item
         for item in output
+        # One whose summary was not finished would stand for a history that it doesn't hold.
+        if item["type"] != "compaction" or item.get("encrypted_content")
     ]
     if error.is_cancellation():
         return {**response, "status": "cancelled", "output": output}

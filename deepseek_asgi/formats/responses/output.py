@@ -2,6 +2,7 @@
 
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.estimates import text_size
 
 CALL_TYPES = ("function_call", "custom_tool_call", "tool_search_call")
 
@@ -25,8 +26,8 @@ def finish_reason(response: JSON) -> str | None:
 
 
 def written_size(item: JSON) -> int:
-    """Return how many characters of an output item the model wrote."""
-    return len(text_of(item.get("content"))) + len(str(item.get("arguments") or ""))
+    """Return the size of what the model wrote in an output item."""
+    return text_size(text_of(item.get("content"))) + text_size(str(item.get("arguments") or ""))
 
 
 def with_final_text(response: JSON, text: str) -> JSON:

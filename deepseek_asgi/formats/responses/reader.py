@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from deepseek_asgi.errors import cut_short, malformed_answer
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import check_finish_reason
+from deepseek_asgi.formats.estimates import text_size
 from deepseek_asgi.formats.events import FINAL_EVENTS
 from deepseek_asgi.formats.reply import Reader
 from deepseek_asgi.formats.responses.output import (
@@ -117,7 +118,7 @@ class ResponsesReader(Reader):
         index = event["output_index"]
         delta = event.get("delta")
         if isinstance(delta, str):
-            self._output_size += len(delta)
+            self._output_size += text_size(delta)
         if "item" in event:
             event["item"] = self._client_item(event["item"])
         if kind == "response.output_item.added":

@@ -32,6 +32,8 @@ class ResponsesReply(ReplyBuilder):
     """Builds a response. It has an id of ours, and its events are numbered anew."""
 
     def __init__(self, request: JSON) -> None:
+        # The reader of the output that `keep_output` has kept.
+        self._kept_reader: ResponsesReader | None = None
         super().__init__(request)
         self.id = new_response_id()
         self._with_own_fields = partial(_with_own_fields, request, self.id, int(time.time()))
@@ -72,12 +74,25 @@ class ResponsesReply(ReplyBuilder):
 
     def begin(self, tools: ToolView, choice_count: int) -> None:
         super().begin(tools, choice_count)
-        self._latest_reader: ResponsesReader | None = None
+        self._latest_reader = self._kept_reader
+        if self._kept_reader:
+            self._readers.append(self._kept_reader)
+
+    def keep_output(self) -> None:
+        """Have the output and usage so far stay, ahead of whatever an upstream answers next."""
+        self._kept_reader = self._latest_reader
+
+    def aside(self) -> "ResponsesReply":
+        """Return a reply for a call that is made on this one's behalf, and not shown."""
+        reply = ResponsesReply({**self.request, "store": False, "conversation": None})
+        reply.keeps_partial_output = False
+        return reply
 
     def _new_reader(self, choice: int) -> Reader:
         reader = ResponsesReader(self.tools, self._with_own_fields, self.keeps_partial_output)
-        if self._latest_reader and self._latest_reader.has_given_events:
-            reader.carry_on(self._latest_reader)
+        earlier = self._latest_reader if self.is_stream else self._kept_reader
+        if earlier and earlier.has_given_events:
+            reader.carry_on(earlier)
         self._latest_reader = reader
         return reader
 
@@ -142,6 +157,9 @@ def _with_own_fields(request: JSON, response_id: str, created_at: int, upstream:
     for field in _ECHOED:
         if request.get(field) is not None:
             response[field] = request[field]
+    if request.get("reasoning"):
+        # The upstream's own says what was used.
+        response.setdefault("reasoning", request["reasoning"])
     response["id"] = response_id
     if request.get("background"):
         response["background"] = True
@@ -157,6 +175,9 @@ def _with_own_fields(request: JSON, response_id: str, created_at: int, upstream:
         response.pop("user", None)
     if not (response.get("usage") and isinstance(response["usage"], dict)):
         response.pop("usage", None)
+    if response.get("status") in ("queued", "in_progress"):
+        # As OpenAI sends it, and as the Open Responses specification requires.
+        response["usage"] = None
     return response
 
 

@@ -91,6 +91,11 @@ class ConversationName(Shape):
     id: Name
 
 
+class ContextManagement(Shape):
+    type: str
+    compact_threshold: Annotated[float, Meta(ge=1)] | None = None
+
+
 class ResponsesRequest(GenerationRequest, kw_only=True):
     input: str | list[Item] | None = None
     instructions: str | None = None
@@ -103,6 +108,7 @@ class ResponsesRequest(GenerationRequest, kw_only=True):
     tools: list[Tool] | None = None
     tool_choice: Literal["none", "auto", "required"] | Tool | None = None
     metadata: JSON | None = None
+    context_management: list[ContextManagement] | None = None
 
 
 # The Conversations API, with OpenAI's limits.

@@ -1,6 +1,7 @@
 """Stored items as the API lists them: a response's input, and a conversation's items."""
 
 import re
+import secrets
 from collections.abc import Mapping
 
 from deepseek_asgi.errors import bad_request
@@ -47,6 +48,11 @@ def with_unique_ids(response_id: str, items: list[JSON]) -> list[JSON]:
             item_id = listed_id(response_id, position)
         by_id[item_id] = {**item, "id": item_id}
     return list(by_id.values())
+
+
+def with_own_ids(messages: list[JSON]) -> list[JSON]:
+    """Give an id to each message that has none. Nothing is stored under it."""
+    return [{**each, "id": each.get("id") or f"msg_{secrets.token_hex(24)}"} for each in messages]
 
 
 def as_resource(item: JSON) -> JSON:

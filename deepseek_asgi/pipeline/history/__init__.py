@@ -82,7 +82,7 @@ class History(ABC):
             # A thread would be sent only the new messages, and so not the hidden instructions.
             if not draft.hidden_instructions:
                 thread = StoredThread(earlier.thread_id, earlier.thread_upstream)
-            draft = draft.following(earlier.items, earlier.contexts)
+            draft = self._going_on_from(earlier, draft)
         if self._reasoning and draft.thinks:
             await owner.pause()
             try:
@@ -96,6 +96,9 @@ class History(ABC):
         if self._tool_orders and (draft.body.get("tools") or draft.body.get("functions")):
             draft = await _restore_tool_order(self._tool_orders, owner, draft)
         return draft, thread
+
+    def _going_on_from(self, earlier: Snapshot, draft: Draft) -> Draft:
+        return draft.following(earlier.items, earlier.contexts)
 
     async def remember(
         self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread

@@ -79,7 +79,7 @@ class Conversation:
         self._owner.reserve(head.size)
         await self._owner.pause()
         draft = draft.following(*await self._log.contents())
-        return draft.replace(place_in_conversation=head.open_turn)
+        return draft.replace(is_in_conversation=True, place_in_conversation=head.open_turn)
 
     async def _has_no_open_turn(self) -> bool:
         return (await self._log.head()).open_turn is None

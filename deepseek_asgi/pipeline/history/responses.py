@@ -2,14 +2,16 @@
 
 import logging
 from contextlib import AbstractAsyncContextManager, suppress
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import anyio
 
 from deepseek_asgi.errors import GatewayError, bad_request, unsupported
-from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.codec import JSON, without, without_nulls
 from deepseek_asgi.formats.ids import CHAT_ID, CONVERSATION_ID, conversation_of, refuse_misplaced
 from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.formats.responses.compaction import ITEM_TYPE, TRIGGER_TYPE
 from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.pipeline.history import History, Owner, StoredThread, references
 from deepseek_asgi.repairs.draft import Draft
@@ -90,6 +92,11 @@ class ResponsesHistory(History):
             raise bad_request(message, self.resume_field, "previous_response_not_finished")
         raise self.not_found("response", self.resume_field, "previous_response_not_found")
 
+    def _going_on_from(self, earlier: Snapshot, draft: Draft) -> Draft:
+        if earlier.response and TRIGGER_TYPE in draft.item_types:
+            draft = _with_settings_of(earlier.response, draft)
+        return super()._going_on_from(earlier, draft)
+
     # Remembering.
 
     def announced(self, owner: Owner, reply: ReplyBuilder) -> AbstractAsyncContextManager[None]:
@@ -156,9 +163,30 @@ def _check(draft: Draft) -> None:
     if len(earlier) > 1:
         message = "Give either 'conversation' or 'previous_response_id', not both."
         raise bad_request(message, "conversation", "mutually_exclusive_parameters")
+    if TRIGGER_TYPE in draft.item_types and _has_early_trigger(draft.history):
+        raise bad_request("A compaction_trigger must be the last item of 'input'.", "input")
     if not (draft.history or request.get("instructions") or earlier):
         message = "Missing required parameter: 'input'."
         raise bad_request(message, "input", "missing_required_parameter")
+
+
+def _has_early_trigger(items: list[JSON]) -> bool:
+    """Return whether a trigger is neither last, nor followed by the item that it led to."""
+    return any(
+        item.get("type") == TRIGGER_TYPE and following.get("type") != ITEM_TYPE
+        for item, following in pairwise(items)
+    )
+
+
+def _with_settings_of(response: JSON, draft: Draft) -> Draft:
+    """Fill in what a request for a summary leaves out, so that the cache hits."""
+    settings = {
+        "instructions": response.get("instructions"),
+        "tools": [without_nulls(tool) for tool in response.get("tools") or ()],
+        "reasoning": without_nulls(response.get("reasoning") or {}),
+    }
+    unset = {field: value for field, value in settings.items() if draft.body.get(field) is None}
+    return draft.edit(**{field: value for field, value in unset.items() if value})
 
 
 def _as_stream(draft: Draft) -> Draft:

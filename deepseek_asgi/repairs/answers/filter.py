@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.estimates import text_size
 from deepseek_asgi.formats.filters import AnswerFilter
 from deepseek_asgi.repairs.answers.faults import Call
 from deepseek_asgi.repairs.answers.repair import AnswerRepair
@@ -78,7 +79,7 @@ class RepairFilter(AnswerFilter, ABC):
         """Add to a call's arguments, and return whether they are held."""
         call.arguments += piece.encode()
         if call.is_held:
-            self._held_size += len(piece)
+            self._held_size += text_size(piece)
         return call.is_held
 
     def _hold(self, size: int) -> None:

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from deepseek_asgi.formats.codec import JSON, decode, encode
 from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.estimates import text_size
 from deepseek_asgi.formats.events import FINAL_EVENTS
 from deepseek_asgi.repairs.answers.faults import Call
 from deepseek_asgi.repairs.answers.filter import RepairFilter, StreamedCall
@@ -148,7 +149,7 @@ class ResponsesRepairs(RepairFilter):
 
     def _hold_event(self, event: JSON) -> None:
         self._held_events.append(event)
-        self._hold(len(str(event.get("delta", ""))))
+        self._hold(text_size(str(event.get("delta", ""))))
 
     def _is_whole(self, call: StreamedCall) -> bool:
         return call.opening["output_index"] in self._done

@@ -26,11 +26,10 @@ _TRANSLATED_FIELDS = (
     "parallel_tool_calls",
 )
 # The gateway honours these itself.
-_OWN_FIELDS = ("store", "metadata", "background", "stream_options")
+_OWN_FIELDS = ("store", "metadata", "background", "stream_options", "truncation")
 # These can't be honoured, and are reported here or by the `ignored-` repairs.
 _IGNORED_FIELDS = (
     "include",
-    "truncation",
     "context_management",
     "max_tool_calls",
     "top_logprobs",

@@ -1,0 +1,51 @@
+"""The routes that help a client with a long history: to count its tokens, and to compact it."""
+
+from deepseek_asgi.asgi.connection import Connection
+from deepseek_asgi.core import Core
+from deepseek_asgi.formats.codec import JSON, encode, without, without_nulls
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.responses.compaction import TRIGGER_TYPE
+from deepseek_asgi.formats.responses.stored_items import as_resource, with_own_ids
+from deepseek_asgi.formats.shapes import Shape
+from deepseek_asgi.pipeline.run import Run
+from deepseek_asgi.repairs.profiles import FLASH
+
+
+async def compact(core: Core, run: Run, connection: Connection) -> None:
+    """Send the items that can stand for a history."""
+    request = await _read(core, run, connection, RESPONSES.request_shape)
+    request["input"] = [*RESPONSES.history(request), {"type": TRIGGER_TYPE}]
+    connection.watch_client()
+    await run.prepare(RESPONSES, encode(request))
+    assert run.compaction and run.draft, "the request has a trigger"
+    retained = with_own_ids(await run.compaction.retained(run.draft))
+
+    def as_compacted(response: JSON) -> JSON:
+        return {
+            "id": response["id"],
+            "object": "response.compaction",
+            "created_at": response["created_at"],
+            "output": [*map(as_resource, retained), *response["output"]],
+            "usage": response.get("usage"),
+        }
+
+    await connection.send_result(as_compacted)
+
+
+async def count_input_tokens(core: Core, run: Run, connection: Connection) -> None:
+    """Send an estimate of a request's tokens."""
+    request = await _read(core, run, connection, Shape)
+    # It is optional here, and only an alias's defaults bear on the estimate.
+    request.setdefault("model", (run.caller.models or [FLASH])[0])
+    tokens = await run.estimate_prompt(RESPONSES, encode(request))
+    await connection.send_json(
+        {"object": "response.input_tokens", "input_tokens": tokens, "estimated": True}
+    )
+
+
+async def _read(core: Core, run: Run, connection: Connection, shape: type[Shape]) -> JSON:
+    """Return the request as one for a whole response that is not stored."""
+    request = await run.decode(await connection.read_body(core.pipeline.buffers), shape)
+    return without(without_nulls(request), "stream", "stream_options", "background") | {
+        "store": False
+    }

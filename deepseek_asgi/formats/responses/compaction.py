@@ -1,0 +1,72 @@
+"""The `compaction` item: what ours holds, and how that is written into `encrypted_content`.
+
+Clients store these items, so every later release must open them.
+"""
+
+import base64
+import secrets
+
+from deepseek_asgi.errors import GatewayError, bad_request
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.limits import check_body
+from deepseek_asgi.formats.responses.shapes import Item
+from deepseek_asgi.formats.shapes import Shape, check_request, decode_request
+from deepseek_asgi.formats.steps import Steps
+
+ITEM_TYPE = "compaction"
+TRIGGER_TYPE = "compaction_trigger"
+# After the first comes JSON in URL-safe base64. After the second comes a Fernet token of that JSON.
+PLAIN = "dsa1.plain."
+SEALED = "dsa1.sealed."
+
+
+class Contents(Shape):
+    """What an item holds."""
+
+    summary: str
+    # Only an item that the client didn't ask for has these, since the client may then drop all that
+    # came before it: the system messages, and the user's messages that had no answer yet.
+    instructions: list[Item] | None = None
+    question: list[Item] | None = None
+
+
+def new_item() -> JSON:
+    """Make an item that is still empty."""
+    return {"type": ITEM_TYPE, "id": "cmp_" + secrets.token_hex(24), "encrypted_content": ""}
+
+
+def is_ours(item: JSON, *forms: str) -> bool:
+    """Return whether an item is a compaction that a gateway has made, in one of these forms."""
+    content = item.get("encrypted_content")
+    is_compaction = item.get("type") == ITEM_TYPE and isinstance(content, str)
+    return is_compaction and str(content).startswith(forms or (PLAIN, SEALED))
+
+
+def pack_plain(contents: JSON) -> str:
+    """Return the `encrypted_content` of an item that anyone can read."""
+    return PLAIN + base64.urlsafe_b64encode(encode(contents)).decode()
+
+
+def unpack_plain(item: JSON) -> bytes:
+    """Return the JSON in such an item."""
+    try:
+        return base64.urlsafe_b64decode(item["encrypted_content"].removeprefix(PLAIN))
+    except ValueError:
+        raise unreadable() from None
+
+
+def read_contents(data: bytes) -> Steps[JSON]:
+    """Decode and check the JSON in an item, which a client may have written."""
+    yield from check_body(data)
+    try:
+        contents = decode_request(data)
+        check_request(contents, Contents)
+    except GatewayError:
+        raise unreadable() from None
+    return contents
+
+
+def unreadable(cause: str = "It has been changed or cut.") -> GatewayError:
+    """Make the error for an item of ours that doesn't open."""
+    message = f"A compaction item can't be opened. {cause}"
+    return bad_request(message, "input", "invalid_encrypted_content")

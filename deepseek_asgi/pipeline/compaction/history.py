@@ -1,0 +1,109 @@
+"""What a compaction item does to the history around it."""
+
+from collections.abc import Callable
+from itertools import takewhile
+from typing import NamedTuple
+
+from deepseek_asgi.formats.base import Context
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.estimates import item_tokens
+from deepseek_asgi.formats.responses import RESPONSES, compaction
+from deepseek_asgi.formats.steps import Steps
+from deepseek_asgi.repairs.additions import summary_message
+from deepseek_asgi.repairs.draft import Draft
+
+# How much of the user's own words stays beside a summary.
+RETAINED_TOKENS = 20_000
+# Each summary covers the one before it. An older item is opened only for its system messages.
+MAX_OPENED_ITEMS = 16
+
+
+class Split(NamedTuple):
+    """A history, divided at its newest compaction item."""
+
+    draft: Draft
+    position: int
+    # What stays of all that is ahead of the item.
+    kept: list[JSON]
+    contents: JSON
+
+    def shortened(self) -> Draft:
+        """Return the request as it is stored: with the item, and without what it replaces."""
+        return self._starting_with([*self.kept, self.draft.history[self.position]])
+
+    def opened(self) -> Draft:
+        """Return the request as the model gets it, with messages in the item's place."""
+        summary = summary_message(self.contents["summary"])
+        return self._starting_with([*self.kept, summary, *(self.contents.get("question") or ())])
+
+    def messages(self) -> list[JSON]:
+        """Return all that is the client's own, which is all but the summary."""
+        question = self.contents.get("question") or ()
+        return [*self.kept, *question, *self.draft.history[self.position + 1 :]]
+
+    def _starting_with(self, start: list[JSON]) -> Draft:
+        draft = self.draft
+        end = self.position + 1
+        shift = len(start) - end
+        # The context of the turn that made the item stands at its position, and is not summarised.
+        contexts = tuple(
+            Context(max(position, end) + shift, text)
+            for position, text in draft.contexts
+            if position >= self.position
+        )
+        return draft.with_history(start + draft.history[end:]).replace(
+            contexts=contexts, recalled_count=max(0, draft.recalled_count + shift)
+        )
+
+
+def split(draft: Draft, open_item: Callable[[JSON], Steps[JSON]]) -> Steps[Split | None]:
+    """Divide a history. Return None if it has no compaction item of ours."""
+    positions = [at for at, item in enumerate(draft.history) if compaction.is_ours(item)]
+    latest = None
+    for position in positions[-MAX_OPENED_ITEMS:]:
+        yield
+        earlier = latest.messages() if latest else draft.history
+        earlier = earlier[: len(earlier) - (len(draft.history) - position)]
+        contents = yield from open_item(draft.history[position])
+        latest = Split(draft, position, _kept(earlier, contents), contents)
+    return latest
+
+
+def _kept(earlier: list[JSON], contents: JSON) -> list[JSON]:
+    if contents.get("instructions") is not None:
+        return instructions(earlier) or contents["instructions"]
+    if any(RESPONSES.is_by_model(item) or compaction.is_ours(item) for item in earlier):
+        return retained(earlier)
+    # The client has chosen what to keep.
+    return earlier
+
+
+def instructions(history: list[JSON]) -> list[JSON]:
+    """Return the items that hold for a whole conversation: system messages, and added tools."""
+    return list(filter(_is_instruction, history))
+
+
+def retained(history: list[JSON]) -> list[JSON]:
+    """Return what stays beside a summary: the instructions, and the user's newest messages."""
+    kept = []
+    room = RETAINED_TOKENS
+    for item in reversed(history):
+        if _is_instruction(item):
+            kept.append(item)
+        elif item.get("role") == "user" and room > 0 and (tokens := item_tokens(item)) <= room:
+            room -= tokens
+            kept.append(item)
+    return kept[::-1]
+
+
+def unanswered_count(history: list[JSON]) -> int:
+    """Return how many messages at a history's end the model has not answered."""
+
+    def is_message(item: JSON) -> bool:
+        return _is_instruction(item) or item.get("role") == "user"
+
+    return len(list(takewhile(is_message, reversed(history))))
+
+
+def _is_instruction(item: JSON) -> bool:
+    return item.get("role") in ("system", "developer") or item.get("type") == "additional_tools"

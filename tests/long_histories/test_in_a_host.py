@@ -1,0 +1,40 @@
+"""The two routes in a host app, which may have had them before we did."""
+
+import pytest
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
+
+from deepseek_asgi import DeepSeekMiddleware, allow_anyone
+
+PATHS = ["/responses/compact", "/responses/input_tokens"]
+
+
+async def echo(request):
+    return PlainTextResponse(b"the host got " + await request.body())
+
+
+async def reads_and_declines(scope, receive, send):
+    """As Django does."""
+    assert scope["type"] == "http"
+    await Request(scope, receive).body()
+    await PlainTextResponse("Not Found", 404)(scope, receive, send)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_the_hosts_own_route_is_not_shadowed(path, host, upstream):
+    app = Starlette(routes=[Route(f"/v1{path}", echo, methods=["POST", "PUT"])])
+    client = host(DeepSeekMiddleware(app, auth=allow_anyone))
+    for method in ("POST", "PUT"):
+        assert client.http.request(method, f"/v1{path}", content="this").text == "the host got this"
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(
+    "app", [Starlette(), Starlette(routes=[Route("/{page:path}", echo)]), reads_and_declines]
+)
+def test_a_host_that_lacks_the_route_gets_ours(app, path, host, upstream):
+    client = host(DeepSeekMiddleware(app, auth=allow_anyone, max_body_bytes=500_000))
+    assert client.post(path, input="a" * 300_000).json()["object"].startswith("response.")
+    assert client.post(path, input="a" * 900_000).status_code == 413
