@@ -7,6 +7,7 @@ from functools import cached_property
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deepseek_asgi.asgi import host_first
 from deepseek_asgi.asgi.access import AccessControl
 from deepseek_asgi.asgi.handler import Handler
 from deepseek_asgi.asgi.handshake import http_scope, no_websocket, refusing_send
@@ -44,8 +45,14 @@ class GatewayApp:
         match = self._routes.match(scope) if scope["type"] == "http" else None
         if match is None:
             await self._host(scope, receive, send)
-        else:
-            await self._handler.handle(match, self.access.identify, scope, receive, send)
+            return
+        if match[0].yields_to_host and self._host is not no_host:
+            limit = self.core.settings.max_body_bytes
+            receive_anew = await host_first.offer(self._host, scope, receive, send, limit)
+            if receive_anew is None:
+                return
+            receive = receive_anew
+        await self._handler.handle(match, self.access.identify, scope, receive, send)
 
     @cached_property
     def _websocket_app(self) -> ASGIApp:
