@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tests.clients.failures import (
     CODEX_CUT_STREAM,
+    CODEX_EMPTY_BALANCE,
     CODEX_REFUSALS,
     CUT_STREAM,
     OVERFLOWS,
@@ -16,6 +17,7 @@ from tests.clients.failures import (
 )
 from tests.clients.installation import HERE, PYTHON
 from tests.clients.scenarios import (
+    COMPACTION,
     CONVERSATION,
     FOLLOW_UP,
     LEAKED_CALL,
@@ -23,6 +25,7 @@ from tests.clients.scenarios import (
     NEW_PROMPT,
     REASONING,
     SESSION,
+    SHELL_COMPACTION,
     SHELL_FOLLOW_UP,
     SHELL_TOOLS,
     STOP,
@@ -92,7 +95,7 @@ CLIENTS = (
         "responses",
         _python("agents_sdk"),
         (*REFUSALS, CUT_STREAM),
-        (*_USUAL, SESSION, CONVERSATION),
+        (*_USUAL, SESSION, CONVERSATION, COMPACTION),
     ),
     Client(
         "vercel-ai",
@@ -112,7 +115,13 @@ CLIENTS = (
         (STREAM_IN_ONE_PIECE, SHELL_TOOLS, SHELL_FOLLOW_UP, LEAKED_COMMAND, STRUCTURED),
         failures_via_chat=CODEX_REFUSALS,
     ),
-    Client("codex", "websocket", _python("codex"), CODEX_REFUSALS[:1], (SHELL_FOLLOW_UP,)),
+    Client(
+        "codex",
+        "websocket",
+        _python("codex"),
+        (CODEX_EMPTY_BALANCE,),
+        (SHELL_FOLLOW_UP, SHELL_COMPACTION),
+    ),
 )
 
 # With one of these repairs switched off, this client must lose the cache on Pro in this scenario.

@@ -76,11 +76,8 @@ REJECTED_KEY = FailureScenario(
 OVERLOAD = FailureScenario("overload", exactly(_TOO_BUSY, status=503), 15, "Service is too busy")
 REFUSALS = (EMPTY_BALANCE, REJECTED_KEY, OVERLOAD)
 # Codex has its own words for two of them.
-CODEX_REFUSALS = (
-    replace(EMPTY_BALANCE, shows="Quota exceeded"),
-    REJECTED_KEY,
-    replace(OVERLOAD, shows="at capacity"),
-)
+CODEX_EMPTY_BALANCE = replace(EMPTY_BALANCE, shows="Quota exceeded")
+CODEX_REFUSALS = (CODEX_EMPTY_BALANCE, REJECTED_KEY, replace(OVERLOAD, shows="at capacity"))
 # The AI SDK ignores `x-should-retry`, so it asks twice more.
 VERCEL_REFUSALS = (replace(EMPTY_BALANCE, max_calls=3), REJECTED_KEY, OVERLOAD)
 

@@ -46,6 +46,7 @@ def gateway(upstream_url: str, *flags: str, settings: Mapping[str, str] = {}) ->
         "DEEPSEEK_API_KEY": UPSTREAM_KEY,
         "DEEPSEEK_BASE_URL": upstream_url,
         "DEEPSEEK_ASGI_KEYS": f"clients:{CALLER_KEY}",
+        "DEEPSEEK_ASGI_ALIASES": json.dumps({f"gpt-{model}": model for model in (FLASH, PRO)}),
         **settings,
     }
     with TemporaryFile("a+") as log, _process([*command, *flags], variables, stderr=log) as server:

@@ -145,6 +145,15 @@ def _stopped_answer_came_back(scenario: Scenario, requests: list[Received]) -> N
         raise Failure(f"The stopped answer came back as {text!r}.")
 
 
+def _summary_took_over(scenario: Scenario, requests: list[Received]) -> None:
+    step, answer, summary, _ = scenario.replies
+    old_turn = [step.reasoning, *scenario.tool_results, answer.text]
+    _model_was_shown(*old_turn)(scenario, requests[:-1])
+    _model_was_shown(summary.text, "And now?")(scenario, requests)
+    prompt = rendered_prompt(requests[-1].path, requests[-1].body)
+    _expect("What is left of the old turn", [text for text in old_turn if text in prompt], [])
+
+
 def _command_output(content: str) -> str:
     """Codex puts timings and the exit code above it."""
     return content.rpartition("\nOutput:\n")[2]
@@ -253,6 +262,15 @@ SESSION = replace(
         "is kept": False,
     },
 )
+# The client has a turn with a tool call compacted, and asks again.
+COMPACTION = Scenario(
+    "compaction",
+    [*CONVERSATION.replies[:2], Reply("Ada's city is white."), Reply(_SECOND_ANSWER)],
+    [_ANSWER, _SECOND_ANSWER],
+    _summary_took_over,
+    tool_results=["Zürich"],
+)
+SHELL_COMPACTION = replace(COMPACTION, replies=[SHELL_TOOLS.replies[0], *COMPACTION.replies[1:]])
 # The first answer never ends. Fourteen events of a Responses stream reach its third word.
 STOP = Scenario(
     "stop",

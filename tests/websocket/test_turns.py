@@ -208,3 +208,19 @@ def test_usage_says_that_it_is_an_estimate_since_no_header_can(serve, connect):
 
     gateway = serve(backend=PromptBackend(Client(), responses_via_chat=True))
     assert connect(gateway).response()["usage"]["estimated"] is True
+
+
+def test_a_chain_goes_on_from_its_compaction(gateway, upstream, connect):
+    upstream.script("Old answer.", "The summary.")
+    socket = connect(gateway)
+    first = socket.response(instructions="Be brief.", store=False)
+    trigger = [{"type": "compaction_trigger"}]
+    compacted = socket.response(trigger, previous_response_id=first["id"], store=False)
+    assert [item["type"] for item in compacted["output"]] == ["compaction"]
+    # As from a stored response, so that the cache hits.
+    assert upstream.requests[1].body["instructions"] == "Be brief."
+
+    socket.response("Next.", previous_response_id=compacted["id"], store=False)
+    sent = json.dumps(upstream.requests[2].body)
+    assert "The summary." in sent
+    assert "Old answer." not in sent

@@ -1,7 +1,9 @@
 from agents import (
     Agent,
     OpenAIConversationsSession,
+    OpenAIResponsesCompactionSession,
     Runner,
+    SQLiteSession,
     function_tool,
     set_default_openai_client,
 )
@@ -58,9 +60,23 @@ async def conversation():
     return await ask_twice(conversation_id=created.id)
 
 
-async def ask_twice(**memory):
-    first = await Runner.run(with_tools, QUESTION, **memory)
-    second = await Runner.run(with_tools, NEXT_QUESTION, **memory)
+async def compaction():
+    # The session takes only a name that looks like one of OpenAI's, so the gateway has an alias.
+    alias = f"gpt-{MODEL}"
+    memory = OpenAIResponsesCompactionSession(
+        "ada",
+        SQLiteSession("ada"),
+        model=alias,
+        should_trigger_compaction=lambda context: (
+            "function_call" in kinds_of(context["session_items"])
+        ),
+    )
+    return await ask_twice(with_tools.clone(model=alias), session=memory)
+
+
+async def ask_twice(agent=with_tools, **memory):
+    first = await Runner.run(agent, QUESTION, **memory)
+    second = await Runner.run(agent, NEXT_QUESTION, **memory)
     return [first.final_output, second.final_output]
 
 
@@ -76,4 +92,4 @@ async def exists(conversation_id):
     return True
 
 
-task.run(stream, tools, follow_up, structured, session, conversation)
+task.run(stream, tools, follow_up, structured, session, conversation, compaction)

@@ -60,6 +60,14 @@ def follow_up():
     return [first, second]
 
 
+def compaction():
+    first = tools()
+    # Codex's own prompt is over this, so it compacts before it asks.
+    limit = ("-c", "model_auto_compact_token_limit=3000")
+    [second] = codex_exec(*limit, "resume", "--last", prompt=NEXT_QUESTION)
+    return [first, second]
+
+
 def write_file():
     events = run_codex("--sandbox", "workspace-write")
     return {
@@ -76,4 +84,4 @@ def structured():
     return json.loads(answer)
 
 
-task.run(stream, tools, follow_up, write_file, structured)
+task.run(stream, tools, follow_up, compaction, write_file, structured)
