@@ -157,9 +157,10 @@ def test_the_docs_list_the_chosen_routes_with_examples_that_work(routed):
 
     client = routed(caller)
     paths = client.http.get("/openapi.json").json()["paths"]
-    assert len(paths) == 8
+    assert len(paths) == 10
     assert paths["/v1/models/{model}"]["get"]["parameters"][0]["name"] == "model"
-    for path in ("/v1/chat/completions", "/v1/responses", "/v1/completions"):
+    for name in ("chat/completions", "responses", "responses/compact", "completions"):
+        path = f"/v1/{name}"
         operation = paths[path]["post"]
         assert operation["security"] == [{"HTTPBearer": []}]
         example = operation["requestBody"]["content"]["application/json"]["example"]

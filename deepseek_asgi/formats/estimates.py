@@ -43,7 +43,7 @@ def text_size(text: str | bytes | bytearray) -> int:
 
 def tokens_in(size: int) -> int:
     """Estimate the tokens in a text of this size."""
-    return -(-size // SIZE_OF_A_TOKEN)
+    return max(size // SIZE_OF_A_TOKEN, 1) if size else 0
 
 
 def item_tokens(item: JSON, *, with_reasoning: bool = True) -> int:

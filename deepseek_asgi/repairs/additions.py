@@ -24,10 +24,6 @@ _REVEALING_FIELDS = (
 # A message that has this many of an addition's letters in a row is taken to quote it.
 _QUOTE_LENGTH = 24
 _CONTEXT_TAG = "<context>\n"
-_SUMMARY_OPENING = (
-    "<conversation_summary>\nThe conversation so far has been replaced by this summary, which you "
-    "wrote. Carry on from it, and don't do again what it says is done.\n\n"
-)
 _NOT_LETTERS = re.compile(r"\\[nrt]|\W")
 
 
@@ -73,17 +69,6 @@ def is_context(draft: Draft, item: JSON) -> bool:
     """Return whether a user message of the upstream's request is the host's, and not the user's."""
     content = item.get("content")
     return bool(draft.contexts) and isinstance(content, str) and content.startswith(_CONTEXT_TAG)
-
-
-def summary_message(summary: str) -> JSON:
-    """Return the message that stands for a history which has been compacted."""
-    return {"role": "user", "content": f"{_SUMMARY_OPENING}{summary}\n</conversation_summary>"}
-
-
-def is_summary(item: JSON) -> bool:
-    """Return whether an item of the upstream's request is such a message."""
-    content = item.get("content")
-    return isinstance(content, str) and content.startswith(_SUMMARY_OPENING)
 
 
 def without_quotes(draft: Draft | None, error: GatewayError) -> GatewayError:

@@ -9,6 +9,7 @@ from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.rule import ASK, rule
+from deepseek_asgi.repairs.summaries import is_summary
 
 _REMINDER_TAG = "<system-reminder>\n"
 
@@ -36,7 +37,7 @@ def late_system(draft: Draft) -> Draft:
 
 def _is_before_the_dialogue(item: JSON) -> bool:
     if item.get("role"):
-        return item["role"] in ("system", "developer")
+        return item["role"] in ("system", "developer") or is_summary(item)
     # The model isn't shown a hosted tool's item, so a system prompt after it is not late.
     return not RESPONSES.is_by_model(item) and RESPONSES.result_id(item) is None
 

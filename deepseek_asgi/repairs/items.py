@@ -8,6 +8,7 @@ from deepseek_asgi.repairs.content import as_known_part
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
 from deepseek_asgi.repairs.rule import ASK, a_call_item, rule
+from deepseek_asgi.repairs.summaries import summary_message
 
 # These are the beginnings of types, since many come with a date or another suffix.
 _HOSTED_TOOLS = (
@@ -48,10 +49,6 @@ _READ_ITEMS = frozenset(
         "tool_search_output",
         "web_search_call",
     }
-)
-_COMPACTION_NOTE = (
-    "[Another service replaced the earlier part of this conversation with a summary, which can't "
-    "be read here. Ask the user for anything that is missing.]"
 )
 # The order of a turn's items.
 _REASONING, _TEXT, _CALL = range(3)
@@ -137,7 +134,7 @@ def unknown_items(draft: Draft) -> Draft:
 def foreign_compaction(draft: Draft) -> Draft:
     if "compaction" not in draft.item_types:
         return draft
-    note = {"role": "user", "content": _COMPACTION_NOTE}
+    note = summary_message(None)
     return draft.edit_items(lambda item: note if item.get("type") == "compaction" else item)
 
 

@@ -9,10 +9,10 @@ from itertools import pairwise
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.estimates import item_tokens
-from deepseek_asgi.repairs.additions import is_summary
 from deepseek_asgi.repairs.cache import is_reminder
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.overflow import overflow_in
+from deepseek_asgi.repairs.summaries import is_summary
 
 STEPS_IN_A_CONTEXT = 4
 # An answer needs no more room than this share of the context. `cap-to-fit` lowers a larger cap.

@@ -11,7 +11,6 @@ from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.testing.script import Reply
 
 
@@ -23,7 +22,11 @@ _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content
 
 
 class Writer:
-    """Writes one reply in one format. Each word counts as a token."""
+    """Writes one reply in one format.
+
+    Each word of it counts as a token, as do four bytes of the request. Users' tests hold these
+    counts against budgets, so they don't follow the gateway's own estimates.
+    """
 
     format: Format
 
@@ -32,7 +35,7 @@ class Writer:
         self.reply = reply
         self.reasoning = reply.reasoning if thinks else None
         self.head = {"id": str(uuid.uuid4()), "model": request.get("model")}
-        self.prompt_tokens = finish(estimates.prompt_tokens(self.format, request))
+        self.prompt_tokens = max(1, _bytes_of_text(request) // 4)
         self.reasoning_tokens = len(_words(self.reasoning or ""))
         texts = [reply.text, *(call.arguments_text for call in reply.tool_calls)]
         self.output_tokens = self.reasoning_tokens + sum(len(_words(text)) for text in texts)
@@ -203,3 +206,15 @@ class ResponsesWriter(Writer):
             yield f"{part['type']}.delta", {**place, "delta": word}
         yield f"{part['type']}.done", {**place, "text": part["text"]}
         yield "content_part.done", {**place, "part": part}
+
+
+def _bytes_of_text(value: object) -> int:
+    if isinstance(value, str):
+        return len(value.encode(errors="replace"))
+    if isinstance(value, list):
+        return sum(map(_bytes_of_text, value))
+    if not isinstance(value, dict):
+        return 0
+    if value.get("type") in ("image_url", "input_image", "file"):
+        return 4 * estimates.MEDIA_TOKENS
+    return sum(map(_bytes_of_text, value.values()))

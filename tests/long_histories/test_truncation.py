@@ -93,7 +93,7 @@ def test_a_summary_and_a_late_system_message_stay(gateway, upstream):
     upstream.script("Seven of them.")
     output = checked(gateway.respond([user(), TRIGGER]))["output"]
     limit_context(upstream)
-    history = [*output, {"role": "system", "content": "Use metres."}, *chat_of(60)[1:]]
+    history = [*output, user(), {"role": "system", "content": "Use metres."}, *chat_of(60)[1:]]
     reply = gateway.respond(history, truncation="auto", model="deepseek-v4-pro")
     assert {"truncated", "late-system"} <= {*changes_of(reply)}
     assert all(text in prompt(upstream) for text in ("Seven of them.", "Use metres."))

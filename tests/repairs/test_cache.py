@@ -73,7 +73,7 @@ def system(text):
     return {"role": "system", "content": text}
 
 
-def test_a_system_prompt_after_an_item_that_the_model_is_not_shown_stays_the_system_prompt():
+def test_a_system_prompt_after_a_compaction_stays_the_system_prompt():
     compaction = {"type": "compaction", "encrypted_content": "a"}
     draft = accepted(model=PRO, input=[compaction, system("You count."), user()])
     assert system("You count.") in draft.body["input"]

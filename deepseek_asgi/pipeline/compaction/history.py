@@ -9,8 +9,8 @@ from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.estimates import item_tokens
 from deepseek_asgi.formats.responses import RESPONSES, compaction
 from deepseek_asgi.formats.steps import Steps
-from deepseek_asgi.repairs.additions import summary_message
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.summaries import summary_message
 
 # How much of the user's own words stays beside a summary.
 RETAINED_TOKENS = 20_000
