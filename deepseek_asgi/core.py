@@ -81,6 +81,10 @@ class Core:
             raise ConfigurationError(
                 "safety_check needs an upstream with DeepSeek's profile and the chat backend."
             )
+        if settings.allow_files and not failover.with_files(has_own_key=False):
+            raise ConfigurationError(
+                "allow_files needs an upstream with DeepSeek's profile and the chat backend."
+            )
         if settings.isolate_callers and settings.callers.get("*", Quota()).account:
             raise ConfigurationError(
                 'isolate_callers keeps accounts apart, but callers."*" gives all the same one.'
@@ -130,6 +134,10 @@ class Core:
             prices=settings.prices,
             observers=observers,
         )
+        if settings.allow_files:
+            from deepseek_asgi.pipeline.files import Files
+
+            self.pipeline.files = Files(failover, self.store, settings, self.pipeline.pacer)
 
     @classmethod
     def from_keywords(
@@ -239,6 +247,7 @@ def _policy(settings: Settings) -> Policy:
         aliases={name: _alias(name, target) for name, target in settings.aliases.items()},
         disabled=frozenset(settings.disabled_repairs),
         max_choices=settings.max_choices,
+        allow_files=settings.allow_files,
         allow_file_ids=settings.allow_file_ids,
         allow_server_tools=settings.allow_server_tools,
         checks_safety=settings.safety_check == "high",

@@ -1,6 +1,6 @@
 """`Gateway`, the object that a host app shares among its mounts and its own calls."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -78,15 +78,19 @@ class Gateway:
         if not (hasattr(self.core.store, "keys") and hasattr(self.core.store, "logs")):
             raise ConfigurationError("export needs a store that has `keys` and `logs`.")
         with _store_errors("The caller's data can't be read"):
-            return await export(self.core.store, _as_caller(caller).id)
+            return await export(
+                self.core.store, _as_caller(caller).id, self.core.settings.allow_files
+            )
 
     async def erase(self, caller: Caller | str) -> None:
         """Remove all that a caller has stored. If it raises, calling it again is safe.
 
         On every replica, the caller's turns in flight store nothing, and its background runs stop.
+        Its files are deleted at the upstream.
         """
+        caller = _as_caller(caller)
         with _store_errors("The caller's data may not all be erased"):
-            await erasure.erase(self.core.store, _as_caller(caller).id)
+            await erasure.erase(self.core.store, caller.id, await self._file_deletion(caller))
 
     async def aclose(self) -> None:
         """Close connections now. A mount's lifespan does this, and so does the event loop's end.
@@ -100,6 +104,19 @@ class Gateway:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+    async def _file_deletion(self, caller: Caller) -> Callable[[], Awaitable[None]] | None:
+        """Return what deletes a caller's files. Another gateway on the store may have made some."""
+        core = self.core
+        if not hasattr(core.store, "logs"):
+            return None
+        from deepseek_asgi.pipeline.files.library import Library
+
+        max_files = core.settings.max_files_per_caller
+        library = Library(core.pipeline.failover, core.store.logs, caller, max_files)
+        if core.settings.allow_files or await library.index.all():
+            return library.delete_all
+        return None
 
     @cached_property
     def _clients(self) -> "InProcessClients":

@@ -118,6 +118,9 @@ class GatewayKeywords(ClientKeywords, total=False):
     aliases: Mapping[str, str | Mapping[str, Any]] | None
     disabled_repairs: ListOfStr | None
     max_choices: int | None
+    allow_files: bool | None
+    max_file_bytes: int | None
+    max_files_per_caller: int | None
     allow_file_ids: bool | None
     allow_server_tools: bool | None
     hook_timeout: float | None

@@ -98,6 +98,9 @@ class Settings(ClientSettings, frozen=True, kw_only=True):
     aliases: dict[str, str | dict[str, Any]] = {}
     disabled_repairs: tuple[str, ...] = ()
     max_choices: Count = 8
+    allow_files: bool = False
+    max_file_bytes: Count = 100 << 20
+    max_files_per_caller: Count = 1000
     allow_file_ids: bool = False
     allow_server_tools: bool = False
 

@@ -38,6 +38,7 @@ class _Operation(NamedTuple):
     query: JSON | None = None
     # Whether it takes `model` and `stream`, if it has a body.
     generates: bool = True
+    body_type: str = "application/json"
 
 
 _OPERATIONS = {
@@ -92,6 +93,17 @@ _OPERATIONS = {
     "DELETE /conversations/{conversation_id}/items/{item_id}": _Operation(
         "delete_conversation_item"
     ),
+    "GET /files": _Operation("list_files", query={**_ITEMS_PAGE, "purpose": _STRING}),
+    "POST /files": _Operation(
+        "create_file",
+        {"file": {"type": "string", "format": "binary"}, "purpose": _STRING},
+        {"purpose": "user_data"},
+        generates=False,
+        body_type="multipart/form-data",
+    ),
+    "GET /files/{file_id}": _Operation("retrieve_file"),
+    "DELETE /files/{file_id}": _Operation("delete_file"),
+    "GET /files/{file_id}/content": _Operation("retrieve_file_content"),
     "POST /completions": _Operation(
         "create_completion", {"prompt": _STRING, "suffix": _STRING}, {"prompt": "def add(a, b):"}
     ),
@@ -137,4 +149,4 @@ def _request_body(described: _Operation) -> JSON:
         schema |= {"required": ["model"], "properties": properties}
         example = {"model": FLASH, **example}
     content = {"schema": schema, "example": example}
-    return {"required": True, "content": {"application/json": content}}
+    return {"required": True, "content": {described.body_type: content}}

@@ -9,7 +9,7 @@ from starlette.types import Scope
 
 from deepseek_asgi.asgi import endpoints
 from deepseek_asgi.asgi.connection import Connection
-from deepseek_asgi.asgi.endpoints import conversations, responses
+from deepseek_asgi.asgi.endpoints import conversations, files, responses
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.formats.base import Format
@@ -67,6 +67,10 @@ def _conversations(**methods: Endpoint) -> Methods:
     return {method: Route("conversations", each) for method, each in methods.items()}
 
 
+def _files(**methods: Endpoint) -> Methods:
+    return {method: Route("files", each) for method, each in methods.items()}
+
+
 PATHS = (
     _generating(CHAT),
     _generating(RESPONSES),
@@ -114,6 +118,18 @@ PATHS = (
         _conversations(GET=conversations.retrieve_item, DELETE=conversations.delete_item),
         r"/conversations/([^/]+)/items/([^/]+)",
     ),
+    Path(
+        "files",
+        "/files",
+        {**_files(GET=files.list_files), "POST": Route("files", files.upload, generates=True)},
+    ),
+    Path(
+        "files",
+        "/files/{file_id}",
+        _files(GET=files.retrieve, DELETE=files.delete),
+        r"/files/([^/]+)",
+    ),
+    Path("files", "/files/{file_id}/content", _files(GET=files.content), r"/files/([^/]+)/content"),
     _generating(COMPLETIONS),
     Path("models", "/models", {"GET": Route("models", endpoints.list_models)}),
     Path(

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
 from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 import anyio
 from msgspec import Struct
 
 from deepseek_asgi.formats.codec import JSON, encode
-from deepseek_asgi.repairs.profiles import Profile
+from deepseek_asgi.repairs.profiles import DEEPSEEK, Profile
 
 # Decoded events, in one list for each read from the upstream.
 Batches: TypeAlias = AsyncGenerator[list[JSON], None]
@@ -27,7 +27,7 @@ class UpstreamRequest(Struct, frozen=True):
     """A request as it is to be sent: repaired, and in a format that the backend serves."""
 
     path: str
-    # None asks for a GET.
+    # A body is sent with POST.
     body: JSON | None = None
     beta: bool = False
     # The caller's own key, in place of the backend's.
@@ -36,6 +36,10 @@ class UpstreamRequest(Struct, frozen=True):
     requested_model: str = ""
     thread: Thread | None = None
     encode_body: Callable[[JSON], bytes] = encode
+    # For a request that has no body.
+    method: str = "GET"
+    # A file's content. The body is then the fields of a form, in which `file` is the file's name.
+    upload: BinaryIO | None = None
 
     @property
     def is_stream(self) -> bool:
@@ -80,6 +84,11 @@ class Backend(ABC):
     max_retries = 0
     # Its address, if it has one.
     base_url = ""
+
+    @property
+    def has_files(self) -> bool:
+        """Whether it serves DeepSeek's Files API."""
+        return self.profile is DEEPSEEK
 
     @abstractmethod
     def send(self, request: UpstreamRequest) -> UpstreamResponse:

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,13 @@ from msgspec import Struct
 from deepseek_asgi.backends.base import Backend, Batches, UpstreamRequest, UpstreamResponse
 from deepseek_asgi.errors import ConfigurationError, GatewayError, UpstreamUnavailable
 from deepseek_asgi.formats.codec import JSON, decode_answer, encode
+from deepseek_asgi.formats.steps import finish
+from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.models import upstream_name
 from deepseek_asgi.repairs.normal_form import normal_form
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.repairs.rule import ALL_FORMATS
+from deepseek_asgi.repairs.text_files import with_files_as_text, with_notes_for_files
 
 FORMAT_VERSION = 1
 MAX_DIFFERENCES = 5
@@ -164,6 +167,10 @@ class Replay(Backend):
         recordings = self._by_request.get(_name(request.path, request.body))
         if recordings is None:
             recordings = self._by_normal_form.get(self._normal_name(request.path, request.body))
+        if recordings is None and request.body and request.path in _FORMATS:
+            # It may be from before text files became text.
+            body = with_notes_for_files(Draft(_FORMATS[request.path], request.body)).body
+            recordings = self._by_normal_form.get(self._normal_name(request.path, body))
         if recordings is None:
             raise self._not_recorded(request)
         # The answers to a repeated request come in turn.
@@ -178,6 +185,9 @@ class Replay(Backend):
     def _normal_name(self, path: str, body: JSON | None) -> str:
         """Return a name that is the same for a request with and without the newer repairs."""
         if body and path in _FORMATS:
+            # Another server than DeepSeek was once sent text files as they came.
+            with suppress(GatewayError):
+                body = finish(with_files_as_text(Draft(_FORMATS[path], body))).body
             body = normal_form(_FORMATS[path], body, self.profile)
         return _name(path, body)
 

@@ -1,8 +1,11 @@
 """One attempt at one request over HTTP. No other module of the library knows aiohttp."""
 
 import asyncio
+import os
+import re
 import time
 from contextlib import closing, suppress
+from typing import BinaryIO
 
 import aiohttp
 import anyio
@@ -17,7 +20,7 @@ from deepseek_asgi.backends.endpoint import Endpoint
 from deepseek_asgi.backends.timeouts import Timeouts
 from deepseek_asgi.backends.upstream_errors import ErrorReader
 from deepseek_asgi.errors import RetryableError, closed, cut_short, malformed_answer, timed_out
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.events import has_progress
 from deepseek_asgi.per_loop import PerLoop
 
@@ -29,6 +32,11 @@ MAX_ERROR_BYTES = 64 << 10
 MAX_STREAM_BYTES = 1 << 30
 DRAIN_SECONDS = 0.05
 GET_SECONDS = 30.0
+# DeepSeek allows 120 seconds for a file to arrive, and as many to parse it.
+UPLOAD_SECONDS = 270.0
+
+# What would end a file's name in its header, or start another header.
+_UNSAFE_IN_FILENAME = re.compile(r'[\x00-\x1f\x7f"\\]')
 
 
 class _ClientResponse(aiohttp.ClientResponse):
@@ -65,6 +73,22 @@ class _LargePayload(aiohttp.Payload):
         for start in range(0, len(self._value), WRITE_BYTES):
             await writer.write(self._value[start : start + WRITE_BYTES])
             await asyncio.sleep(0)
+
+
+class _FilePayload(aiohttp.Payload):
+    """A file that is written from its start. aiohttp's own payloads close it, ahead of a retry."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file, content_type="application/octet-stream")
+        self._size = file.seek(0, os.SEEK_END)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("A file is not held in memory.")
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self._value.seek(0)
+        while piece := await anyio.to_thread.run_sync(self._value.read, WRITE_BYTES):
+            await writer.write(piece)
 
 
 class _Pool:
@@ -185,22 +209,30 @@ class _HTTPResponse(UpstreamResponse):
             return timeouts.first_token
         if self._request.body is None:
             return min(timeouts.total, GET_SECONDS)
+        if self._request.upload is not None:
+            return min(timeouts.total, UPLOAD_SECONDS)
         return timeouts.total
 
     async def _open(self, pool: _Pool) -> aiohttp.ClientResponse:
         """Send the request, and wait for the response's headers."""
         request = self._request
         endpoint = self._transport.endpoint
-        method, payload = "GET", None
+        headers = {"authorization": f"Bearer {self._key}"} if self._key else {}
+        method, payload = request.method, None
         if request.body is not None:
-            method, payload = "POST", _payload(request.encode_body(request.body))
+            method = "POST"
             self.is_billed = True
+            if request.upload is None:
+                payload = _payload(request.encode_body(request.body))
+            else:
+                payload = _form(request.body, request.upload)
+                headers["content-type"] = payload.content_type
         try:
             response = await pool.session.request(
                 method,
                 endpoint.url(request.path, request.beta),
                 data=payload,
-                headers={"authorization": f"Bearer {self._key}"} if self._key else None,
+                headers=headers,
                 proxy=endpoint.proxy,
                 allow_redirects=False,
             )
@@ -245,6 +277,18 @@ def _payload(encoded: bytes) -> aiohttp.Payload:
     if len(encoded) > 1 << 20:
         return _LargePayload(encoded)
     return aiohttp.BytesPayload(encoded)
+
+
+def _form(fields: JSON, file: BinaryIO) -> aiohttp.Payload:
+    """Make a form whose file comes last, as DeepSeek needs."""
+    form = aiohttp.MultipartWriter("form-data")
+    for name, value in without(fields, "file").items():
+        form.append(value).set_content_disposition("form-data", quote_fields=False, name=name)
+    filename = _UNSAFE_IN_FILENAME.sub("_", fields["file"])
+    part = form.append_payload(_FilePayload(file))
+    # As browsers do, we send the name in UTF-8. Quoted, it would reach the model so.
+    part.set_content_disposition("form-data", quote_fields=False, name="file", filename=filename)
+    return form
 
 
 async def _read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:

@@ -26,6 +26,7 @@ from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks
+    from deepseek_asgi.pipeline.files import Files
 
 # How long cancelled runs get to send their error and be reported.
 CLOSE_SECONDS = 3.0
@@ -39,6 +40,7 @@ class Pipeline:
     repairer: Repairer
     histories: Mapping[Format, History] = field(default_factory=dict)
     hooks: "Hooks | None" = None
+    files: "Files | None" = None
     quotas: Quotas = field(default_factory=lambda: Quotas({}, MemoryStore()))
     slots: Slots = field(default_factory=Slots)
     buffers: Buffers = field(default_factory=Buffers)
@@ -78,5 +80,7 @@ class Pipeline:
                 await run.ended.wait()
         if self.hooks:
             await self.hooks.aclose()
+        if self.files:
+            await self.files.aclose()
         await self.observers.aclose()
         await self.failover.aclose()

@@ -106,6 +106,8 @@ class Failover:
                 "only chat, and Responses if it has responses_via_chat."
             )
             raise unsupported(message, None)
+        if draft.files_upstream is not None:
+            serving = [self._in_order[draft.files_upstream]]
         if is_checked(draft):
             serving = _able_to_check(serving, is_required=draft.policy.checks_safety)
         if len(serving) > 1:
@@ -115,6 +117,10 @@ class Failover:
     def for_path(self, path: str, has_own_key: bool) -> list[Upstream]:
         """Return the same for a route that every backend has, such as the model list."""
         return sorted(self._allowed(has_own_key), key=lambda each: each.is_cooling_down(path))
+
+    def with_files(self, has_own_key: bool) -> list[Upstream]:
+        """Return the upstreams that have a Files API. Files are uploaded to the first alone."""
+        return [upstream for upstream in self._allowed(has_own_key) if upstream.backend.has_files]
 
     def note_failure(
         self, upstream: Upstream, route: str, is_beta: bool, error: UpstreamUnavailable

@@ -204,7 +204,10 @@ class Run:
         self, draft: Draft, reply: ReplyBuilder, before_storing: Step | None
     ) -> Batches:
         dispatch = self._begin_dispatch()
-        batches = dispatch.generate(additions.for_upstream(draft), reply, self._recalled_thread)
+        outgoing = additions.for_upstream(draft)
+        if self._pipeline.files:
+            outgoing = await self._pipeline.files.attach(self, outgoing)
+        batches = dispatch.generate(outgoing, reply, self._recalled_thread)
         if self._hooks:
             batches = reviewed(batches, self, self._hooks, self._resources)
         async with aclosing(batches):

@@ -12,8 +12,7 @@ from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, a_calling_turn, a_resul
 
 _PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 _PICTURE = {"type": "image_url", "image_url": {"url": _PIXEL}}
-_UNREADABLE = "[An attachment that this model can't read was here.]"
-# How OpenAI's ciphertexts begin.
+UNREADABLE = "[An attachment that this model can't read was here.]"
 
 
 @rule(
@@ -196,7 +195,7 @@ def _image_in(part: JSON) -> JSON | None:
 )
 def unreadable_part(draft: Draft) -> Draft:
     dialect = draft.dialect
-    note = dialect.text_part(_UNREADABLE)
+    note = dialect.text_part(UNREADABLE)
 
     def readable(part: JSON, item: JSON) -> JSON:
         if why_unreadable(draft, part, item):
@@ -222,4 +221,4 @@ def as_known_part(dialect: Dialect, part: JSON) -> JSON:
     text = unencrypted_text(part)
     if text is None:
         text = part.get("text")
-    return dialect.text_part(_UNREADABLE if text is None else text)
+    return dialect.text_part(UNREADABLE if text is None else text)

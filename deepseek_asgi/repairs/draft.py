@@ -1,9 +1,9 @@
 """`Draft`, the value that repair rules take and return."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cached_property
 from itertools import chain
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec import Struct
@@ -44,10 +44,20 @@ class Policy(Struct, frozen=True):
     aliases: Mapping[str, JSON] = {}
     disabled: frozenset[str] = frozenset()
     max_choices: int = 8
+    allow_files: bool = False
     allow_file_ids: bool = False
     allow_server_tools: bool = False
     checks_safety: bool = False
     isolates_callers: bool = False
+
+
+class PartPlace(NamedTuple):
+    """A content part, and where it is: `history[position][field][number]`."""
+
+    part: JSON
+    position: int
+    field: str
+    number: int
 
 
 class Draft(Struct, frozen=True, dict=True):
@@ -84,6 +94,11 @@ class Draft(Struct, frozen=True, dict=True):
     place_in_conversation: int | None = None
     # The model that will answer, if the body has a name for it that the profile doesn't know.
     underlying_model: str | None = None
+    # The position of the upstream that has the files which the request names. It is set only once
+    # they are known to be the caller's.
+    files_upstream: int | None = None
+    # The ids of those files that stand for inline documents.
+    copy_ids: frozenset[str] = frozenset()
 
     # What the rules ask of the pipeline.
     beta: bool = False
@@ -165,6 +180,15 @@ class Draft(Struct, frozen=True, dict=True):
         if "output" in item_fields:
             traits.add("parts")
         return traits
+
+    def parts_of_type(self, types: Container[str] | None) -> list[PartPlace]:
+        """Return the history's content parts of these types, or with None all of them."""
+        return [
+            PartPlace(part, position, field, number)
+            for position, field in self.part_lists
+            for number, part in enumerate(self.history[position][field])
+            if types is None or part["type"] in types
+        ]
 
     def replace(self, **fields: Any) -> "Draft":
         """Return a new draft with these fields of its own."""

@@ -2,10 +2,19 @@
 
 from deepseek_asgi.errors import bad_request, unsupported
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.formats.inline_files import FILE_PARTS, file_fields
+from deepseek_asgi.repairs.draft import Draft, PartPlace
 from deepseek_asgi.repairs.profiles import PRO
 
 _SHARED_ACCOUNT = "All callers share one account, so the gateway's owner must allow that with"
+_INLINE_DOCUMENT = (
+    "DeepSeek reads no document that is sent inline. The gateway can upload a PDF or an office "
+    "document, if its owner sets allow_files. A text file needs only its name or media type."
+)
+_UNKNOWN_DOCUMENT = (
+    "DeepSeek reads no document of this type. Send a PDF, an office document, an ebook, or a text "
+    "file with its name or media type. An image goes in an image part."
+)
 
 
 def check_allowed(draft: Draft) -> None:
@@ -17,7 +26,7 @@ def check_allowed(draft: Draft) -> None:
     if draft.profile.has_account_resources:
         if not draft.policy.allow_server_tools:
             _refuse_server_tools(draft)
-        if not draft.policy.allow_file_ids:
+        if not draft.policy.allow_file_ids and draft.files_upstream is None:
             _refuse_file_ids(draft)
     if draft.profile.has_limited_media:
         _refuse_audio_output(draft)
@@ -31,15 +40,19 @@ def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:
         return None
     if kind == "input_audio":
         return "DeepSeek's models take no audio."
-    if kind in ("file", "input_file") and not _file_id(part):
-        inline = (part.get("file") or part).get("file_data")
-        if kind == "input_file" or not str(inline).startswith("data:image/"):
-            return "DeepSeek reads no document that is sent inline or by URL. Send its text."
+    is_document = False
+    if kind in FILE_PARTS and not _file_id(part):
+        inline = file_fields(part).get("file_data")
+        if inline is None:
+            return "DeepSeek reads no document by URL, and the gateway fetches none. Send its data."
+        is_document = kind == "input_file" or not str(inline).startswith("data:image/")
     if kind in ("image_url", "input_image", "file", "input_file"):
         if draft.model == PRO:
             return f"{PRO} can't see images or files. Use deepseek-flash."
         if item.get("role") == "assistant":
             return "DeepSeek takes no image or file from the assistant."
+    if is_document:
+        return _UNKNOWN_DOCUMENT if draft.policy.allow_files else _INLINE_DOCUMENT
     url = part.get("image_url")
     if isinstance(url, dict):
         url = url.get("url")
@@ -99,7 +112,7 @@ def _refuse_file_ids(draft: Draft) -> None:
             if ("file_id" in part or "file" in part) and _file_id(part):
                 message = f"A file_id can name any of the account's files. {_SHARED_ACCOUNT}"
                 param = f"{_item_param(draft, position)}.{field}[{index}]"
-                raise unsupported(f"{message} allow_file_ids.", param)
+                raise unsupported(f"{message} allow_files or allow_file_ids.", param)
 
 
 def _refuse_audio_output(draft: Draft) -> None:
@@ -113,11 +126,11 @@ def _refuse_new_unreadable_parts(draft: Draft) -> None:
         item = draft.history[position]
         for index, part in enumerate(item[field]):
             reason = why_unreadable(draft, part, item)
-            if reason and _is_new(draft, position):
+            if reason and is_new(draft, position):
                 raise unsupported(reason, f"{_item_param(draft, position)}.{field}[{index}]")
 
 
-def _is_new(draft: Draft, position: int) -> bool:
+def is_new(draft: Draft, position: int) -> bool:
     """Return whether the item is a message that follows the model's last turn.
 
     A tool's result or another agent's message is not: no one is there to send it differently.
@@ -126,6 +139,14 @@ def _is_new(draft: Draft, position: int) -> bool:
         return False
     item = draft.history[position]
     return "role" in item and draft.dialect.result_id(item) is None
+
+
+def part_param(draft: Draft, place: PartPlace, history_field: str | None = None) -> str:
+    """Return a part's place in the client's request, as the `param` of an error."""
+    item = (
+        f"{history_field or draft.dialect.history_field}[{place.position - draft.recalled_count}]"
+    )
+    return f"{item}.{place.field}[{place.number}]"
 
 
 def _item_param(draft: Draft, position: int) -> str:

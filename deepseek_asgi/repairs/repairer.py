@@ -9,6 +9,8 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON, replace_lone_surrogates
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.limits import check_body
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.responses.shapes import NewConversation, NewItems
 from deepseek_asgi.formats.shapes import Shape, check_request, decode_request
 from deepseek_asgi.formats.steps import Steps, finish
 from deepseek_asgi.formats.translators import Translator
@@ -22,6 +24,7 @@ from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
 from deepseek_asgi.repairs.safeguards import with_safety_check
 from deepseek_asgi.repairs.schemas import SchemaChecker
 from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES
+from deepseek_asgi.repairs.text_files import with_files_as_text
 
 
 class Decoded(NamedTuple):
@@ -65,13 +68,18 @@ class Repairer:
             changes = (lone_surrogate.name,)
         yield
         check_request(request, shape)
+        if shape in (NewConversation, NewItems) and request.get("items"):
+            # A model will read these too.
+            posted = Draft(RESPONSES, {"input": request["items"]}, changes)
+            posted = yield from with_files_as_text(posted, "items")
+            request, changes = {**request, "items": posted.history}, posted.changes
         return Decoded(request, body, changes)
 
     def read(self, format: Format, body: bytes) -> Steps[Draft]:
         """Decode and check a request for an answer."""
         request, body, changes = yield from self.decode(body, format.request_shape)
         yield
-        return Draft(
+        draft = Draft(
             format,
             request,
             changes,
@@ -79,6 +87,7 @@ class Repairer:
             policy=self.policy,
             schema_checker=self._schema_checker,
         )
+        return (yield from with_files_as_text(draft))
 
     def resolve_model(self, draft: Draft, profile: Profile) -> Draft:
         """Replace an alias or a retired name. This is done once, for all the upstreams."""

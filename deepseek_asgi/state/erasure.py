@@ -27,15 +27,31 @@ class Erased(Refusal):
     """The caller's data was erased after the request began."""
 
 
-async def erase(store: Store, caller_id: str) -> None:
-    """Remove all that a caller has stored, and keep out what its turns in flight would store."""
+async def erase(
+    store: Store, caller_id: str, delete_files: Callable[[], Awaitable[None]] | None = None
+) -> None:
+    """Remove all that a caller has stored, and keep out what its turns in flight would store.
+
+    Only the store knows which of the upstream's files are the caller's. So each time that it is
+    erased, uploads are fenced off and `delete_files` is called first.
+    """
+    if delete_files:
+        await _mark(store, caller_id)
+        await delete_files()
     # First, so that a turn which begins after the mark has nothing old to recall and store anew.
     await store.erase(caller_id)
+    await _mark(store, caller_id)
+    if delete_files:
+        await delete_files()
+    await store.erase(caller_id)
+
+
+async def _mark(store: Store, caller_id: str) -> None:
+    """Leave a mark, and wait for the quick writes that have not seen it."""
     key = _key(caller_id)
     await store.delete(MARKS, [key])
     await store.put(MARKS, {key: repr(time.time()).encode()}, LONGEST_RUN_SECONDS)
     await anyio.sleep(QUICK_SECONDS)
-    await store.erase(caller_id)
 
 
 class Fence:

@@ -8,18 +8,19 @@ import anyio
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
 from deepseek_asgi.state import conversations, event_log
 from deepseek_asgi.state.conversations import ConversationLog
+from deepseek_asgi.state.files import FileIndex
 from deepseek_asgi.state.logs import ALL, Logs
 from deepseek_asgi.state.reasoning import all_reasoning
 from deepseek_asgi.state.snapshots import Record, Snapshot, decode_record
 from deepseek_asgi.state.store import NoSuchConversation, Store, get_in_batches
 
 
-async def export(store: Store, caller_id: str) -> JSON:
+async def export(store: Store, caller_id: str, allows_files: bool) -> JSON:
     """Read everything of a caller's. Histories that have the same items share those objects."""
     keys = await store.keys(caller_id)
     records, blocks = await _records_and_blocks(store, caller_id, keys)
     snapshots = [_snapshot(record, blocks) for record in records]
-    return {
+    exported = {
         "caller": caller_id,
         "conversations": await _conversations(store.logs, caller_id),
         "responses": await _responses(store.logs, caller_id, snapshots),
@@ -27,6 +28,10 @@ async def export(store: Store, caller_id: str) -> JSON:
         "reasoning": await all_reasoning(store, caller_id, keys),
         "other_items": _other_items(snapshots, blocks),
     }
+    files = await FileIndex(store.logs, caller_id).all()
+    if files or allows_files:
+        exported["files"] = [{**file.as_resource(), "inline": file.is_copy} for file in files]
+    return exported
 
 
 async def _records_and_blocks(

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.repairs.profiles import FLASH, PRO
+from deepseek_asgi.testing.files import FileRoutes
 from deepseek_asgi.testing.script import Received, Reply, default_reply
 from deepseek_asgi.testing.writing import ChatWriter, ResponsesWriter, TextWriter, Writer
 
@@ -32,7 +33,7 @@ class Simulator:
     Use it in a `with` block, and give its `url` as `base_url`. Any key will do.
 
     `answer` replies once the script has run out. `judge` may refuse a request first, by returning
-    a `Reply`. `requests` holds the latest `keep`.
+    a `Reply`. `requests` holds the latest `keep`. `files` describes the uploaded files, by id.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Simulator:
         self.answer = answer
         self.judge = judge
         self.requests: deque[Received] = deque(maxlen=keep)
+        self.files: dict[str, JSON] = {}
         self.url = ""
         self._script: deque[Reply] = deque()
 
@@ -53,7 +55,8 @@ class Simulator:
         self._script += (Reply(each) if isinstance(each, str) else each for each in replies)
 
     def reset(self) -> None:
-        """Forget the script and the requests."""
+        """Forget the script, the requests and the files."""
+        self.files.clear()
         self._script.clear()
         self.requests.clear()
 
@@ -71,8 +74,9 @@ class Simulator:
         self._loop.close()
 
     async def _start(self) -> None:
-        app = web.Application(client_max_size=64 << 20)
+        app = web.Application(client_max_size=128 << 20)
         app.router.add_post("/{_:(?:v1/|beta/)?}{route:" + "|".join(_WRITERS) + "}", self._generate)
+        app.add_routes(FileRoutes(self.files).table())
         app.router.add_get("/{_:(?:v1/)?}models", _list_models)
         app.router.add_get("/{_:(?:v1/)?}user/balance", _balance)
         self._runner = web.AppRunner(

@@ -1,5 +1,6 @@
 import json
 
+import httpx2
 import pytest
 from click.testing import CliRunner
 from starlette.responses import JSONResponse
@@ -74,7 +75,8 @@ def test_on_deepseeks_validator_the_differences_hold(doctor, standin):
     assert "costs a few tokens" in outcome.stderr
     # Unlike the service, the validator takes a prefix outside /beta.
     assert with_result(outcome, "probes", "gone") == {"prefix-beta"}
-    assert with_result(outcome, "probes", "holds") == OBSERVABLE - {"prefix-beta"}
+    assert with_result(outcome, "probes", "holds") == OBSERVABLE - {"prefix-beta"} | {"files"}
+    assert httpx2.get(f"{standin}/files").json()["data"] == []
 
 
 def test_on_a_lenient_upstream_they_are_gone(doctor, upstream):
@@ -89,7 +91,8 @@ def test_an_upstream_that_refuses_both_forms_proves_nothing(status, result, doct
     upstream.judge = lambda request: (
         Reply(status=status) if upstream.requests[0] is not request else None
     )
-    assert with_result(doctor("--probe", "--json"), "probes", result) == OBSERVABLE
+    assert with_result(doctor("--probe", "--json"), "probes", result) == OBSERVABLE | {"files"}
+    assert upstream.files == {}
 
 
 def test_a_wrong_model_is_not_taken_for_broken_repairs(doctor):

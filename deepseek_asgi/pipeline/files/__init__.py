@@ -1,0 +1,91 @@
+"""Files at the upstream, each bound to its caller. It is imported only with `allow_files`."""
+
+from contextlib import AbstractContextManager, suppress
+
+from deepseek_asgi.caller import Caller
+from deepseek_asgi.errors import RETRY_SOON, ConfigurationError, GatewayError
+from deepseek_asgi.pipeline.failover import Failover
+from deepseek_asgi.pipeline.files.account import NewFile
+from deepseek_asgi.pipeline.files.copies import Copies, Uploads
+from deepseek_asgi.pipeline.files.documents import can_read_files, documents_in, with_copies
+from deepseek_asgi.pipeline.files.library import Library
+from deepseek_asgi.pipeline.files.references import with_own_files
+from deepseek_asgi.pipeline.files.slots import UploadSlots
+from deepseek_asgi.pipeline.pacing import Pacer
+from deepseek_asgi.pipeline.run import Run
+from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.settings import Settings
+from deepseek_asgi.state.files import FileRecord
+from deepseek_asgi.state.store import Store, StoreError
+
+# The uploads that are on disk at once, and those on their way to DeepSeek, which takes no more.
+MAX_RECEIVED = 32
+MAX_SENT = 15
+
+
+class Files:
+    """What all runs share for their files."""
+
+    def __init__(self, failover: Failover, store: Store, settings: Settings, pacer: Pacer) -> None:
+        if not hasattr(store, "logs"):
+            raise ConfigurationError("allow_files needs a store that has `logs`.")
+        self._failover = failover
+        self._store = store
+        self._settings = settings
+        self._pacer = pacer
+        self._receiving = UploadSlots(MAX_RECEIVED)
+        self._sending = UploadSlots(MAX_SENT)
+        self._uploads = Uploads(self._sending)
+
+    def library(self, caller: Caller) -> Library:
+        """Return a caller's files."""
+        max_files = self._settings.max_files_per_caller
+        return Library(self._failover, self._store.logs, caller, max_files)
+
+    async def room_to_receive(self, run: Run) -> AbstractContextManager[object]:
+        """Wait for room for a client's upload. Leaving a `with` block on the result frees it."""
+        return await self._receiving.acquire(run.caller.id)
+
+    async def upload(self, run: Run, file: NewFile) -> FileRecord:
+        """Upload a file for the run's caller."""
+        library = self.library(run.caller)
+        with await self._sending.acquire(run.caller.id):
+            await library.make_room()
+            return await library.add(file, run.as_owner().fence(self._store))
+
+    async def attach(self, run: Run, draft: Draft) -> Draft:
+        """Return the upstream's request, whose file ids are checked and documents uploaded."""
+        if not draft.format.history_field:
+            return draft
+        caller = run.caller
+        library = self.library(caller)
+        owner = run.as_owner()
+        await owner.pause()
+        draft = await with_own_files(draft, library, self._pacer)
+        if not (library.upstreams and can_read_files(draft, library.upstream)):
+            return draft
+        steps = documents_in(draft, self._settings.max_file_bytes)
+        documents = await self._pacer.finish(caller.id, steps)
+        if not documents:
+            return draft
+        copies = Copies(self._store.logs, library, owner.fence(self._store), self._uploads)
+        return await with_copies(draft, documents, copies, library.upstream)
+
+    async def raise_if_copies_are_gone(self, caller: Caller, draft: Draft) -> None:
+        """After a refusal, forget the request's copies that someone has deleted at the upstream.
+
+        Or the same documents would be refused until their copies expire.
+        """
+        library = self.library(caller)
+        is_any_gone = False
+        # The refusal itself says more than a failure here would.
+        with suppress(GatewayError, StoreError):
+            for record in (await library.index.find(draft.copy_ids)).values():
+                is_any_gone |= await library.forget_if_gone(record)
+        if is_any_gone:
+            message = "The upstream has lost its copy of a document. Try again, to upload it anew."
+            raise GatewayError(503, message, code="document_lost", headers=RETRY_SOON)
+
+    async def aclose(self) -> None:
+        """End the uploads that have outlived their runs."""
+        await self._uploads.aclose()

@@ -1,0 +1,180 @@
+"""Gateways with `allow_files` in front of the stand-in, and documents to send them."""
+
+import asyncio
+import base64
+import io
+import sys
+import threading
+import zipfile
+from contextlib import aclosing, closing
+
+import httpx2
+import pytest
+
+from deepseek_asgi import DeepSeekClient, Gateway, MemoryStore, api_keys
+from deepseek_asgi.cli.probes.files import one_page_pdf
+from tests.support.servers import TIMEOUT, Client, Process, free_port, is_listening
+from tests.support.shared import shared
+
+KEYS = {"ann": "key-of-ann-0123456789", "bob": "key-of-bob-0123456789"}
+SECRET = "The code word is heron."
+PDF = one_page_pdf(SECRET)
+
+on_each_store = pytest.mark.parametrize(
+    "store", ["memory", "sqlite", "redis", "postgres"], indirect=True
+)
+
+
+def zipped(*names):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        for name in names:
+            writer.writestr(name, "<xml/>")
+    return archive.getvalue()
+
+
+def encoded(content, media_type="application/pdf"):
+    text = base64.b64encode(content).decode()
+    return f"data:{media_type};base64,{text}" if media_type else text
+
+
+def inline(content=PDF, media_type="application/pdf", filename="report.pdf"):
+    return {"type": "input_file", "file_data": encoded(content, media_type), "filename": filename}
+
+
+def by_id(file_id):
+    return {"type": "input_file", "file_id": file_id}
+
+
+def for_chat(part):
+    return {"type": "file", "file": {key: part[key] for key in part if key != "type"}}
+
+
+def upload(client, content=PDF, name="report.pdf", purpose="user_data", **more):
+    return client.openai.files.create(file=(name, content), purpose=purpose, **more)
+
+
+def post_file(client, content=PDF, **fields):
+    fields = {"purpose": "user_data"} | fields
+    return client.http.post("/v1/files", data=fields, files={"file": ("report.pdf", content)})
+
+
+def error_of(reply):
+    error = reply.json()["error"]
+    return reply.status_code, error["code"], error["param"]
+
+
+class Account:
+    """What the stand-in holds and has seen."""
+
+    def __init__(self, http):
+        self.http = http
+        self.url = str(http.base_url)
+
+    def files(self):
+        return self.http.get("/files").json()["data"]
+
+    def seen(self):
+        return self.http.get("/_seen").json()
+
+    def prompts(self):
+        return [entry["prompt"] for entry in self.seen()]
+
+    def empty(self):
+        for file in self.files():
+            self.http.delete(f"/files/{file['id']}")
+
+
+@pytest.fixture(scope="package")
+def shared_account(tmp_path_factory):
+    port = free_port()
+    command = [sys.executable, shared("tools/deepseek_standin.py"), port]
+    with (
+        Process(command, tmp_path_factory.mktemp("standin") / "log") as process,
+        httpx2.Client(
+            base_url=f"http://127.0.0.1:{port}", timeout=TIMEOUT, trust_env=False
+        ) as http,
+    ):
+        process.wait_for(lambda: is_listening(port))
+        yield Account(http)
+
+
+@pytest.fixture
+def account(shared_account):
+    shared_account.empty()
+    shared_account.http.post("/_script", json=[])
+    return shared_account
+
+
+class Valve(DeepSeekClient):
+    """A backend that notes the calls about files, and can fail them or hold an upload's reply."""
+
+    def __init__(self, url):
+        super().__init__("sk-of-the-gateway", url, max_retries=0)
+        self.uploads = []
+        self.keys = []
+        self.failure = None
+        self.is_open = threading.Event()
+        self.is_open.set()
+
+    def send(self, request):
+        response = super().send(request)
+        if request.path.startswith("/files"):
+            response.batches = self._pass(request, response.batches)
+        return response
+
+    async def _pass(self, request, batches):
+        self.keys.append(request.api_key)
+        if request.upload:
+            self.uploads.append(request.body)
+        if self.failure:
+            raise self.failure()
+        [batch] = [each async for each in batches]
+        while request.upload and not self.is_open.is_set():
+            await asyncio.sleep(0.01)
+        yield batch
+
+
+@pytest.fixture
+def valve(account):
+    valve = Valve(account.url)
+    yield valve
+    valve.is_open.set()
+
+
+@pytest.fixture
+def store(request, store_url):
+    kind = getattr(request, "param", "memory")
+    return MemoryStore() if kind == "memory" else store_url(kind)
+
+
+@pytest.fixture
+def replica(store, serve, valve, stack):
+    """Start a gateway on the store. Its client is ann's, and has bob's as `bob`."""
+
+    def start(**keywords):
+        defaults = {"auth": api_keys(KEYS), "store": store, "backend": valve, "allow_files": True}
+        ann = serve(KEYS["ann"], **defaults | keywords)
+        ann.bob = stack.enter_context(closing(Client(ann.origin, KEYS["bob"])))
+        return ann
+
+    return start
+
+
+@pytest.fixture
+def ann(replica):
+    return replica()
+
+
+@pytest.fixture
+def as_owner(store, valve):
+    """Call `export` or `erase` on a gateway of its own, as another replica would."""
+
+    def call(method, caller="ann", **keywords):
+        async def in_a_gateway():
+            async with aclosing(Gateway(store=store, backend=valve, **keywords)) as gateway:
+                return await getattr(gateway, method)(caller)
+
+        return asyncio.run(in_a_gateway())
+
+    return call
