@@ -22,7 +22,11 @@ from deepseek_asgi.repairs.models import upstream_name
 from deepseek_asgi.repairs.normal_form import normal_form
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT
 from deepseek_asgi.repairs.rule import ALL_FORMATS
-from deepseek_asgi.repairs.text_files import with_files_as_text, with_notes_for_files
+from deepseek_asgi.repairs.text_files import (
+    with_files_as_text,
+    with_files_in_parts,
+    with_notes_for_files,
+)
 
 FORMAT_VERSION = 1
 MAX_DIFFERENCES = 5
@@ -185,10 +189,11 @@ class Replay(Backend):
     def _normal_name(self, path: str, body: JSON | None) -> str:
         """Return a name that is the same for a request with and without the newer repairs."""
         if body and path in _FORMATS:
-            # Another server than DeepSeek was once sent text files as they came.
+            draft = with_files_in_parts(Draft(_FORMATS[path], body))
+            # An older recording of another server than DeepSeek has text files as they came.
             with suppress(GatewayError):
-                body = finish(with_files_as_text(Draft(_FORMATS[path], body))).body
-            body = normal_form(_FORMATS[path], body, self.profile)
+                draft = finish(with_files_as_text(draft))
+            body = normal_form(draft.format, draft.body, self.profile)
         return _name(path, body)
 
     def _not_recorded(self, request: UpstreamRequest) -> GatewayError:

@@ -4,6 +4,7 @@ import binascii
 import re
 
 from deepseek_asgi.errors import bad_request
+from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.inline_files import FILE_PARTS, InlineFile
 from deepseek_asgi.formats.steps import Steps
@@ -41,10 +42,24 @@ def with_files_as_text(draft: Draft, field: str | None = None) -> Steps[Draft]:
 
 
 def with_notes_for_files(draft: Draft) -> Draft:
-    """Undo that as `unreadable-part` would have it, to match a recording that has such notes."""
+    """Put the note of `unreadable-part` for each file's text, as older recordings have it."""
 
     def as_note(part: JSON, item: JSON) -> JSON:
         is_file = _OPENING_TAG.match(part.get("text") or "")
         return draft.dialect.text_part(UNREADABLE) if is_file else part
 
-    return draft.edit_parts(as_note)
+    return with_files_in_parts(draft).edit_parts(as_note)
+
+
+def with_files_in_parts(draft: Draft) -> Draft:
+    """Make a part again of a file's text that a translation has made a message's whole content."""
+    if draft.format is not CHAT:
+        return draft
+
+    def in_a_part(message: JSON) -> JSON:
+        content = message.get("content")
+        if isinstance(content, str) and _OPENING_TAG.match(content):
+            return {**message, "content": [CHAT.text_part(content)]}
+        return message
+
+    return draft.edit_items(in_a_part)

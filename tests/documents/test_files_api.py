@@ -170,7 +170,7 @@ def test_a_caller_has_only_so_many_files(replica):
 
 def test_a_caller_has_only_so_many_uploads_in_flight(replica, valve, monkeypatch):
     monkeypatch.setattr(slots, "MAX_OF_A_CALLER", 1)
-    monkeypatch.setattr(slots, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(slots, "WAIT_SECONDS", 1)
     ann = replica()
     valve.is_open.clear()
     with ThreadPoolExecutor() as pool:

@@ -114,18 +114,23 @@ def test_a_bad_one_is_refused_when_new_and_gets_a_note_later(part, cause, gatewa
     ("profile", "as_it_was_sent"),
     [("deepseek", {"type": "text", "text": UNREADABLE}), ("generic", for_chat(NOTES))],
 )
+@pytest.mark.parametrize("via_chat", [False, True])
 def test_a_recording_from_before_it_became_text_replays(
-    profile, as_it_was_sent, serve, upstream, tmp_path
+    profile, as_it_was_sent, via_chat, serve, upstream, tmp_path
 ):
-    messages = [user([for_chat(NOTES)]), assistant(), user()]
+    def ask(backend, part):
+        gateway = serve(backend=backend)
+        if via_chat:
+            return gateway.respond([user([part]), assistant(), user()])
+        return gateway.chat([user([for_chat(part)]), assistant(), user()])
+
     upstream.script("Recorded")
-    backend = DeepSeekClient(base_url=upstream.url, profile=profile)
-    serve(backend=Recorder(backend, tmp_path)).chat(messages)
-    other_file = [user([for_chat(inline(b"Other", "text/plain", "notes.txt"))]), *messages[1:]]
-    assert serve(backend=Replay(tmp_path)).chat(other_file).status_code == 404
+    backend = DeepSeekClient(base_url=upstream.url, profile=profile, responses_via_chat=via_chat)
+    ask(Recorder(backend, tmp_path), NOTES)
+    assert ask(Replay(tmp_path), inline(b"Other", "text/plain", "notes.txt")).status_code == 404
 
     [file] = tmp_path.glob("*.json")
     recording = json.loads(file.read_text())
     recording["request"]["messages"][0]["content"] = [as_it_was_sent]
     file.write_text(json.dumps(recording))
-    assert "Recorded" in serve(backend=Replay(tmp_path)).chat(messages).text
+    assert "Recorded" in ask(Replay(tmp_path), NOTES).text
