@@ -103,6 +103,8 @@ class Run:
         self._cancel_scope: anyio.CancelScope | None = None
         self._cancellation: GatewayError | None = None
         self._recalled_thread = StoredThread()
+        # The changes to a request that asks for no answer, and so has no draft.
+        self._decoding_changes: tuple[str, ...] = ()
         self._has_begun_storing = False
         # Whether the client was sent headers that don't say that the usage is an estimate.
         self._has_plain_headers = False
@@ -136,7 +138,9 @@ class Run:
 
     async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
         """Read a request that asks for no answer."""
-        return (await self._resources.paced(self._pipeline.repairer.decode(body, shape))).request
+        decoded = await self._resources.paced(self._pipeline.repairer.decode(body, shape))
+        self._decoding_changes = decoded.changes
+        return decoded.request
 
     async def prepare(self, format: Format, body: bytes) -> None:
         """Read the client's request, resolve its model, and add what the host and store have."""
@@ -243,6 +247,8 @@ class Run:
         """Return the events of the upstreams' answer to one request."""
         assert self._dispatch
         outgoing = additions.for_upstream(draft)
+        if self._pipeline.files:
+            outgoing = await self._pipeline.files.attach(self, outgoing)
         return self._dispatch.generate(outgoing, reply, self._recalled_thread)
 
     async def _remember(
@@ -466,7 +472,7 @@ class Run:
 
     def changes(self) -> tuple[str, ...]:
         """Return the names of the changes so far. Those for an upstream that failed don't count."""
-        names = list(self.draft.changes) if self.draft else []
+        names = list(self.draft.changes if self.draft else self._decoding_changes)
         if self.compaction:
             names += self.compaction.changes
         if self._dispatch:
