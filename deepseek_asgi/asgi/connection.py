@@ -108,19 +108,24 @@ class Connection:
         declared_size = self.request.headers.get("content-length", "")
         if declared_size.isdecimal():
             buffers.check_size(int(declared_size))
-        self._upload_deadline = monotonic() + self._settings.upload_timeout
         pieces = []
+        async with aclosing(self.body_pieces()) as body:
+            async for piece in body:
+                self.run.reserve(len(piece))
+                pieces.append(piece)
+        return b"".join(pieces)
+
+    async def body_pieces(self) -> AsyncGenerator[bytes, None]:
+        """Yield the body as it arrives, within `upload_timeout`. The reader bounds its size."""
+        self._upload_deadline = monotonic() + self._settings.upload_timeout
         has_more = True
         while has_more:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise client_left()
-            piece = message.get("body", b"")
-            self.run.reserve(len(piece))
-            pieces.append(piece)
+            yield message.get("body", b"")
             has_more = message.get("more_body", False)
         self._upload_deadline = inf
-        return b"".join(pieces)
 
     def watch_client(self) -> None:
         """Cancel the run if the client leaves before the reply begins. The body must be read.
