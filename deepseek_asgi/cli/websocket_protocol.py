@@ -21,6 +21,8 @@ from deepseek_asgi.settings import CommandSettings
 # How long a client gets to answer our closing frame. A shutdown waits for that.
 CLOSE_SECONDS = 1.0
 
+_BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+
 
 class WebSocketProtocol(WSProtocol):
     """One client's connection, from its upgrade on."""
@@ -42,6 +44,14 @@ class WebSocketProtocol(WSProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
         super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            super().data_received(data)
+        except UnicodeError:
+            # wsproto lets this out for a handshake's bad headers, and the loop would log it.
+            self.transport.write(_BAD_REQUEST)
+            self.transport.close()
 
     def handle_connect(self, event: events.Request) -> None:
         super().handle_connect(event)

@@ -12,7 +12,7 @@ from websockets.frames import Frame, Opcode
 from deepseek_asgi.testing import Reply
 from tests.support.servers import TIMEOUT, Client, eventually, free_port, is_listening, read_until
 from tests.support.stacks import STACKS, start_up_code
-from tests.websocket.conftest import ENDINGS
+from tests.websocket.conftest import ENDINGS, HANDSHAKE
 
 ENDLESS = Reply("One two three four", fault="stall", after=3)
 PING = Frame(Opcode.PING, b"").serialize(mask=False)
@@ -71,10 +71,23 @@ def test_a_socket_outlasts_the_deadline_for_headers_and_takes_large_messages(
     assert "Traceback" not in gateway.process.output
 
 
+def test_a_handshake_that_is_broken_or_has_no_route_is_refused_quietly(start, refusal):
+    gateway = start(routes="responses")
+    assert refusal(gateway) == (426, "websocket_unavailable")
+    for right, wrong in [(b"sec-websocket-key", b"x-other"), (b"127.0.0.1", b"\xff")]:
+        with create_connection(("127.0.0.1", gateway.port), TIMEOUT) as connection:
+            connection.sendall(HANDSHAKE.replace(right, wrong))
+            assert read_until(connection, b"\r\n").startswith(b"HTTP/1.1 400")
+    assert "Traceback" not in gateway.process.output
+
+
 def test_a_message_counts_from_its_first_byte(start, bare_socket):
     gateway = start(max_body_bytes=100_000, max_buffered_bytes=100_000)
     slow = bare_socket(gateway)
     slow.sendall(text_frame("x" * 99_000, is_last=False))
+    # The pong says that the piece has been read.
+    slow.sendall(Frame(Opcode.PING, b"read?").serialize(mask=True))
+    read_until(slow, b"read?")
     eventually(lambda: gateway.respond("x" * 2000).status_code == 503)
     slow.close()
     eventually(lambda: gateway.respond("x" * 2000).status_code == 200)
