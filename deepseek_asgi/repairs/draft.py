@@ -14,6 +14,7 @@ from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.tool_view import ToolView
 from deepseek_asgi.repairs.profiles import DEEPSEEK, Profile
 from deepseek_asgi.repairs.schemas import SchemaChecker
+from deepseek_asgi.repairs.summaries import is_summary
 
 # The fields of items that rules ask about. A client's items may have any number of others.
 ITEM_FIELDS = frozenset(
@@ -164,6 +165,11 @@ class Draft(Struct, frozen=True, dict=True):
     def last_user_position(self) -> int:
         positions = (at for at, item in enumerate(self.history) if item.get("role") == "user")
         return max(positions, default=-1)
+
+    @cached_property
+    def summary_position(self) -> int:
+        """Where the message is that stands for a compacted history, or -1."""
+        return max((at for at, item in enumerate(self.history) if is_summary(item)), default=-1)
 
     @cached_property
     def traits(self) -> set[str]:

@@ -131,11 +131,13 @@ def _refuse_new_unreadable_parts(draft: Draft) -> None:
 
 
 def is_new(draft: Draft, position: int) -> bool:
-    """Return whether the item is a message that follows the model's last turn.
+    """Return whether the item is a message that follows the model's last turn, or its summary.
 
     A tool's result or another agent's message is not: no one is there to send it differently.
     """
     if draft.turns and position <= draft.turns[-1].start:
+        return False
+    if position < draft.summary_position:
         return False
     item = draft.history[position]
     return "role" in item and draft.dialect.result_id(item) is None

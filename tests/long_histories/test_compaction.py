@@ -5,7 +5,7 @@ import pytest
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.long_histories.conftest import HISTORY, OVER_1000, TRIGGER, item_in, prompt
 from tests.support.responses import checked
-from tests.support.samples import OBJECT, assistant, call_item, flat_tool, output_item, user
+from tests.support.samples import OBJECT, PIXEL, assistant, call_item, flat_tool, output_item, user
 from tests.support.servers import changes_of, events_of, eventually
 from tests.support.shared import assert_valid
 
@@ -235,6 +235,13 @@ def test_a_call_that_has_no_result_yet_can_be_compacted(gateway, upstream):
     reply = gateway.respond([*checked(reply)["output"], output_item("a", "Eleven.")])
     checked(reply)
     assert "Eleven." in prompt(upstream)
+
+
+def test_an_old_attachment_beside_a_summary_does_not_end_the_conversation(gateway, upstream):
+    history = [user([{"type": "input_image", "image_url": PIXEL}]), assistant()]
+    output = gateway.post("/responses/compact", input=history).json()["output"]
+    reply = gateway.respond([*output, user("More?")], model="deepseek-v4-pro")
+    assert (reply.status_code, "unreadable-part" in changes_of(reply)) == (200, True)
 
 
 @pytest.mark.parametrize("keywords", [{}, {"responses_via_chat": True}, {"profile": "generic"}])
