@@ -160,7 +160,7 @@ BY_ID = [{"type": "input_file", "file_id": "a"}]
 def test_what_the_owner_has_not_allowed_is_found_wherever_it_is(fields, param, gateway, upstream):
     error = gateway.respond(**fields).json()["error"]
     assert error["param"] == param
-    assert "the gateway's owner must allow that" in error["message"]
+    assert "the gateway's owner must allow" in error["message"]
     assert not upstream.requests
 
 
