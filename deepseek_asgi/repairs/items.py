@@ -11,7 +11,6 @@ from deepseek_asgi.repairs.rule import ASK, a_call_item, rule
 
 # These are the beginnings of types, since many come with a date or another suffix.
 _HOSTED_TOOLS = (
-    "web_search",
     "file_search",
     "code_interpreter",
     "computer",
@@ -36,7 +35,7 @@ _UNREAD_ITEMS = (
     "program",
 )
 _READ_TOOLS = ("function", "custom", "tool_search", "web_search", "web_search_2025_08_26")
-_READ_ITEMS = frozenset(
+READ_ITEMS = frozenset(
     {
         "message",
         "reasoning",
@@ -56,9 +55,22 @@ _A_REASONING_ITEM = {"type": "reasoning", "content": [{"type": "reasoning_text",
 _A_MESSAGE = {"role": "assistant", "content": "One moment."}
 
 
+def is_openai_search(tool: JSON) -> bool:
+    """Return whether a tool, or a mention of one, is OpenAI's web search of any date."""
+    return bool(tool["type"].startswith("web_search"))
+
+
+def runs_on_pro(draft: Draft, tool: JSON) -> bool:
+    """Return whether a tool is a web search that the upstream runs as it is, as Pro does."""
+    has_search = draft.model == PRO and "web_search" in draft.profile.native_tools
+    is_known = is_openai_search(tool) and not tool["type"].startswith("web_search_preview")
+    return has_search and is_known and draft.format is RESPONSES
+
+
 @rule(
     "hosted-tools",
-    "Leaves out tools that OpenAI would run and DeepSeek ignores, such as `web_search` on Flash.",
+    "Leaves out tools that OpenAI would run and DeepSeek ignores, such as `file_search`, or "
+    "a web search that `web-search` can't run.",
     formats=(RESPONSES,),
     when="tools tool_choice",
     example={"tools": [{"type": "file_search"}], "tool_choice": {"type": "file_search"}},
@@ -66,12 +78,11 @@ _A_MESSAGE = {"role": "assistant", "content": "One moment."}
 )
 def hosted_tools(draft: Draft) -> Draft:
     native_tools = draft.profile.native_tools
-    can_search = "web_search" in native_tools and draft.model == PRO
 
     def is_ignored(tool: JSON) -> bool:
         kind: str = tool["type"]
-        if kind.startswith("web_search") and can_search:
-            return kind.startswith("web_search_preview")
+        if is_openai_search(tool):
+            return not runs_on_pro(draft, tool)
         if tool.get("execution") == "client" and "tool_search" in native_tools:
             return False
         return kind.startswith(_HOSTED_TOOLS)
@@ -106,8 +117,11 @@ def unknown_tools(draft: Draft) -> Draft:
 )
 def hosted_items(draft: Draft) -> Draft:
     unread: tuple[str, ...] = _UNREAD_ITEMS
-    if draft.model != PRO:
-        unread += ("web_search_call",)
+    if draft.model != PRO and "web_search_call" in draft.item_types:
+        # Even of its own search, Flash gets back only a page that comes with its `signature`.
+        calls = (item for item in draft.history if item.get("type") == "web_search_call")
+        if not all(call.get("signature") for call in calls):
+            unread += ("web_search_call",)
     return draft.report_if(any(kind.startswith(unread) for kind in draft.item_types))
 
 
@@ -119,7 +133,7 @@ def hosted_items(draft: Draft) -> Draft:
     example={"input": [{"type": "telescope_call"}, ASK]},
 )
 def unknown_items(draft: Draft) -> Draft:
-    unknown = draft.item_types - _READ_ITEMS
+    unknown = draft.item_types - READ_ITEMS
     return draft.report_if(any(not kind.startswith(_UNREAD_ITEMS) for kind in unknown))
 
 

@@ -11,6 +11,7 @@ from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import FLASH, PRO
 from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, DIALECTS, Rule, a_tool, rule
+from deepseek_asgi.repairs.web_search import has_only_server_tools
 
 
 def _ignored(
@@ -39,6 +40,13 @@ def _top_p_is_ignored(top_p: float, draft: Draft) -> bool:
     if draft.model == PRO:
         return top_p != 1 and draft.thinks
     return draft.model == FLASH and top_p != 1 and (not draft.thinks or top_p < 0.95)
+
+
+def _include_is_ignored(include: object, draft: Draft) -> bool:
+    if include == ["web_search_call.action.sources"]:
+        # DeepSeek's search gives these unasked.
+        return not has_only_server_tools(draft)
+    return bool(include)
 
 
 def _ignored_summary(field: str) -> Rule:
@@ -102,7 +110,7 @@ RULES = (
     _ignored("prompt_cache_retention", "24h", DIALECTS),
     _ignored("prompt_cache_options", {"mode": "explicit"}, DIALECTS),
     _ignored("safety_identifier", "a", (RESPONSES,)),
-    _ignored("include", ["reasoning.encrypted_content"], (RESPONSES,)),
+    _ignored("include", ["reasoning.encrypted_content"], (RESPONSES,), _include_is_ignored),
     _ignored("truncation", "auto", (RESPONSES,), lambda value, draft: value == "auto"),
     _ignored("context_management", [{"type": "compaction"}], (RESPONSES,)),
     _ignored("max_tool_calls", 1, (RESPONSES,)),

@@ -14,6 +14,7 @@ from deepseek_asgi.repairs.output import JSON_INSTRUCTION
 from deepseek_asgi.repairs.profiles import PRO, Profile
 from deepseek_asgi.repairs.table import RULES_FOR_RECORDINGS
 from deepseek_asgi.repairs.thinking import switch_of
+from deepseek_asgi.repairs.web_search import web_search, without_search
 
 
 def normal_form(format: Format, body: JSON, profile: Profile) -> JSON:
@@ -32,6 +33,8 @@ def normal_form(format: Format, body: JSON, profile: Profile) -> JSON:
         draft = _with_foreign_switch_alone(draft)
         draft = _without_reasoning(draft)
         draft = _without_json_instruction(draft)
+        if profile.uses(web_search.name):
+            draft = without_search(draft)
         draft = _with_sorted_tools(draft)
     return draft.body
 

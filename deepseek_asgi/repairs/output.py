@@ -18,7 +18,7 @@ _NAMED_SCHEMA = {"name": "today", "schema": A_DAY}
 _WITHOUT_NUL = {"type": "object", "properties": {"path": {"pattern": r"^[^\0]+$"}}}
 
 
-def _with_instruction(draft: Draft, text: str) -> Draft:
+def with_instruction(draft: Draft, text: str) -> Draft:
     """Add a system message where it stays put as the history grows, so that the cache hits."""
     history = draft.history
     opening = list(takewhile(lambda item: item.get("role") in ("system", "developer"), history))
@@ -60,7 +60,7 @@ def json_schema(draft: Draft) -> Draft:
         draft = draft.edit(response_format={"type": "json_object"})
     else:
         draft = draft.edit(response_format=None)
-    return _with_answer_schema(_with_instruction(draft, instruction), schema)
+    return _with_answer_schema(with_instruction(draft, instruction), schema)
 
 
 @rule(
@@ -139,7 +139,7 @@ def json_word(draft: Draft) -> Draft:
         texts.append(draft.body.get("instructions") or "")
     if any("json" in text[:MAX_PROMPT_CHARACTERS].lower() for text in texts):
         return draft
-    return _with_instruction(draft, JSON_INSTRUCTION)
+    return with_instruction(draft, JSON_INSTRUCTION)
 
 
 @rule(

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 FLASH = "deepseek-flash"
 PRO = "deepseek-v4-pro"
+# DeepSeek's own web search.
+SEARCH_TOOL = "deepseek_web_search"
 MAX_OUTPUT_TOKENS = 393_216
 MAX_COMPLETION_ROUTE_TOKENS = 4096
 
@@ -66,7 +68,7 @@ DEEPSEEK = Profile(
             "deepseek-reasoner",
         }
     ),
-    native_tools=frozenset({"apply_patch", "tool_search", "web_search"}),
+    native_tools=frozenset({"apply_patch", "tool_search", "web_search", SEARCH_TOOL}),
     has_limited_media=True,
     needs_reasoning_back=True,
     has_safeguards=True,
@@ -81,7 +83,8 @@ GENERIC = Profile(
 )
 PROMPT = Profile(
     "prompt",
-    only_rules=_RULES_FOR_ALL | {"max-completion-tokens"},
+    only_rules=_RULES_FOR_ALL
+    | {"max-completion-tokens", "forced-search", "ignored-web_search_options"},
     has_account_resources=False,
     # It has no tools, and a thread on its side would hold a repeated question twice.
     has_answers_repaired=False,
@@ -98,6 +101,7 @@ TRANSLATOR = Profile(
             "loaded-tools",
             "allowed-tools",
             "tool-namespaces",
+            "forced-search",
             "hosted-tools",
             "repeated-tool",
             "custom-tools",

@@ -16,6 +16,7 @@ from deepseek_asgi.repairs import (
     tool_groups,
     tool_schemas,
     tool_search,
+    web_search,
 )
 
 # These act first, since a caller's allowed models are checked on their result.
@@ -47,6 +48,8 @@ REQUEST_RULES = (
     tool_search.tool_search,
     tool_choice.allowed_tools,
     tool_groups.tool_namespaces,
+    web_search.forced_search,
+    web_search.web_search,
     items.hosted_tools,
     items.unknown_tools,
     tool_forms.repeated_tool,
@@ -68,6 +71,7 @@ REQUEST_RULES = (
     content.unreadable_part,
     items.hosted_items,
     items.unknown_items,
+    web_search.items_beside_search,
     items.empty_input,
     items.message_type,
     # Their order. Reasoning is remembered by call id, so it goes back before any id changes.

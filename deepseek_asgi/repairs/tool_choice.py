@@ -4,6 +4,7 @@ import msgspec
 
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.items import is_openai_search
 from deepseek_asgi.repairs.rule import a_tool, rule
 
 _FORCED: JSON = {"tools": [a_tool()], "tool_choice": "required"}
@@ -37,7 +38,9 @@ def allowed_tools(draft: Draft) -> Draft:
 
 
 def _identity(tool: JSON, namespace: object = None) -> str:
-    return repr((tool["type"], namespace, tool.get("name")))
+    # One search has several types, and OpenAI's `tool_choice` doesn't take them all.
+    kind = "web_search" if is_openai_search(tool) else tool["type"]
+    return repr((kind, namespace, tool.get("name")))
 
 
 def _is_forced(draft: Draft) -> bool:

@@ -21,9 +21,10 @@ class PartialOutput:
     """Gathers output items from their events."""
 
     def __init__(self) -> None:
-        # Both are by the item's index. Only an unfinished item has text here.
+        # All are by the item's index. Only an unfinished item has text or annotations here.
         self._items: dict[int, JSON] = {}
         self._texts: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._annotations: defaultdict[int, list[JSON]] = defaultdict(list)
 
     def take(self, event: JSON) -> None:
         """Take an event that is about one item."""
@@ -31,8 +32,11 @@ class PartialOutput:
         if "item" in event:
             self._items[index] = event["item"]
             self._texts.pop(index, None)
+            self._annotations.pop(index, None)
         elif event["type"] in _DELTA_EVENTS and isinstance(event.get("delta"), str):
             self._texts[index] += event["delta"].encode()
+        elif event["type"] == "response.output_text.annotation.added" and event.get("annotation"):
+            self._annotations[index].append(event["annotation"])
 
     def items(self) -> list[JSON]:
         """Return the items so far."""
@@ -46,5 +50,5 @@ class PartialOutput:
             return {**item, _CALL_FIELDS[item["type"]]: text}
         part: JSON = {"type": _PART_TYPES.get(item["type"], "output_text"), "text": text}
         if part["type"] == "output_text":
-            part |= {"annotations": [], "logprobs": []}
+            part |= {"annotations": list(self._annotations.get(index, ())), "logprobs": []}
         return {**item, "content": [part]}

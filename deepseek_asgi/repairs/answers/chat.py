@@ -88,8 +88,10 @@ class ChatRepairs(RepairFilter):
 
     def _repair_together(self, deltas: list[JSON]) -> None:
         """Repair the deltas of one read as one text, which is cheaper and gives the same result."""
-        if len(deltas) == 1:
-            self._repair_text(deltas[0])
+        # A search's events, which stand beside the deltas, divide its reasoning into steps.
+        if len(deltas) == 1 or self.repair.question.may_search:
+            for delta in deltas:
+                self._repair_text(delta)
             return
         given = {field: _joined(deltas, field) for field in set().union(*deltas)}
         repaired = dict(given)

@@ -12,6 +12,7 @@ from deepseek_asgi.repairs.answers.echoes import Echoes
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.schemas import Validation
 from deepseek_asgi.repairs.schemas.assertions import Mismatch
+from deepseek_asgi.repairs.web_search import has_only_server_tools
 
 # The CPU time for all of one answer's validations. Once it is used up, arguments stay as they are.
 VALIDATION_SECONDS = 0.1
@@ -34,8 +35,11 @@ class Question:
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
+        # Whether the upstream runs all the tools. The text may then quote pages that we never
+        # see, and its citations count its characters, so it must stay as it is.
+        self.may_search = has_only_server_tools(draft)
         # Where there have been no tools, markup can only be something that was asked for.
-        self.has_tools = not _TOOL_TRAITS.isdisjoint(draft.traits)
+        self.has_tools = not (self.may_search or _TOOL_TRAITS.isdisjoint(draft.traits))
         self._seconds_left = VALIDATION_SECONDS
 
     @cached_property
