@@ -1,6 +1,6 @@
 """`doctor --probe`: asks the upstream whether what the gateway assumes of it still holds."""
 
-from deepseek_asgi.cli.probes import repairs
+from deepseek_asgi.cli.probes import repairs, search
 from deepseek_asgi.cli.probes.finding import Finding
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import encode
@@ -17,4 +17,5 @@ async def run(pipeline: Pipeline, model: str) -> list[Finding]:
         await plain.prepare(CHAT, encode({"model": model, "messages": [ASK], "max_tokens": 1}))
         await plain.result()
     findings = [await repairs.probe(pipeline, rule, model) for rule in TABLE]
+    findings.append(await search.probe(pipeline))
     return findings
