@@ -36,7 +36,7 @@ def normal_form(format: Format, body: JSON, profile: Profile) -> JSON:
         if profile.uses(web_search.name):
             draft = without_search(draft)
         draft = _with_sorted_tools(draft)
-    return draft.body
+    return without(draft.body, "context_management")
 
 
 def _reminder_as_system(message: JSON) -> JSON:
