@@ -35,6 +35,7 @@ IMAGE_MARK = "<｜image｜>"
 REPORTS = {
     "hosted-tools",
     "hosted-items",
+    "foreign-compaction",
     "unknown-tools",
     "unknown-items",
     "unreadable-part",
