@@ -91,7 +91,8 @@ def test_an_upstream_that_refuses_both_forms_proves_nothing(status, result, doct
     upstream.judge = lambda request: (
         Reply(status=status) if upstream.requests[0] is not request else None
     )
-    assert with_result(doctor("--probe", "--json"), "probes", result) == OBSERVABLE | {"files"}
+    found = with_result(doctor("--probe", "--json"), "probes", result)
+    assert found == OBSERVABLE | {"files", "search"}
     assert upstream.files == {}
 
 

@@ -16,7 +16,7 @@ _FAILURE_CODES = (
 def unfinished(response: JSON, error: GatewayError, output: list[JSON]) -> JSON:
     """Return a response as one that was cancelled or has failed, with the output that it has."""
     output = [
-        {**item, "status": "incomplete"} if item.get("status") == "in_progress" else item
+        _as_ended(item)
         for item in output
         # One whose summary was not finished would stand for a history that it doesn't hold.
         if item["type"] != "compaction" or item.get("encrypted_content")
@@ -25,6 +25,13 @@ def unfinished(response: JSON, error: GatewayError, output: list[JSON]) -> JSON:
         return {**response, "status": "cancelled", "output": output}
     failure = {"code": _failure_code(error), "message": error.message}
     return {**response, "status": "failed", "error": failure, "output": output}
+
+
+def _as_ended(item: JSON) -> JSON:
+    if item.get("status") != "in_progress":
+        return item
+    # The specification has no incomplete search.
+    return {**item, "status": "failed" if item["type"] == "web_search_call" else "incomplete"}
 
 
 def error_event(error: GatewayError) -> JSON:
