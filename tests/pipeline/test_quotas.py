@@ -152,9 +152,10 @@ def test_limits_work_quietly_with_a_loop_for_each_request(
 def test_an_attempt_that_was_billed_and_then_retried_is_counted(serve, upstream):
     gateway = serve(callers={"*": {"token_budget": 10_000}}, max_retries=1)
     upstream.script(Reply(fault="cut"))
-    counted = gateway.chat([user("x" * 4000)]).json()["usage"]["prompt_tokens"]
+    reply = gateway.chat([user("x" * 4000)], reasoning_effort="none")
+    counted = reply.json()["usage"]["prompt_tokens"]
     [record] = eventually(lambda: gateway.records)
-    assert (record.attempts, record.prompt_tokens, record.estimated) == (2, 2 * counted, True)
+    assert (record.attempts, record.prompt_tokens, record.estimated) == (2, 1004 + counted, True)
 
 
 BUDGET = {"*": {"token_budget": 1000}}

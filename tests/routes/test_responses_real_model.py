@@ -73,6 +73,13 @@ def test_a_real_model_that_runs_out_of_tokens_or_context(real, stream):
     assert raised.value.code == "context_length_exceeded"
 
 
+def test_a_real_models_overflow_is_truncated(real):
+    history = [user("word " * 5000), assistant("Yes."), user("The capital of France?")]
+    reply = real.respond(history, truncation="auto", max_output_tokens=40, temperature=0)
+    assert "truncated" in changes_of(reply)
+    assert "Paris" in summary(checked(reply))[-1][1]
+
+
 @pytest.fixture
 def real_with_tools(real, real_model):
     """The same, if llama.cpp was started with tests/support/chat_template.jinja."""
