@@ -14,6 +14,7 @@ from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import ASK, a_call_item, a_calling_turn, a_result, rule
+from deepseek_asgi.repairs.web_search import has_only_server_tools
 
 # DeepSeek marks the calls of a turn in which the model didn't reason.
 _NO_REASONING_MARK = re.compile(r"call_\d+_ET_")
@@ -143,7 +144,7 @@ def encrypted_reasoning(draft: Draft) -> Draft:
 
 @rule(
     "unread-reasoning",
-    "Reports earlier reasoning that DeepSeek leaves out: with thinking off, or without tools.",
+    "Reports earlier reasoning that DeepSeek leaves out: with thinking off, or without functions.",
     formats=(RESPONSES,),
     when=".type",
     example={"input": [ASK, _REASONING, {"role": "assistant", "content": "Noon."}, ASK]},
@@ -151,6 +152,8 @@ def encrypted_reasoning(draft: Draft) -> Draft:
 def unread_reasoning(draft: Draft) -> Draft:
     if not draft.thinks:
         read_from = len(draft.history)
+    elif has_only_server_tools(draft):
+        read_from = draft.last_user_position
     elif draft.body.get("tools") and draft.body.get("tool_choice") != "none":
         return draft
     else:
