@@ -133,7 +133,7 @@ class Core:
             buffers=buffers,
             prices=settings.prices,
             observers=observers,
-            compaction_keys=_compaction_keys(settings, failover),
+            compaction_keys=lambda: _compaction_keys(settings, failover),
         )
         if settings.allow_files:
             from deepseek_asgi.pipeline.files import Files

@@ -46,7 +46,7 @@ class GatewayApp:
         if match is None:
             await self._host(scope, receive, send)
             return
-        if match[0].yields_to_host and self._host is not no_host:
+        if match[0].yields_to_host:
             limit = self.core.settings.max_body_bytes
             receive_anew = await host_first.offer(self._host, scope, receive, send, limit)
             if receive_anew is None:

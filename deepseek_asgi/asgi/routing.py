@@ -197,7 +197,10 @@ class RouteTable:
             self._websocket_paths = [each + RESPONSES.path for each in self._prefixes]
         self._fixed: dict[str, Methods] = {}
         self._patterns: list[tuple[re.Pattern[str], Methods]] = []
+        named = {name.strip("/") for name in settings.routes or ()}
         for path in chosen_paths(settings.routes, has_host):
+            if not has_host or path.template.strip("/") in named:
+                path = _taken_outright(path)
             if path.pattern:
                 pattern = path.guest_pattern if has_host and path.guest_pattern else path.pattern
                 self._patterns.append((re.compile(pattern), path.methods))
@@ -229,6 +232,11 @@ class RouteTable:
     def takes_websocket(self, scope: Scope) -> bool:
         """Return whether a WebSocket is ours, and not the host's."""
         return _path_below_root(scope) in self._websocket_paths
+
+
+def _taken_outright(path: Path) -> Path:
+    routes = {method: each._replace(yields_to_host=False) for method, each in path.methods.items()}
+    return path._replace(methods=routes)
 
 
 def _path_below_root(scope: Scope) -> str:

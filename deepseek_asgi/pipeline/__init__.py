@@ -1,6 +1,6 @@
 """The pipeline: `Run`, and the steps that it takes. Nothing here knows of ASGI or aiohttp."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -53,8 +53,8 @@ class Pipeline:
     refused_images: RefusedImages = field(default_factory=RefusedImages)
     prices: PriceTable = DEEPSEEK_PRICES
     observers: Observers = field(default_factory=Observers)
-    # The first encrypts the summaries that a client must not read, and any of them decrypts.
-    compaction_keys: Sequence[str] = ()
+    # Gives the keys for summaries that a client must not read. A function, so no repr shows them.
+    compaction_keys: Callable[[], Sequence[str]] = tuple
     # The runs that have not ended, by id.
     runs: dict[str, Run] = field(default_factory=dict, init=False)
 
@@ -75,7 +75,7 @@ class Pipeline:
             return None
         from deepseek_asgi.pipeline.compaction import Compaction
 
-        return Compaction(self.compaction_keys, resources, is_private=self.hooks is not None)
+        return Compaction(self.compaction_keys(), resources, is_private=self.hooks is not None)
 
     async def fetch(self, request: UpstreamRequest) -> JSON:
         """Send a request as it is, in a run of its own, and return the upstream's whole reply."""

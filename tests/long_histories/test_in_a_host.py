@@ -38,3 +38,10 @@ def test_a_host_that_lacks_the_route_gets_ours(app, path, host, upstream):
     client = host(DeepSeekMiddleware(app, auth=allow_anyone, max_body_bytes=500_000))
     assert client.post(path, input="a" * 300_000).json()["object"].startswith("response.")
     assert client.post(path, input="a" * 900_000).status_code == 413
+
+
+def test_a_route_that_is_named_is_not_offered_to_a_host_that_answers_everything(host, upstream):
+    app = Starlette(routes=[Route("/{page:path}", echo, methods=["POST"])])
+    client = host(DeepSeekMiddleware(app, auth=allow_anyone, routes=["responses/compact"]))
+    assert client.post(PATHS[0], input="Hi").json()["object"] == "response.compaction"
+    assert client.post(PATHS[1], input="Hi").text.startswith("the host")

@@ -1,6 +1,7 @@
 """Sockets under the command, and how they end when a server stops."""
 
 import json
+import re
 import sys
 from signal import SIGINT
 from socket import create_connection
@@ -173,3 +174,11 @@ def test_a_hosts_uvicorn_closes_at_once_and_the_turn_is_reported(
     process.popen.wait(TIMEOUT)
     assert process.output.count("on_usage=shutting_down") == 1
     assert "Traceback" not in process.output
+
+
+def test_the_inspector_shows_a_turn(command, connect):
+    gateway = command("--inspect", "--store", "memory")
+    link = re.search(r"Inspector +(\S+)", gateway.process.output)[1]
+    connect(gateway).response("Over a socket.")
+    [entry] = gateway.http.get(f"{link}requests").json()
+    assert entry["preview"] == "Over a socket."

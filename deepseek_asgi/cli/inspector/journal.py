@@ -63,7 +63,8 @@ class Journal(Observer):
     def run_started(self, run_id: str) -> None:
         scope = self.scope.get()
         run = self._pipeline.runs[run_id]
-        self._entries[run_id] = RunningEntry(run, scope["method"], scope["path"])
+        # A turn on a WebSocket has no method, and is shown as the request that it stands for.
+        self._entries[run_id] = RunningEntry(run, scope.get("method", "POST"), scope["path"])
         self._trim()
 
     def run_ended(self, usage: Usage) -> None:
