@@ -11,26 +11,21 @@ from deepseek_asgi.caller import Caller
 from deepseek_asgi.errors import closed
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.formats.responses.compaction import ITEM_TYPE, TRIGGER_TYPE
 from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.pipeline.history import History
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.pacing import Pacer
 from deepseek_asgi.pipeline.quotas import Quotas
-from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.pipeline.run import NOBODY, Run
 from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.amendments import RefusedImages
-from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks
-    from deepseek_asgi.pipeline.compaction import Compaction
     from deepseek_asgi.pipeline.files import Files
 
 # How long cancelled runs get to send their error and be reported.
@@ -65,17 +60,6 @@ class Pipeline:
         self.runs[run.id] = run
         observers.run_started(run.id)
         return run
-
-    def compaction_for(self, draft: Draft, resources: Resources) -> "Compaction | None":
-        """Return the step for a request that asks for a compaction, or has the item of one."""
-        if draft.format is not RESPONSES:
-            return None
-        has_items = ITEM_TYPE in draft.item_types or TRIGGER_TYPE in draft.item_types
-        if not (has_items or draft.body.get("context_management")):
-            return None
-        from deepseek_asgi.pipeline.compaction import Compaction
-
-        return Compaction(self.compaction_keys(), resources, is_private=self.hooks is not None)
 
     async def fetch(self, request: UpstreamRequest) -> JSON:
         """Send a request as it is, in a run of its own, and return the upstream's whole reply."""

@@ -10,8 +10,8 @@ no connection, so a consumer can be any task.
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -26,15 +26,15 @@ from deepseek_asgi.errors import (
 )
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.estimates import prompt_tokens
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.shapes import Shape
-from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.pipeline.attempt import Attempt
+from deepseek_asgi.pipeline.cancellation import Cancellation
 from deepseek_asgi.pipeline.dispatch import Dispatch
 from deepseek_asgi.pipeline.failures import as_gateway_error
 from deepseek_asgi.pipeline.history import Owner, StoredThread
 from deepseek_asgi.pipeline.observers import Observers
+from deepseek_asgi.pipeline.preparation import Preparation
 from deepseek_asgi.pipeline.quotas import RunQuota
 from deepseek_asgi.pipeline.report import usage_of
 from deepseek_asgi.pipeline.resources import Resources
@@ -45,9 +45,8 @@ from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.usage.record import Usage
 
 if TYPE_CHECKING:
-    from deepseek_asgi.hooks.runner import Hooks, RunHooks
+    from deepseek_asgi.hooks.runner import RunHooks
     from deepseek_asgi.pipeline import Pipeline
-    from deepseek_asgi.pipeline.compaction import Compaction
     from deepseek_asgi.pipeline.history.lanes import Lane
 
 Step: TypeAlias = Callable[[], Awaitable[None]]
@@ -79,14 +78,6 @@ class Run:
         self.is_admitted = False
         self.caller = caller
         self.quota = RunQuota(pipeline.quotas, self.id, NOBODY)
-        # The body until it is decoded, then the client's own request, and then that request with
-        # its model resolved and its history recalled.
-        self.body = b""
-        self.request: JSON = {}
-        self.draft: Draft | None = None
-        self.reply: ReplyBuilder | None = None
-        # Set if the request asks for a compaction, or has the item of one.
-        self.compaction: Compaction | None = None
         # Whether the events that were yielded last are a stream's closing ones.
         self.is_complete = False
         self.error: GatewayError | None = None
@@ -98,20 +89,29 @@ class Run:
         self._loop = asyncio.get_running_loop()
         self._has_ended = False
         self._resources = Resources(pipeline.buffers, pipeline.pacer, self.caller.id)
-        # Set once `before` has passed the request.
-        self._hooks: RunHooks | None = None
+        self.preparation = Preparation(pipeline, self._resources)
         self._dispatch: Dispatch | None = None
         self._events: Batches | None = None
-        self._cancel_scope: anyio.CancelScope | None = None
-        self._cancellation: GatewayError | None = None
-        self._recalled_thread = StoredThread()
-        # The changes to a request that asks for no answer, and so has no draft.
-        self._decoding_changes: tuple[str, ...] = ()
+        self._cancellation = Cancellation()
         self._has_begun_storing = False
         self._lane: Lane | None = None
         self._is_warm_up = False
         # Whether the client was sent headers that don't say that the usage is an estimate.
         self._has_plain_headers = False
+
+    @property
+    def draft(self) -> Draft | None:
+        """The request as far as it has been prepared."""
+        return self.preparation.draft
+
+    @property
+    def reply(self) -> ReplyBuilder | None:
+        """The reply, once the request has been read."""
+        return self.preparation.reply
+
+    @property
+    def _hooks(self) -> "RunHooks | None":
+        return self.preparation.hooks
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -149,69 +149,14 @@ class Run:
 
     async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
         """Read a request that asks for no answer."""
-        decoded = await self._resources.paced(self._pipeline.repairer.decode(body, shape))
-        self._decoding_changes = decoded.changes
-        return decoded.request
+        return await self.preparation.decode(body, shape)
 
     async def prepare(self, format: Format, body: bytes, overrides: JSON | None = None) -> None:
         """Read the client's request, resolve its model, and add what the host and store have.
 
         `overrides` are fields that the transport decides. None removes one.
         """
-        pipeline = self._pipeline
-        self.body = body
-        draft = await self._resources.paced(self._read(format))
-        if overrides:
-            draft = draft.edit(**overrides)
-        if pipeline.hooks:
-            draft = await self._pass_before(pipeline.hooks, draft)
-        self.request = draft.body
-        self.reply = format.reply_builder(self.request)
-        self.reply.keeps_partial_output |= bool(pipeline.hooks and pipeline.hooks.after)
-
-        draft = await self._recall(draft)
-        self.draft = additions.with_context(draft, self._hooks.context) if self._hooks else draft
-
-    async def estimate_prompt(self, format: Format, body: bytes) -> int:
-        """Return the tokens that a request would take. No model sees it, and so no hook does."""
-        self.body = body
-        draft = await self._recall(await self._resources.paced(self._read(format)))
-        if self.compaction:
-            draft = await self.compaction.opened(draft)
-        return await self._resources.paced(prompt_tokens(format, draft.body))
-
-    async def _recall(self, draft: Draft) -> Draft:
-        """Resolve the model, and add the history that the request goes on from."""
-        pipeline = self._pipeline
-        draft = self.draft = self._resolve_model(draft)
-        self.quota.check_model(draft.body["model"])
-        if draft.format in pipeline.histories:
-            history = pipeline.histories[draft.format]
-            self.draft, self._recalled_thread = await history.recall(self.as_owner(), draft)
-            if self.draft.history is not draft.history:
-                await self._resources.paced(self._resources.weigh(self.draft))
-        self.compaction = pipeline.compaction_for(self.draft, self._resources)
-        return await self.compaction.prepare(self.draft) if self.compaction else self.draft
-
-    async def _pass_before(self, hooks: "Hooks", draft: Draft) -> Draft:
-        # For the record of a request that the hook refuses.
-        self.draft = self._resolve_model(draft)
-        run_hooks = hooks.begin(self.id, self.caller, self.draft, draft.format.name)
-        passed = await run_hooks.before(draft)
-        self._hooks = run_hooks
-        if passed.body is not draft.body:
-            await self._resources.paced(self._resources.weigh(passed))
-        return passed
-
-    def _resolve_model(self, draft: Draft) -> Draft:
-        return self._pipeline.repairer.resolve_model(draft, self._pipeline.failover.first_profile)
-
-    def _read(self, format: Format) -> Steps[Draft]:
-        draft = yield from self._pipeline.repairer.read(format, self.body)
-        self.body = b""
-        yield
-        yield from self._resources.weigh(draft)
-        return draft
+        await self.preparation.prepare(self, format, body, overrides)
 
     # Reading the answer.
 
@@ -224,18 +169,17 @@ class Run:
         assert self.draft and self.reply, "a run is prepared before it is read"
         if self._events is None:
             self._events = self._generate(self.draft, self.reply, before_storing)
-        if self._cancel_scope:
-            return self._events
-        return self._cancellable_reads(self._events)
+        return self._cancellation.guarded(self._events)
 
     async def _generate(
         self, draft: Draft, reply: ReplyBuilder, before_storing: Step | None
     ) -> Batches:
         dispatch = self._begin_dispatch()
+        compaction = self.preparation.compaction
         if self._is_warm_up:
             batches = empty_answer(reply)
-        elif self.compaction:
-            batches = self.compaction.generate(draft, reply, self._ask)
+        elif compaction:
+            batches = compaction.generate(draft, reply, self._ask)
         else:
             batches = await self._ask(draft, reply)
         if self._hooks:
@@ -268,7 +212,7 @@ class Run:
         outgoing = additions.for_upstream(draft)
         if self._pipeline.files:
             outgoing = await self._pipeline.files.attach(self, outgoing)
-        return self._dispatch.generate(outgoing, reply, self._recalled_thread)
+        return self._dispatch.generate(outgoing, reply, self.preparation.thread)
 
     async def _remember(
         self, draft: Draft, reply: ReplyBuilder, thread: StoredThread, before_storing: Step | None
@@ -284,14 +228,6 @@ class Run:
         self.mark_headers_sent()
         if any(attempt.output_size() for attempt in self.attempts):
             self.first_token_at = time.monotonic()
-
-    async def _cancellable_reads(self, events: Batches) -> Batches:
-        while True:
-            with self.cancellable():
-                batch = await anext(events, None)
-            if batch is None:
-                return
-            yield batch
 
     async def result(self) -> JSON:
         """Return the whole reply to a request that is not streamed."""
@@ -335,30 +271,17 @@ class Run:
 
     # Cancelling and ending.
 
-    @contextmanager
-    def cancellable(self) -> Iterator[None]:
+    def cancellable(self) -> AbstractContextManager[None]:
         """Let `cancel` interrupt a block of the consumer's own work too, such as its sends.
 
         Reading the answer can be cancelled without this. It is a cancel scope, so it can't be
         nested, and a generator must not yield inside it.
         """
-        if self._cancellation is None:
-            scope = self._cancel_scope = anyio.CancelScope()
-            try:
-                with scope:
-                    yield
-            finally:
-                self._cancel_scope = None
-            if not scope.cancelled_caught:
-                return
-        assert self._cancellation
-        raise self._cancellation
+        return self._cancellation.guard()
 
     def cancel(self, error: GatewayError) -> None:
         """Stop the run, from any task of its event loop. The first error given is raised."""
-        self._cancellation = self._cancellation or error
-        if self._cancel_scope:
-            self._cancel_scope.cancel()
+        self._cancellation.cancel(error)
 
     def is_in_this_loop(self) -> bool:
         """Return whether the run belongs to the running event loop."""
@@ -379,7 +302,7 @@ class Run:
         if self._events:
             await self._events.aclose()
         self._hooks.start_after(self.reply, self.usage, error)
-        if self._cancellation is None:
+        if self._cancellation.error is None:
             with suppress(GatewayError), self.cancellable():
                 await self._hooks.finish()
         else:
@@ -456,11 +379,7 @@ class Run:
 
     def _release_text(self) -> None:
         """Free the request's text now. A stream's cancelled tasks leave the run in a cycle."""
-        self.body = b""
-        self.request = {}
-        self.draft = None
-        self.reply = None
-        self._hooks = None
+        self.preparation = Preparation(self._pipeline, self._resources)
         if self._dispatch:
             self._dispatch.release()
             self._dispatch = None
@@ -491,9 +410,7 @@ class Run:
 
     def changes(self) -> tuple[str, ...]:
         """Return the names of the changes so far. Those for an upstream that failed don't count."""
-        names = list(self.draft.changes if self.draft else self._decoding_changes)
-        if self.compaction:
-            names += self.compaction.changes
+        names = self.preparation.changes()
         if self._dispatch:
             names += self._dispatch.changes()
         return tuple(dict.fromkeys(names))

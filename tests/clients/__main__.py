@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from deepseek_asgi.testing import Simulator
-from tests.clients import failures, isolation, reuse
+from tests.clients import documents, failures, isolation, reuse
 from tests.clients.catalogue import CLIENTS, CONTROLS, Client
 from tests.clients.failures import FailureScenario
 from tests.clients.installation import install
@@ -61,6 +61,12 @@ def main() -> int:
             for client in clients
             if client.name == name and client.api != "websocket"
         ]
+    print("A PDF, with an upstream that imitates DeepSeek's Files API:", flush=True)
+    outcomes += [
+        play_document(client)
+        for client in clients
+        if client.name == "openai-python" and client.api != "websocket"
+    ]
     print("An upstream that fails, or is slow, every time:", flush=True)
     with ThreadPoolExecutor(FAILURES_AT_ONCE) as pool:
         plays = []
@@ -128,6 +134,15 @@ def play_control(client: Client, scenario: Scenario, upstream: Simulator, repair
             failure = error
     line = f"{describe(client, scenario.name, started)}  without {repair}: {finding}"
     return report(line, failure)
+
+
+def play_document(client: Client) -> bool:
+    started, failure = time.monotonic(), None
+    try:
+        documents.play(client)
+    except Failure as error:
+        failure = error
+    return report(describe(client, "document", started), failure)
 
 
 def play_failure(

@@ -35,25 +35,25 @@ def check(
     scenario: Scenario, api: str, model: str, requests: list[Received], result: object
 ) -> None:
     refusals = [refusal(request.path, request.body) for request in requests]
-    _expect("The judge's refusals", list(filter(None, refusals)), [])
+    expect("The judge's refusals", list(filter(None, refusals)), [])
     if isinstance(result, Raised):
         raise Failure(f"The client raised {result.classes[0]}: {result.message}")
-    _expect("The number of upstream requests", len(requests), len(scenario.replies))
+    expect("The number of upstream requests", len(requests), len(scenario.replies))
     for request in requests:
-        _expect("The path", request.path.removeprefix("/beta"), _PATHS[api])
-        _expect("The model", request.body["model"], model)
-        _expect("The key", request.headers["authorization"], f"Bearer {UPSTREAM_KEY}")
+        expect("The path", request.path.removeprefix("/beta"), _PATHS[api])
+        expect("The model", request.body["model"], model)
+        expect("The key", request.headers["authorization"], f"Bearer {UPSTREAM_KEY}")
     scenario.check_upstream(scenario, requests)
-    _expect("The client's result", result, scenario.result)
+    expect("The client's result", result, scenario.result)
 
 
-def _expect(subject: str, actual: object, expected: object) -> None:
+def expect(subject: str, actual: object, expected: object) -> None:
     if actual != expected:
         raise Failure(f"{subject}:\n  expected {expected!r}\n  got      {actual!r}")
 
 
 def _was_streamed(scenario: Scenario, requests: list[Received]) -> None:
-    _expect("`stream`", requests[0].body.get("stream"), True)
+    expect("`stream`", requests[0].body.get("stream"), True)
 
 
 def _each_step_came_back(scenario: Scenario, requests: list[Received]) -> None:
@@ -63,9 +63,9 @@ def _each_step_came_back(scenario: Scenario, requests: list[Received]) -> None:
         steps += [("assistant", reply.reasoning, calls), ("tool", calls[0][0], result)]
     for done, request in enumerate(requests):
         conversation = convert(request.path, request.body).conversation
-        _expect(f"Thinking in request {done + 1}", conversation.thinking_mode, True)
+        expect(f"Thinking in request {done + 1}", conversation.thinking_mode, True)
         seen = list(_steps_in(conversation.messages, scenario.unwrap))
-        _expect(f"The steps in request {done + 1}", seen, steps[: 2 * done])
+        expect(f"The steps in request {done + 1}", seen, steps[: 2 * done])
 
 
 def _steps_in(messages, unwrap):
@@ -80,7 +80,7 @@ def _steps_in(messages, unwrap):
 def _schema_reached_the_model(scenario: Scenario, requests: list[Received]) -> None:
     prompt = rendered_prompt(requests[0].path, requests[0].body)
     missing = [field for field in scenario.result if f'"{field}"' not in prompt]
-    _expect("Fields of the schema that the model isn't shown", missing, [])
+    expect("Fields of the schema that the model isn't shown", missing, [])
 
 
 def _leaked_call_came_back(
@@ -88,13 +88,13 @@ def _leaked_call_came_back(
 ) -> None:
     messages = convert(requests[-1].path, requests[-1].body).conversation.messages
     steps = list(_steps_in(messages, scenario.unwrap))
-    _expect("The roles of the steps", [step[0] for step in steps], ["assistant", "tool"])
+    expect("The roles of the steps", [step[0] for step in steps], ["assistant", "tool"])
     # The call's id is the gateway's own.
     call_id = steps[1][1]
     made = ("assistant", scenario.replies[0].reasoning, [(call_id, call.name, call.arguments)])
-    _expect("The steps", steps, [made, ("tool", call_id, result)])
+    expect("The steps", steps, [made, ("tool", call_id, result)])
     texts = [message.content or "" for message in messages if message.role == "assistant"]
-    _expect("Earlier answers with markup", [text for text in texts if "DSML" in text], [])
+    expect("Earlier answers with markup", [text for text in texts if "DSML" in text], [])
 
 
 def _leak(call: ToolCall, tool_result: str, **fields: object) -> Scenario:
@@ -114,7 +114,7 @@ def _model_was_shown(*texts: str) -> Callable[[Scenario, list[Received]], None]:
     def check_last_prompt(scenario: Scenario, requests: list[Received]) -> None:
         prompt = rendered_prompt(requests[-1].path, requests[-1].body)
         missing = [text for text in texts if text not in prompt]
-        _expect("Texts that the model isn't shown", missing, [])
+        expect("Texts that the model isn't shown", missing, [])
 
     return check_last_prompt
 
@@ -131,15 +131,15 @@ def _first_turn_came_back(scenario: Scenario, requests: list[Received]) -> None:
     _each_step_came_back(replace(scenario, replies=scenario.replies[:-1]), requests[:-1])
     _, answer, _ = scenario.replies
     news = [("assistant", answer.reasoning, answer.text), ("user", "", "And now?")]
-    _expect("The second turn", _messages_in(requests[-1]), _messages_in(requests[-2]) + news)
+    expect("The second turn", _messages_in(requests[-1]), _messages_in(requests[-2]) + news)
 
 
 def _stopped_answer_came_back(scenario: Scenario, requests: list[Received]) -> None:
-    _expect("Whether the gateway closed the first call", requests[0].disconnected, True)
+    expect("Whether the gateway closed the first call", requests[0].disconnected, True)
     messages = _messages_in(requests[1])
-    _expect("The roles", [role for role, _, _ in messages], ["user", "assistant", "user"])
+    expect("The roles", [role for role, _, _ in messages], ["user", "assistant", "user"])
     _, reasoning, text = messages[1]
-    _expect("The stopped answer's reasoning", reasoning, scenario.replies[0].reasoning)
+    expect("The stopped answer's reasoning", reasoning, scenario.replies[0].reasoning)
     # The gateway may have read further than the client had when it stopped.
     if not (text.startswith(_STOPPED_AT) and scenario.replies[0].text.startswith(text)):
         raise Failure(f"The stopped answer came back as {text!r}.")
@@ -151,7 +151,7 @@ def _summary_took_over(scenario: Scenario, requests: list[Received]) -> None:
     _model_was_shown(*old_turn)(scenario, requests[:-1])
     _model_was_shown(summary.text, "And now?")(scenario, requests)
     prompt = rendered_prompt(requests[-1].path, requests[-1].body)
-    _expect("What is left of the old turn", [text for text in old_turn if text in prompt], [])
+    expect("What is left of the old turn", [text for text in old_turn if text in prompt], [])
 
 
 def _command_output(content: str) -> str:

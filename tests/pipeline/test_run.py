@@ -152,7 +152,8 @@ async def test_a_run_ends_once_and_then_holds_nothing(pipeline, notes):
         await run.end()
         await run.end(GatewayError(500, "Too late."))
     assert (notes.started, [usage.outcome for usage in notes.ended]) == ([run.id], ["completed"])
-    assert (pipeline.runs, pipeline.buffers.total, run.request, run.attempts) == ({}, 0, {}, [])
+    assert (pipeline.runs, pipeline.buffers.total, run.draft, run.attempts) == ({}, 0, None, [])
+    assert run.preparation.request == {}
 
 
 async def test_each_attempt_gives_a_record(upstream, notes, caplog):

@@ -23,7 +23,7 @@ async def generate(format: Format, core: Core, run: Run, connection: Connection)
     del body
     if isinstance(run.reply, ResponsesReply) and run.reply.is_background:
         return await start_in_background(core, run, run.reply)
-    if run.request.get("stream"):
+    if run.preparation.request.get("stream"):
         await connection.send_stream(format)
     else:
         await connection.send_result()

@@ -17,8 +17,9 @@ async def compact(core: Core, run: Run, connection: Connection) -> None:
     request["input"] = [*RESPONSES.history(request), {"type": TRIGGER_TYPE}]
     connection.watch_client()
     await run.prepare(RESPONSES, encode(request))
-    assert run.compaction and run.draft, "the request has a trigger"
-    retained = with_own_ids(await run.compaction.retained(run.draft))
+    compaction = run.preparation.compaction
+    assert compaction and run.draft, "the request has a trigger"
+    retained = with_own_ids(await compaction.retained(run.draft))
 
     def as_compacted(response: JSON) -> JSON:
         return {
@@ -37,7 +38,7 @@ async def count_input_tokens(core: Core, run: Run, connection: Connection) -> No
     request = await _read(core, run, connection, Shape)
     # It is optional here, and only an alias's defaults bear on the estimate.
     request.setdefault("model", (run.caller.models or [FLASH])[0])
-    tokens = await run.estimate_prompt(RESPONSES, encode(request))
+    tokens = await run.preparation.estimate_prompt(run, RESPONSES, encode(request))
     await connection.send_json(
         {"object": "response.input_tokens", "input_tokens": tokens, "estimated": True}
     )

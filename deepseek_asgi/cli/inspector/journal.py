@@ -14,6 +14,7 @@ from deepseek_asgi.cli.console import key_header, origin_of
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.pipeline import Pipeline
+from deepseek_asgi.pipeline.preparation import Preparation
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.repairs.notes import explain
 from deepseek_asgi.repairs.reasoning import reasoning_restored
@@ -103,7 +104,7 @@ class Journal(Observer):
         texts = {
             "history": _history(run),
             "outputs": run.reply.outputs() if run.reply else [],
-            "sent": run.request or run.body[:MAX_UNDECODED_BYTES].decode(errors="replace"),
+            "sent": _sent(run.preparation),
             "upstream": [
                 {"path": attempt.path, "body": attempt.request.body}
                 for attempt in run.attempts
@@ -119,10 +120,10 @@ class Journal(Observer):
     def _curl(self, entry: RunningEntry) -> str:
         url = shlex.quote(origin_of(self._settings) + quote(entry.path))
         command = f"curl -N -X {shlex.quote(entry.method)} {url}{key_header(self._settings)}"
-        if not entry.run.request:
+        if not entry.run.preparation.request:
             return command
         # ASCII on one line, in a quoted here-document: nothing in it can reach shell or terminal.
-        body = json.dumps(entry.run.request).replace("\x7f", "\\u007f")
+        body = json.dumps(entry.run.preparation.request).replace("\x7f", "\\u007f")
         command += " -H 'Content-Type: application/json' --data-binary @-"
         return f"{command} <<'JSON'\n{body}\nJSON\n"
 
@@ -148,3 +149,8 @@ def _history(run: Run) -> list[JSON]:
     if instructions:
         return [{"role": "instructions", "content": instructions}, *history]
     return history
+
+
+def _sent(preparation: Preparation) -> JSON | str:
+    """Return the client's request, or the start of a body that could not be decoded."""
+    return preparation.request or preparation.body[:MAX_UNDECODED_BYTES].decode(errors="replace")

@@ -1,4 +1,6 @@
+import base64
 import json
+from pathlib import Path
 
 from openai import OpenAI, pydantic_function_tool
 from pydantic import BaseModel
@@ -24,6 +26,7 @@ TOOLS = [
 ]
 ASK = {"role": "user", "content": QUESTION}
 NEWS = [{"role": "developer", "content": NOTE}, {"role": "user", "content": NEXT_QUESTION}]
+PDF = Path(__file__).with_name("forecast.pdf")
 PROMPTS = ("You forecast the weather.", NOTE)
 
 
@@ -69,6 +72,11 @@ class Chat:
         reply = client.chat.completions.parse(model=MODEL, messages=[ASK], response_format=Forecast)
         return reply.choices[0].message.parsed
 
+    def ask_about(self, **file):
+        content = [{"type": "file", "file": file}, {"type": "text", "text": QUESTION}]
+        reply = client.chat.completions.create(model=MODEL, messages=[{**ASK, "content": content}])
+        return reply.choices[0].message.content
+
 
 class Responses:
     def whole(self, **options):
@@ -110,6 +118,10 @@ class Responses:
         response = client.responses.parse(model=MODEL, input=QUESTION, text_format=Forecast)
         return response.output_parsed
 
+    def ask_about(self, **file):
+        content = [{"type": "input_file", **file}, {"type": "input_text", "text": QUESTION}]
+        return client.responses.create(model=MODEL, input=[{**ASK, "content": content}]).output_text
+
 
 class WebSocket(Responses):
     """Nothing is stored, so only the socket has the history."""
@@ -147,4 +159,25 @@ def impatient():
     return api.whole(timeout=3)
 
 
-task.run(impatient, api.whole, api.stream, api.tools, api.follow_up, api.new_prompt, api.structured)
+def document():
+    file = client.files.create(file=PDF, purpose="user_data")
+    client.files.wait_for_processing(file.id)
+    answers = [api.ask_about(file_id=file.id)]
+    listed = [[each.filename for each in client.files.list()]]
+    client.files.delete(file.id)
+    data = "data:application/pdf;base64," + base64.b64encode(PDF.read_bytes()).decode()
+    answers += [api.ask_about(filename=PDF.name, file_data=data) for _ in range(2)]
+    listed.append([each.filename for each in client.files.list()])
+    return {"answers": answers, "listed": listed}
+
+
+task.run(
+    impatient,
+    document,
+    api.whole,
+    api.stream,
+    api.tools,
+    api.follow_up,
+    api.new_prompt,
+    api.structured,
+)

@@ -1,0 +1,128 @@
+"""`Preparation`: a run's steps from the client's body to a request that can be dispatched.
+
+read -> before -> resolve the model -> recall -> cut at a compaction -> add the host's context
+"""
+
+from typing import TYPE_CHECKING
+
+from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.estimates import prompt_tokens
+from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.responses.compaction import ITEM_TYPE, TRIGGER_TYPE
+from deepseek_asgi.formats.shapes import Shape
+from deepseek_asgi.formats.steps import Steps
+from deepseek_asgi.pipeline.history import StoredThread
+from deepseek_asgi.pipeline.resources import Resources
+from deepseek_asgi.repairs import additions
+from deepseek_asgi.repairs.draft import Draft
+
+if TYPE_CHECKING:
+    from deepseek_asgi.hooks.runner import Hooks, RunHooks
+    from deepseek_asgi.pipeline import Pipeline
+    from deepseek_asgi.pipeline.compaction import Compaction
+    from deepseek_asgi.pipeline.run import Run
+
+
+class Preparation:
+    """Prepares one run's request. If a step fails, the attributes show how far it came."""
+
+    def __init__(self, pipeline: "Pipeline", resources: Resources) -> None:
+        # The body until it is decoded, then the client's own request, and then that request with
+        # its model resolved and its history recalled.
+        self.body = b""
+        self.request: JSON = {}
+        self.draft: Draft | None = None
+        self.reply: ReplyBuilder | None = None
+        # Set once `before` has passed the request.
+        self.hooks: RunHooks | None = None
+        # Set if the request asks for a compaction, or has the item of one.
+        self.compaction: Compaction | None = None
+        self.thread = StoredThread()
+        self._pipeline = pipeline
+        self._resources = resources
+        # The changes to a request that asks for no answer, and so has no draft.
+        self._decoding_changes: tuple[str, ...] = ()
+
+    def changes(self) -> list[str]:
+        """Return the names of the changes that hold for every upstream."""
+        names = list(self.draft.changes if self.draft else self._decoding_changes)
+        return names + self.compaction.changes if self.compaction else names
+
+    async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
+        """Read a request that asks for no answer."""
+        decoded = await self._resources.paced(self._pipeline.repairer.decode(body, shape))
+        self._decoding_changes = decoded.changes
+        return decoded.request
+
+    async def prepare(
+        self, run: "Run", format: Format, body: bytes, overrides: JSON | None
+    ) -> None:
+        """Take all the steps."""
+        hooks = self._pipeline.hooks
+        self.body = body
+        draft = await self._resources.paced(self._read(format))
+        if overrides:
+            draft = draft.edit(**overrides)
+        if hooks:
+            draft = await self._pass_before(run, hooks, draft)
+        self.request = draft.body
+        self.reply = format.reply_builder(self.request)
+        self.reply.keeps_partial_output |= bool(hooks and hooks.after)
+
+        draft = await self._recall(run, draft)
+        self.draft = additions.with_context(draft, self.hooks.context) if self.hooks else draft
+
+    async def estimate_prompt(self, run: "Run", format: Format, body: bytes) -> int:
+        """Return the tokens that a request would take. No model sees it, and so no hook does."""
+        self.body = body
+        draft = await self._recall(run, await self._resources.paced(self._read(format)))
+        if self.compaction:
+            draft = await self.compaction.opened(draft)
+        return await self._resources.paced(prompt_tokens(format, draft.body))
+
+    def _read(self, format: Format) -> Steps[Draft]:
+        draft = yield from self._pipeline.repairer.read(format, self.body)
+        self.body = b""
+        yield
+        yield from self._resources.weigh(draft)
+        return draft
+
+    async def _pass_before(self, run: "Run", hooks: "Hooks", draft: Draft) -> Draft:
+        # For the record of a request that the hook refuses.
+        self.draft = self._resolve_model(draft)
+        run_hooks = hooks.begin(run.id, run.caller, self.draft, draft.format.name)
+        passed = await run_hooks.before(draft)
+        self.hooks = run_hooks
+        if passed.body is not draft.body:
+            await self._resources.paced(self._resources.weigh(passed))
+        return passed
+
+    def _resolve_model(self, draft: Draft) -> Draft:
+        return self._pipeline.repairer.resolve_model(draft, self._pipeline.failover.first_profile)
+
+    async def _recall(self, run: "Run", draft: Draft) -> Draft:
+        """Resolve the model, and add the history that the request goes on from."""
+        pipeline = self._pipeline
+        draft = self.draft = self._resolve_model(draft)
+        run.quota.check_model(draft.body["model"])
+        if draft.format in pipeline.histories:
+            history = pipeline.histories[draft.format]
+            self.draft, self.thread = await history.recall(run.as_owner(), draft)
+            if self.draft.history is not draft.history:
+                await self._resources.paced(self._resources.weigh(self.draft))
+        if not _involves_compaction(self.draft):
+            return self.draft
+        from deepseek_asgi.pipeline.compaction import Compaction
+
+        keys = pipeline.compaction_keys()
+        self.compaction = Compaction(keys, self._resources, is_private=pipeline.hooks is not None)
+        return await self.compaction.prepare(self.draft)
+
+
+def _involves_compaction(draft: Draft) -> bool:
+    if draft.format is not RESPONSES:
+        return False
+    has_items = ITEM_TYPE in draft.item_types or TRIGGER_TYPE in draft.item_types
+    return has_items or bool(draft.body.get("context_management"))
