@@ -2,9 +2,9 @@
 
 from collections import deque
 
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-
-_NO_SUCH_ROUTE = (404, 405)
 
 
 async def offer(
@@ -15,6 +15,8 @@ async def offer(
     received: deque[Message] = deque()
     received_bytes = 0
     is_declined = False
+    # A copy, since a router writes what it has matched into the scope.
+    hosts_scope = dict(scope)
 
     async def receive_and_keep() -> Message:
         nonlocal received_bytes
@@ -28,13 +30,24 @@ async def offer(
     async def send_unless_declined(message: Message) -> None:
         nonlocal is_declined
         if message["type"] == "http.response.start":
-            is_declined = message["status"] in _NO_SUCH_ROUTE
+            is_declined = _lacks_route(hosts_scope, message["status"])
         if not is_declined:
             await send(message)
 
     async def receive_anew() -> Message:
         return received.popleft() if received else await receive()
 
-    # A copy, since a router writes what it has matched into the scope.
-    await host(dict(scope), receive_and_keep, send_unless_declined)
+    try:
+        await host(hosts_scope, receive_and_keep, send_unless_declined)
+    except HTTPException as error:
+        # A router under a `Mount` leaves its 404 for the app to send.
+        is_declined = _lacks_route(hosts_scope, error.status_code)
+        if not is_declined:
+            raise
     return receive_anew if is_declined else None
+
+
+def _lacks_route(scope: Scope, status: int) -> bool:
+    """Tell "no such route" from a route's own "no such thing", where the router lets us."""
+    has_this_very_route = isinstance(scope.get("route"), Route) and not scope.get("path_params")
+    return status == 405 or (status == 404 and not has_this_very_route)

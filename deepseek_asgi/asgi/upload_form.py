@@ -14,7 +14,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from deepseek_asgi.asgi.connection import Connection
 from deepseek_asgi.errors import bad_request, unsupported
 from deepseek_asgi.formats.file_kinds import HEAD_BYTES, kind_of
-from deepseek_asgi.pipeline.files.account import (
+from deepseek_asgi.pipeline.files.api import (
     MAX_FILENAME_LENGTH,
     MAX_LIFETIME,
     MIN_LIFETIME,

@@ -20,14 +20,14 @@ _BY_CONTENT: dict[FileKind, re.Pattern[bytes]] = {
     "image": re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP", re.DOTALL),
 }
 _BY_MEDIA_TYPE: dict[FileKind, re.Pattern[str]] = {
-    "image": re.compile(r"image/.*"),
+    "image": re.compile(r"image/(?!svg).*"),
     "paged": re.compile(
         r"application/(pdf|msword|.*(powerpoint|wordprocessingml|presentationml).*)"
     ),
     "converted": re.compile(r"application/.*(ms-excel|spreadsheetml|epub|mobipocket).*"),
     "text": re.compile(
-        r"text/.*|message/rfc822|application/(.*\+|x-)?"
-        r"(json|jsonl|ndjson|xml|yaml|toml|csv|sql|sh|javascript|typescript|python|tex|graphql)"
+        r"text/.*|message/rfc822|image/svg\+xml|application/(.*\+|x-)?"
+        r"(json|jsonl|ndjson|xml|yaml|toml|csv|sql|sh|javascript|typescript|python|tex|rtf|graphql)"
     ),
 }
 _BY_SUFFIX: dict[FileKind, re.Pattern[str]] = {
@@ -35,7 +35,7 @@ _BY_SUFFIX: dict[FileKind, re.Pattern[str]] = {
     "converted": re.compile("xlsx?|epub|mobi"),
     "text": re.compile(
         # Prose and data.
-        "txt|text|log|md|mdx|markdown|rst|adoc|org|tex|bib|srt|vtt|eml|ics|vcf|diff|patch"
+        "txt|text|log|md|mdx|markdown|rst|adoc|org|tex|bib|srt|vtt|eml|ics|vcf|diff|patch|rtf|svg"
         "|csv|tsv|json|jsonl|ndjson|ipynb|xml|html?|ya?ml|toml|ini|cfg|conf|env|properties|lock"
         # Source code.
         "|c|h|cc|cpp|cxx|hpp|cs|css|scss|dart|exs?|go|gradle|graphql|hs|java|jl|[cm]?js|jsx|kts?"

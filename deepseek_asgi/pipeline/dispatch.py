@@ -63,6 +63,8 @@ class Dispatch:
         self._upstream: Upstream | None = None
         self._changes: tuple[str, ...] = ()
         self._repeats: list[Repeats] = []
+        # The changes that were made for the run's earlier calls, such as for a summary.
+        self._earlier_changes: list[str] = []
 
     async def generate(self, draft: Draft, reply: ReplyBuilder, thread: StoredThread) -> Batches:
         """Yield the events of the first upstream that answers. `thread` is the recalled one."""
@@ -71,6 +73,7 @@ class Dispatch:
         is_follow_up = bool(self.attempts)
         if is_follow_up:
             self.response_started = False
+            self._earlier_changes = self.changes()
         upstreams = self._pipeline.failover.for_request(draft, self._has_own_key)
         for upstream in upstreams:
             has_fallback = upstream is not upstreams[-1]
@@ -91,6 +94,11 @@ class Dispatch:
                 if files and draft.copy_ids and self.attempts and error.status in (400, 404):
                     await files.raise_if_copies_are_gone(self._caller, draft)
                 raise
+
+    async def check(self, draft: Draft) -> None:
+        """Raise if the first upstream must not get a request."""
+        upstreams = self._pipeline.failover.for_request(draft, self._has_own_key)
+        await self._repair(upstreams[0], draft)
 
     async def fetch(self, request: UpstreamRequest, read: Callable[[JSON], Any]) -> Any:
         """Send a request as it is, and return `read` of the first upstream's reply that works."""
@@ -129,6 +137,13 @@ class Dispatch:
             error.forbid_retry()
         return False
 
+    async def _repair(self, upstream: Upstream, draft: Draft) -> Draft:
+        backend = upstream.backend
+        steps = self._pipeline.repairer.repair(
+            draft, backend.profile, backend.model_names, upstream.translators.get(draft.format)
+        )
+        return await self._resources.paced(steps)
+
     async def _ask(
         self,
         upstream: Upstream,
@@ -140,10 +155,7 @@ class Dispatch:
         """Repair the request for one upstream, and return the events of all its choices."""
         backend = upstream.backend
         translator = upstream.translators.get(draft.format)
-        steps = self._pipeline.repairer.repair(
-            draft, backend.profile, backend.model_names, translator
-        )
-        repaired = await self._resources.paced(steps)
+        repaired = await self._repair(upstream, draft)
         image_owner = (self._caller.id, upstream.position)
         repaired = self._pipeline.refused_images.left_out_of(image_owner, repaired)
         if draft.policy.isolates_callers and backend.profile.has_safeguards:
@@ -290,7 +302,7 @@ class Dispatch:
 
     def changes(self) -> list[str]:
         """Return the names of the changes that were made for the upstream that was asked last."""
-        names = list(self._changes)
+        names = [*self._earlier_changes, *self._changes]
         for repeats in self._repeats:
             names += repeats.changes
         for attempt in self._own_attempts():

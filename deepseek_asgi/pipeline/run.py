@@ -177,11 +177,13 @@ class Run:
         dispatch = self._begin_dispatch()
         compaction = self.preparation.compaction
         if self._is_warm_up:
+            # The next turn would take a wrong file id for one that has gone since.
+            await self._outgoing(draft)
             batches = empty_answer(reply)
         elif compaction:
-            batches = compaction.generate(draft, reply, self._ask)
+            batches = compaction.generate(draft, reply, self)
         else:
-            batches = await self._ask(draft, reply)
+            batches = await self.ask(draft, reply)
         if self._hooks:
             batches = reviewed(batches, self, self._hooks, self._resources)
         async with aclosing(batches):
@@ -206,13 +208,20 @@ class Run:
         if reply.is_stream:
             yield reply.closing_events()
 
-    async def _ask(self, draft: Draft, reply: ReplyBuilder) -> Batches:
-        """Return the events of the upstreams' answer to one request."""
+    async def ask(self, draft: Draft, reply: ReplyBuilder) -> Batches:
+        """Return the events of the upstreams' answer to one request. It is for the run's steps."""
         assert self._dispatch
-        outgoing = additions.for_upstream(draft)
-        if self._pipeline.files:
-            outgoing = await self._pipeline.files.attach(self, outgoing)
-        return self._dispatch.generate(outgoing, reply, self.preparation.thread)
+        return self._dispatch.generate(await self._outgoing(draft), reply, self.preparation.thread)
+
+    async def check(self, draft: Draft) -> None:
+        """Raise what `ask` would before it sends anything."""
+        assert self._dispatch
+        await self._dispatch.check(await self._outgoing(draft))
+
+    async def _outgoing(self, draft: Draft) -> Draft:
+        draft = additions.for_upstream(draft)
+        files = self._pipeline.files
+        return await files.attach(self, draft) if files else draft
 
     async def _remember(
         self, draft: Draft, reply: ReplyBuilder, thread: StoredThread, before_storing: Step | None

@@ -62,6 +62,8 @@ def for_upstream(draft: Draft) -> Draft:
         history.insert(0, {"role": "system", "content": draft.hidden_instructions})
         earlier += 1
     extended = draft.with_history(history).replace(recalled_count=draft.recalled_count + earlier)
+    if draft.compacted_count and draft.hidden_instructions:
+        extended = extended.replace(compacted_count=draft.compacted_count + 1)
     return _with_reasoning_of(draft, extended)
 
 

@@ -64,7 +64,8 @@ TRUNCATED = Amendment(
     "truncated",
     'With `truncation: "auto"`, asks again without the oldest turns if the context overflows.',
     without_oldest_turns,
-    repeats=16,
+    # Each of a request's 20 documents may end a step.
+    repeats=32,
 )
 CAP_TO_FIT = Amendment(
     "cap-to-fit",

@@ -14,7 +14,6 @@ from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.tool_view import ToolView
 from deepseek_asgi.repairs.profiles import DEEPSEEK, Profile
 from deepseek_asgi.repairs.schemas import SchemaChecker
-from deepseek_asgi.repairs.summaries import is_summary
 
 # The fields of items that rules ask about. A client's items may have any number of others.
 ITEM_FIELDS = frozenset(
@@ -93,6 +92,8 @@ class Draft(Struct, frozen=True, dict=True):
     recalled_count: int = 0
     # Whether they are those of a conversation of the Conversations API.
     is_in_conversation: bool = False
+    # How many items at its start stand for a compacted history. No client can send these anew.
+    compacted_count: int = 0
     # The number that its conversation keeps for this turn, in case the client leaves.
     place_in_conversation: int | None = None
     # The model that will answer, if the body has a name for it that the profile doesn't know.
@@ -165,11 +166,6 @@ class Draft(Struct, frozen=True, dict=True):
     def last_user_position(self) -> int:
         positions = (at for at, item in enumerate(self.history) if item.get("role") == "user")
         return max(positions, default=-1)
-
-    @cached_property
-    def summary_position(self) -> int:
-        """Where the message is that stands for a compacted history, or -1."""
-        return max((at for at, item in enumerate(self.history) if is_summary(item)), default=-1)
 
     @cached_property
     def traits(self) -> set[str]:

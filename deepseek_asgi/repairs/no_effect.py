@@ -112,6 +112,13 @@ RULES = (
     _ignored("safety_identifier", "a", (RESPONSES,)),
     _ignored("include", ["reasoning.encrypted_content"], (RESPONSES,), _include_is_ignored),
     _ignored(
+        "truncation",
+        "sometimes",
+        (RESPONSES,),
+        lambda value, draft: value not in ("auto", "disabled"),
+        ", if it is neither `auto` nor `disabled`",
+    ),
+    _ignored(
         "context_management",
         [{"type": "telescope"}],
         (RESPONSES,),

@@ -11,9 +11,6 @@ REPAIRS = MappingProxyType(
     {rule.name: rule.description for table in (TABLE, AMENDMENTS, ANSWER_RULES) for rule in table}
 )
 
-# `disabled_repairs` still takes these, though no rule has the name any more.
-RETIRED_NAMES = frozenset({"ignored-truncation"})
-
 # These are not rules: they follow from a rule or from the owner's choice of backend.
 NOTES = MappingProxyType(
     {

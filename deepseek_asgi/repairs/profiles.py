@@ -115,6 +115,7 @@ TRANSLATOR = Profile(
             "reasoning-as-summary",
             "encrypted-reasoning",
             "ignored-include",
+            "ignored-truncation",
             "ignored-context_management",
             "ignored-max_tool_calls",
             "ignored-reasoning.summary",

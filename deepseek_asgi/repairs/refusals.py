@@ -137,7 +137,7 @@ def is_new(draft: Draft, position: int) -> bool:
     """
     if draft.turns and position <= draft.turns[-1].start:
         return False
-    if position < draft.summary_position:
+    if position < draft.compacted_count:
         return False
     item = draft.history[position]
     return "role" in item and draft.dialect.result_id(item) is None

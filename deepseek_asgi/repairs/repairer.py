@@ -17,7 +17,7 @@ from deepseek_asgi.formats.translators import Translator
 from deepseek_asgi.repairs.content import lone_surrogate
 from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.models import retired_model, with_upstream_name
-from deepseek_asgi.repairs.notes import REPAIRS, RETIRED_NAMES
+from deepseek_asgi.repairs.notes import REPAIRS
 from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, TRANSLATOR, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
 from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
@@ -39,7 +39,7 @@ class Repairer:
     """Applies the rules that the owner has not switched off."""
 
     def __init__(self, policy: Policy) -> None:
-        unknown = policy.disabled - REPAIRS.keys() - RETIRED_NAMES
+        unknown = policy.disabled - REPAIRS.keys()
         if unknown:
             raise ConfigurationError(
                 f"disabled_repairs names no repair called {min(unknown)!r}. "

@@ -9,10 +9,12 @@ from itertools import pairwise
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.estimates import item_tokens
+from deepseek_asgi.formats.inline_files import FILE_PARTS
+from deepseek_asgi.repairs.additions import is_context
 from deepseek_asgi.repairs.cache import is_reminder
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.overflow import overflow_in
-from deepseek_asgi.repairs.summaries import is_summary
+from deepseek_asgi.repairs.summaries import is_summary, summary_request
 
 STEPS_IN_A_CONTEXT = 4
 # An answer needs no more room than this share of the context. `cap-to-fit` lowers a larger cap.
@@ -36,12 +38,16 @@ def without_oldest_turns(draft: Draft, error: GatewayError) -> Draft:
         needed = 1
         step = 2 ** sum(sizes).bit_length() // (2 * STEPS_IN_A_CONTEXT)
 
+    with_files = {place.position for place in draft.parts_of_type(FILE_PARTS)}
     dropped: set[int] = set()
     in_this_step = 0
     for turn in _droppable_turns(draft):
         if needed <= 0:
             break
         dropped.update(turn)
+        if not with_files.isdisjoint(turn):
+            # Only the upstream knows how much that has freed.
+            break
         in_this_step += sum(sizes[position] for position in turn)
         if in_this_step >= step:
             needed -= in_this_step
@@ -57,11 +63,15 @@ def _droppable_turns(draft: Draft) -> list[list[int]]:
     """
     history = draft.history
     dialect = draft.dialect
+
+    def is_question(at: int) -> bool:
+        return history[at].get("role") == "user" and not is_context(draft, history[at])
+
     positions = [at for at, item in enumerate(history) if not _always_stays(item)]
     questions = []
     rounds: list[int] = []
     for before, at in pairwise(positions):
-        if history[at].get("role") == "user" and history[before].get("role") != "user":
+        if is_question(at) and not is_question(before):
             questions.append(at)
             rounds = []
         elif dialect.is_by_model(history[at]) and not dialect.is_by_model(history[before]):
@@ -73,4 +83,5 @@ def _droppable_turns(draft: Draft) -> list[list[int]]:
 
 def _always_stays(item: JSON) -> bool:
     is_instruction = item.get("role") in ("system", "developer") or is_reminder(item)
-    return is_instruction or item.get("type") == "additional_tools" or is_summary(item)
+    is_for_compaction = is_summary(item) or item == summary_request()
+    return is_instruction or is_for_compaction or item.get("type") == "additional_tools"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from deepseek_asgi.formats.responses.compaction import pack_plain
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.long_histories.conftest import HISTORY, OVER_1000, TRIGGER, item_in, prompt
 from tests.support.responses import checked
@@ -143,10 +144,11 @@ def test_a_tool_loop_goes_on_through_compactions_and_its_stored_history_shrinks(
         )
     assert "Summary 38." in prompt(upstream, -2)
     assert "Summary 40." in prompt(upstream)
-    assert (prompt(upstream).count("Summary"), prompt(upstream).count("Count parts.")) == (1, 1)
+    for text in ("Summary", "Count parts.", "How many bolts?"):
+        assert prompt(upstream).count(text) == 1
     stored = gateway.openai.responses.input_items.list(response["id"], order="asc")
     assert [item.type for item in stored] == [
-        *("message", "compaction", "reasoning", "function_call", "function_call_output")
+        *("message", "message", "compaction", "reasoning", "function_call", "function_call_output")
     ]
 
 
@@ -274,3 +276,75 @@ def test_bad_input_is_refused_before_any_call(body, code, gateway, upstream):
     reply = gateway.respond(**body)
     assert (reply.status_code, reply.json()["error"]["code"]) == (400, code)
     assert not upstream.requests
+
+
+def test_a_request_that_would_be_refused_pays_for_no_summary(gateway, upstream):
+    question = user([{"type": "input_file", "file_url": "http://127.0.0.1/a.pdf"}])
+    reply = gateway.respond([*HISTORY, question], context_management=OVER_1000)
+    assert (reply.status_code, len(upstream.requests)) == (400, 0)
+
+
+def test_an_sdk_is_told_not_to_pay_for_a_summary_again(gateway, upstream):
+    upstream.script(SUMMARY, Reply(status=503))
+    reply = gateway.respond([*HISTORY, user()], context_management=OVER_1000)
+    assert (reply.status_code, reply.headers["x-should-retry"]) == (503, "false")
+
+
+def test_no_summary_is_made_that_would_save_next_to_nothing(gateway, upstream):
+    history = [user(), assistant(), user()]
+    gateway.respond(history, instructions="word" * 2000, context_management=OVER_1000)
+    assert len(upstream.requests) == 1
+
+
+def test_a_system_message_beside_the_question_is_sent_once(gateway, upstream):
+    history = [*HISTORY, {"role": "developer", "content": "Use metres."}, user()]
+    output = checked(gateway.respond(history, context_management=OVER_1000))["output"]
+    for earlier in (history, []):
+        gateway.respond([*earlier, *output, user("More?")])
+        assert prompt(upstream).count("Use metres.") == 1
+        assert prompt(upstream).startswith(prompt(upstream, 1).removesuffix("<think>"))
+
+
+def test_a_forced_search_keeps_its_prefix(serve, upstream):
+    upstream.judge = lambda request: None
+    gateway = serve(allow_server_tools=True)
+    settings = {"tools": [{"type": "web_search"}], "tool_choice": "required"}
+    gateway.respond(HISTORY[:2], **settings)
+    gateway.post("/responses/compact", input=HISTORY, **settings)
+    turn, summary = (request.body for request in upstream.requests)
+    assert summary["input"][:3] == turn["input"]
+    assert summary.get("reasoning") == turn.get("reasoning")
+
+
+def test_a_file_in_an_item_may_have_gone_by_the_next_turn(serve, upstream):
+    upstream.judge = lambda request: None
+    gateway = serve(allow_files=True, before=lambda turn: turn.instruct("Be kind."))
+    file = gateway.openai.files.create(file=("a.txt", b"Nuts"), purpose="user_data")
+    question = user([{"type": "input_file", "file_id": file.id}])
+    output = checked(gateway.respond([*HISTORY, question], context_management=OVER_1000))["output"]
+    gateway.openai.files.delete(file.id)
+    assert "file-gone" in changes_of(gateway.respond([*output, user("More?")]))
+    assert gateway.respond([*output, question]).status_code == 404
+
+
+def test_the_limit_on_values_holds_for_all_items_together(gateway, upstream):
+    def item(summary):
+        return ours(pack_plain({"summary": summary, "unknown": [0] * 300_000}))
+
+    assert gateway.respond([item("a")]).status_code == 200
+    assert gateway.respond([item("a"), item("b")]).status_code == 413
+
+
+def test_a_question_that_is_too_large_to_carry_is_compacted_a_turn_later(gateway, upstream):
+    upstream.judge = lambda request: None
+    question = user([{"type": "input_image", "image_url": PIXEL + "A" * 5_000_000}])
+    first = checked(gateway.respond([*HISTORY, question], context_management=OVER_1000))
+    assert first["output"][0]["type"] == "reasoning"
+    reply = gateway.respond(previous_response_id=first["id"], context_management=OVER_1000)
+    assert len(item_in(checked(reply)["output"])["encrypted_content"]) < 1000
+
+
+def test_the_routes_messages_have_the_same_ids_each_time(gateway):
+    replies = [gateway.post("/responses/compact", input=[user(), user()]) for _ in range(2)]
+    first, second = ([item["id"] for item in each.json()["output"][:2]] for each in replies)
+    assert (first, len(set(first))) == (second, 2)

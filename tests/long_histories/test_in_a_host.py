@@ -2,9 +2,11 @@
 
 import pytest
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
-from starlette.routing import Route
+from starlette.routing import Mount, Route
 
 from deepseek_asgi import DeepSeekMiddleware, allow_anyone
 
@@ -45,3 +47,18 @@ def test_a_route_that_is_named_is_not_offered_to_a_host_that_answers_everything(
     client = host(DeepSeekMiddleware(app, auth=allow_anyone, routes=["responses/compact"]))
     assert client.post(PATHS[0], input="Hi").json()["object"] == "response.compaction"
     assert client.post(PATHS[1], input="Hi").text.startswith("the host")
+
+
+def test_the_404_of_a_hosts_own_route_is_its_answer(host, upstream):
+    async def no_such_thread(request):
+        raise HTTPException(404, "No such thread")
+
+    app = Starlette(routes=[Route(f"/v1{PATHS[0]}", no_such_thread, methods=["POST"])])
+    client = host(DeepSeekMiddleware(app, auth=allow_anyone))
+    assert client.post(PATHS[0], input="Hi").text == "No such thread"
+
+
+def test_a_mounted_router_that_lacks_the_route_gets_ours(host, upstream):
+    ours = Middleware(DeepSeekMiddleware, auth=allow_anyone)
+    client = host(Starlette(routes=[Mount("", routes=[Route("/a", echo)], middleware=[ours])]))
+    assert client.post(PATHS[0], input="Hi").json()["object"] == "response.compaction"

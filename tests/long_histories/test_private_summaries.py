@@ -7,10 +7,10 @@ import pytest
 
 from deepseek_asgi import ConfigurationError, own_keys
 from deepseek_asgi.formats.responses.compaction import pack_plain
-from deepseek_asgi.testing import Reply
+from deepseek_asgi.testing import Reply, ToolCall
 from tests.long_histories.conftest import HISTORY, OVER_1000, item_in, prompt
 from tests.support.responses import checked
-from tests.support.samples import user
+from tests.support.samples import flat_tool, output_item, user
 
 SECRET = "The discount is 40 percent."
 KEY, NEW_KEY = "a" * 16, "b" * 16
@@ -89,7 +89,7 @@ def test_an_item_that_the_client_wrote_passes_map_text(serve, upstream):
     async def redact(turn):
         turn.map_text(lambda text: text.replace("hunter2", "***"))
 
-    contents = {"summary": "It is hunter2.", "instructions": [], "question": [user("hunter2?")]}
+    contents = {"summary": "It is hunter2.", "replaces_all": True, "question": [user("hunter2?")]}
     item = {"type": "compaction", "encrypted_content": pack_plain(contents)}
     checked(serve(before=redact).respond([item]))
     assert (prompt(upstream).count("***"), prompt(upstream).count("hunter2")) == (2, 0)
@@ -110,3 +110,39 @@ def test_items_of_the_first_format_open(content, serve, upstream):
     item = {"type": "compaction", "encrypted_content": content}
     checked(serve(compaction_keys=[KEY]).respond([item]))
     assert "Seven." in prompt(upstream)
+
+
+def test_only_the_newest_item_needs_its_key(serve, upstream):
+    old = serve(before=instruct, api_key=KEY).post("/responses/compact", input=HISTORY)
+    gateway = serve(before=instruct, api_key=NEW_KEY)
+    upstream.script("The newer summary.")
+    new = gateway.post("/responses/compact", input=HISTORY)
+    checked(gateway.respond(old.json()["output"] + new.json()["output"]))
+    assert "The newer summary." in prompt(upstream)
+
+
+def test_after_sees_a_summary_that_the_client_can_read(serve, upstream):
+    seen = []
+    for keywords in ({"auth": own_keys, "key": "sk-callers"}, {}):
+        upstream.script("Seven of them.")
+        gateway = serve(after=lambda turn, answer: seen.append(answer.text), **keywords)
+        gateway.post("/responses/compact", input=HISTORY)
+    assert seen == ["Seven of them.", ""]
+
+
+@pytest.mark.parametrize("in_conversation", [False, True])
+def test_a_tool_loop_keeps_its_context_through_compactions(in_conversation, serve, upstream):
+    gateway = serve(before=lambda turn: turn.add_context("The manual."))
+    settings = {"context_management": OVER_1000, "tools": [flat_tool()]}
+    if in_conversation:
+        settings["conversation"] = gateway.openai.conversations.create().id
+    news = [user()]
+    for size in (1000, 1, 1000, 1):
+        summary = ["Counting."] if len(str(news)) > 1000 else []
+        upstream.script(*summary, Reply(tool_calls=[ToolCall("stock", {"part": "bolt"})]))
+        response = checked(gateway.respond(news, **settings))
+        assert prompt(upstream).count("The manual.") == 1
+        assert (response["output"][0]["type"] == "compaction") == bool(summary)
+        news = [output_item(response["output"][-1]["call_id"], "bolt " * size)]
+        if not in_conversation:
+            settings["previous_response_id"] = response["id"]

@@ -9,7 +9,7 @@ from tests.long_histories.conftest import TRIGGER, prompt
 from tests.support.judge import judge, rendered_prompt
 from tests.support.responses import checked
 from tests.support.samples import assistant, call_item, flat_tool, output_item, user
-from tests.support.servers import changes_of
+from tests.support.servers import changes_of, eventually
 
 LIMIT = 8000
 SYSTEM = {"role": "system", "content": "Count parts."}
@@ -80,15 +80,6 @@ def test_most_turns_keep_the_last_ones_prefix(message, characters_per_token, gat
     assert 1 <= misses <= 5
 
 
-def test_an_agents_oldest_rounds_go_and_its_task_stays(gateway, upstream):
-    limit_context(upstream)
-    history = [SYSTEM, user("Count everything.")]
-    for number in range(60):
-        history += [call_item(f"c{number}"), output_item(f"c{number}", f"<{number}>" + "a" * 900)]
-    checked(gateway.respond(history, truncation="auto", tools=[flat_tool()]))
-    assert [text in prompt(upstream) for text in ("everything", "<0>", "<59>")] == [1, 0, 1]
-
-
 def test_a_summary_and_a_late_system_message_stay(gateway, upstream):
     upstream.script("Seven of them.")
     output = checked(gateway.respond([user(), TRIGGER]))["output"]
@@ -121,6 +112,42 @@ def test_otherwise_nothing_is_shortened(body, gateway, upstream):
     assert len(upstream.requests) == 1
 
 
-def test_the_name_of_the_old_report_can_still_be_disabled(serve):
-    reply = serve(disabled_repairs=["ignored-truncation"]).respond(truncation="auto")
-    assert (reply.status_code, changes_of(reply)) == (200, [])
+def test_a_misspelt_value_is_reported(gateway):
+    assert changes_of(gateway.respond(truncation="auto")) == []
+    assert changes_of(gateway.respond(truncation="Auto")) == ["ignored-truncation"]
+
+
+def test_a_long_document_takes_no_other_turn_with_it(serve, upstream):
+    overflow = WITH_FIGURES.format(limit=LIMIT, total=9000, prompt=9000, cap=0)
+    upstream.judge = lambda request: (
+        Reply(overflow, status=400) if "file-1" in str(request.body) else None
+    )
+    document = [user([{"type": "input_file", "file_id": "file-1"}]), assistant()]
+    reply = serve(allow_file_ids=True).respond([*document, *chat_of(3)], truncation="auto")
+    assert ("truncated" in changes_of(reply), "Question 0?" in prompt(upstream)) == (True, True)
+
+
+def tool_loop():
+    history = [SYSTEM, user("Count everything.")]
+    for number in range(60):
+        history += [call_item(f"c{number}"), output_item(f"c{number}", f"<{number}>" + "a" * 900)]
+    return history
+
+
+@pytest.mark.parametrize("keywords", [{}, {"before": lambda turn: turn.add_context("Found.")}])
+def test_an_agents_oldest_rounds_go_and_its_task_stays(keywords, serve, upstream):
+    limit_context(upstream)
+    checked(serve(**keywords).respond(tool_loop(), truncation="auto", tools=[flat_tool()]))
+    assert [text in prompt(upstream) for text in ("everything", "<0>", "<59>")] == [1, 0, 1]
+    assert ("Found." in prompt(upstream)) == bool(keywords)
+
+
+def test_a_summary_of_a_history_that_overflows_has_the_task_and_the_newest_rounds(
+    form, gateway, upstream
+):
+    limit_context(upstream)
+    reply = form.ask(gateway, tool_loop(), truncation="auto", tools=[flat_tool()])
+    asked = prompt(upstream, -1 - form.answers_too)
+    assert [text in asked for text in ("everything", "<0>", "<59>", "Stop here")] == [1, 0, 1, 1]
+    assert "truncated" in changes_of(reply)
+    assert "truncated" in eventually(lambda: gateway.records)[0].changes

@@ -131,3 +131,22 @@ def test_after_an_hour_a_socket_finishes_its_turn_and_closes(
     event = socket.receive()
     assert (event["status"], event["error"]["code"]) == (400, "websocket_connection_limit_reached")
     assert socket.close_code() == 1000
+
+
+def test_messages_that_wait_get_no_turn_once_the_client_has_left(gateway, upstream, connect):
+    upstream.answer = lambda request: Reply("One two three", pace=0.02)
+    socket = connect(gateway)
+    for _ in range(40):
+        socket.create(store=False)
+    socket.receive()
+    socket.connection.close_socket()
+    eventually(lambda: any(record.outcome == "cancelled" for record in gateway.records))
+    eventually(lambda: not (gateway.pipeline.runs or gateway.pipeline.buffers.total))
+    assert [record.outcome for record in gateway.records].count("cancelled") == 1
+
+
+def test_a_warm_up_that_is_stored_counts_as_a_request(serve, connect):
+    socket = connect(serve(callers={"*": {"requests_per_minute": 1}}))
+    socket.response(generate=False)
+    socket.response(generate=False, store=False)
+    assert socket.error(generate=False) == (429, "rate_limit_exceeded")

@@ -224,3 +224,9 @@ def test_a_chain_goes_on_from_its_compaction(gateway, upstream, connect):
     sent = json.dumps(upstream.requests[2].body)
     assert "The summary." in sent
     assert "Old answer." not in sent
+
+
+def test_a_warm_up_is_told_of_a_wrong_file_id(serve, connect):
+    question = [{"role": "user", "content": [{"type": "input_file", "file_id": "file-api-1"}]}]
+    socket = connect(serve(allow_files=True))
+    assert socket.error(question, generate=False) == (404, "file_not_found")

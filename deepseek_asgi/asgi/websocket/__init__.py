@@ -3,7 +3,7 @@
 WebSocketApp   admits a handshake, and bounds the sockets
   Socket       one connection: takes its messages in turn, keeps its deadlines, and closes it
     Inbox      reads the client's messages, and counts their memory
-    Turn       one message and its answer. It consumes a run, as `Connection` does over HTTP
+    Exchange   one message and its answer. It consumes a run, as `Connection` does over HTTP
 """
 
 from collections import Counter
@@ -14,9 +14,9 @@ from starlette.types import Receive, Scope, Send
 from deepseek_asgi.asgi.connection import Connection
 from deepseek_asgi.asgi.handler import Handler, Identify
 from deepseek_asgi.asgi.handshake import http_scope, no_websocket, refusing_send
+from deepseek_asgi.asgi.websocket.exchange import Client
 from deepseek_asgi.asgi.websocket.inbox import Inbox
 from deepseek_asgi.asgi.websocket.socket import Socket
-from deepseek_asgi.asgi.websocket.turn import Client
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import GatewayError

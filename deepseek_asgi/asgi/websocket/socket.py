@@ -15,8 +15,8 @@ from deepseek_asgi.asgi.handler import Handler
 from deepseek_asgi.asgi.handshake import ACTIVITY_EXTENSION
 from deepseek_asgi.asgi.shutdown import TICK_SECONDS, Grace, shutting_down
 from deepseek_asgi.asgi.websocket.events import error_event
+from deepseek_asgi.asgi.websocket.exchange import Client, Exchange
 from deepseek_asgi.asgi.websocket.inbox import ClientMessage, Inbox
-from deepseek_asgi.asgi.websocket.turn import Client, Turn
 from deepseek_asgi.errors import GatewayError, bad_request, client_left
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.responses import RESPONSES
@@ -94,9 +94,9 @@ class Socket:
             message.release()
             return
         run = self._run = self._handler.start(RESPONSES.name)
-        turn = Turn(run, self._client, message, self._send_event)
+        exchange = Exchange(run, self._client, message, self._send_event)
         # In a task of its own, so that the next turn need not wait for this one's `on_usage`.
-        tasks.create_task(self._handler.serve(turn, turn.answer))
+        tasks.create_task(self._handler.serve(exchange, exchange.answer))
         await run.ended.wait()
         self._run = None
         if not run.is_admitted:
@@ -112,7 +112,8 @@ class Socket:
         try:
             await self._send(message)
         except (OSError, RuntimeError):
-            # Servers raise either for a socket that is closed.
+            # Servers raise either for a socket that is closed. A full inbox would not tell of it.
+            self._begin_closing(Closing(status.WS_1001_GOING_AWAY))
             raise client_left() from None
         except asyncio.CancelledError:
             # The event is lost, and the client might wait for it without end.

@@ -7,7 +7,7 @@ from deepseek_asgi.cli.probes.finding import Finding
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.pipeline import Pipeline
-from deepseek_asgi.pipeline.files.account import MIN_LIFETIME, Account, NewFile
+from deepseek_asgi.pipeline.files.api import MIN_LIFETIME, FilesAPI, NewFile
 from deepseek_asgi.repairs.profiles import FLASH
 
 NAME = "files"
@@ -18,7 +18,7 @@ async def probe(pipeline: Pipeline) -> Finding:
     upstreams = pipeline.failover.with_files(has_own_key=False)
     if not upstreams:
         return Finding(NAME, "untested", "only DeepSeek's service has them")
-    account = Account(upstreams[0].backend)
+    account = FilesAPI(upstreams[0].backend)
     pdf = one_page_pdf("The gateway's probe was here.")
     # It expires, in case it can't be deleted.
     file = NewFile(BytesIO(pdf), len(pdf), "probe.pdf", "paged", lifetime=MIN_LIFETIME)

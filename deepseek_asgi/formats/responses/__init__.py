@@ -9,7 +9,7 @@ from deepseek_asgi.formats.chat.thinking import OWN_IN_RESPONSES, foreign_switch
 from deepseek_asgi.formats.chat.tool_calls import arguments_text
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.content import text_of
-from deepseek_asgi.formats.responses import output, shapes
+from deepseek_asgi.formats.responses import compaction, output, shapes
 from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.formats.shapes import batch_of
 
@@ -54,8 +54,9 @@ class Responses(Dialect):
 
     def read_output(self, items: list[JSON]) -> Output:
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        texts = [part.get("text") or part.get("refusal") or "" for part in parts]
         return Output(
-            "".join(part.get("text") or part.get("refusal") or "" for part in parts),
+            "".join([*map(compaction.readable_summary, items), *texts]),
             "".join(text_of(item.get("content"), "") for item in items if _is_reasoning(item)),
             [_tool_call(item) for item in items if item["type"] in output.CALL_TYPES],
         )

@@ -7,7 +7,7 @@ import base64
 import secrets
 
 from deepseek_asgi.errors import GatewayError, bad_request
-from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.codec import JSON, decode, encode
 from deepseek_asgi.formats.limits import check_body
 from deepseek_asgi.formats.responses.shapes import Item
 from deepseek_asgi.formats.shapes import Shape, check_request, decode_request
@@ -15,6 +15,7 @@ from deepseek_asgi.formats.steps import Steps
 
 ITEM_TYPE = "compaction"
 TRIGGER_TYPE = "compaction_trigger"
+UNREADABLE = "invalid_encrypted_content"
 # After the first comes JSON in URL-safe base64. After the second comes a Fernet token of that JSON.
 PLAIN = "dsa1.plain."
 SEALED = "dsa1.sealed."
@@ -24,10 +25,12 @@ class Contents(Shape):
     """What an item holds."""
 
     summary: str
-    # Only an item that the client didn't ask for has these, since the client may then drop all that
-    # came before it: the system messages, and the user's messages that had no answer yet.
-    instructions: list[Item] | None = None
-    question: list[Item] | None = None
+    # Whether the client may drop all that came before. If so, the item also has the system
+    # messages, and the messages that had no answer yet or else the task of a tool loop.
+    replaces_all: bool = False
+    instructions: list[Item] = []  # noqa: RUF012
+    task: list[Item] = []  # noqa: RUF012
+    question: list[Item] = []  # noqa: RUF012
 
 
 def new_item() -> JSON:
@@ -66,7 +69,12 @@ def read_contents(data: bytes) -> Steps[JSON]:
     return contents
 
 
+def readable_summary(item: JSON) -> str:
+    """Return the summary in an output item, if it is a compaction that is not encrypted."""
+    return str(decode(unpack_plain(item))["summary"]) if is_ours(item, PLAIN) else ""
+
+
 def unreadable(cause: str = "It has been changed or cut.") -> GatewayError:
     """Make the error for an item of ours that doesn't open."""
     message = f"A compaction item can't be opened. {cause}"
-    return bad_request(message, "input", "invalid_encrypted_content")
+    return bad_request(message, "input", UNREADABLE)

@@ -1,11 +1,10 @@
 """Stored items as the API lists them: a response's input, and a conversation's items."""
 
 import re
-import secrets
 from collections.abc import Mapping
 
 from deepseek_asgi.errors import bad_request
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON, digest, encode
 from deepseek_asgi.formats.responses.pages import limit_of, page_of
 
 _LISTED_ID = re.compile(r"item_([0-9a-f]{48})([0-9a-f]{1,8})")
@@ -51,8 +50,11 @@ def with_unique_ids(response_id: str, items: list[JSON]) -> list[JSON]:
 
 
 def with_own_ids(messages: list[JSON]) -> list[JSON]:
-    """Give an id to each message that has none. Nothing is stored under it."""
-    return [{**each, "id": each.get("id") or f"msg_{secrets.token_hex(24)}"} for each in messages]
+    """Give an id to each message that has none. It is always the same, so recordings replay."""
+    return [
+        {**message, "id": message.get("id") or f"msg_{digest(encode([position, message]))}"}
+        for position, message in enumerate(messages)
+    ]
 
 
 def as_resource(item: JSON) -> JSON:

@@ -5,18 +5,20 @@ passing a threshold of `context_management`. Either way the reply begins with on
 the summary itself. So no store is needed to open it.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
-from typing import TypeAlias
+from typing import Protocol
 
 from deepseek_asgi.backends.base import Batches
-from deepseek_asgi.errors import bad_request
-from deepseek_asgi.formats import estimates
+from deepseek_asgi.errors import GatewayError, bad_request
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.estimates import item_tokens, prompt_tokens
+from deepseek_asgi.formats.limits import check_values
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.responses.compaction import ITEM_TYPE, TRIGGER_TYPE
 from deepseek_asgi.formats.responses.reply import ResponsesReply
+from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.formats.tokens import sum_usage
 from deepseek_asgi.pipeline.compaction import history, summary
@@ -28,8 +30,18 @@ from deepseek_asgi.repairs.draft import Draft
 # Four fifths of DeepSeek's context, so that a summary still fits if the estimate is low.
 DEFAULT_THRESHOLD = 800_000
 
-# Sends a request to the upstreams, and returns the events of its answer.
-Ask: TypeAlias = Callable[[Draft, ReplyBuilder], Awaitable[Batches]]
+# A summary is not worth its price unless it replaces this share of the threshold.
+LEAST_SHARE = 0.25
+
+
+class Upstreams(Protocol):
+    """What a compaction needs of its run."""
+
+    async def check(self, draft: Draft) -> None:
+        """Raise if the gateway itself would refuse a request."""
+
+    async def ask(self, draft: Draft, reply: ReplyBuilder) -> Batches:
+        """Return the events of the answer to a request."""
 
 
 class Compaction:
@@ -45,6 +57,9 @@ class Compaction:
         self._envelope = Envelope(keys)
         self._resources = resources
         self._is_private = is_private
+        # The contents of the items that have been opened, and the JSON values in all of them.
+        self._contents: dict[str, JSON] = {}
+        self._values = 0
         self._is_triggered = False
         self._threshold: float | None = None
 
@@ -90,26 +105,43 @@ class Compaction:
     async def _split(self, draft: Draft) -> history.Split | None:
         if ITEM_TYPE not in draft.item_types:
             return None
-        return await self._resources.paced(history.split(draft, self._envelope.open))
+        return await self._resources.paced(history.split(draft, self._open))
 
-    async def generate(self, draft: Draft, reply: ReplyBuilder, ask: Ask) -> Batches:
+    def _open(self, item: JSON) -> Steps[JSON]:
+        content = item["encrypted_content"]
+        if content not in self._contents:
+            self._contents[content] = yield from self._envelope.open(item)
+            yield
+            self._values += measure(self._contents[content]).values
+            check_values(self._values)
+        return self._contents[content]
+
+    async def generate(self, draft: Draft, reply: ReplyBuilder, upstreams: Upstreams) -> Batches:
         """Yield the events of a compaction if one is due, and then those of any answer."""
         assert isinstance(reply, ResponsesReply)
         opened = await self.opened(draft)
         plan = await self._resources.paced(self._plan(opened))
         if plan:
+            if not self._is_triggered:
+                await upstreams.check(opened)
             self.changes.append("compaction")
             progress = Progress(reply)
-            async with aclosing(self._summarise(*plan, reply, progress, ask)) as batches:
+            async with aclosing(self._summarise(*plan, reply, progress, upstreams)) as batches:
                 async for events in batches:
                     yield events
             if self._is_triggered:
                 return
             # As the next turn will have it, so that the cache hits then.
             opened = await self.opened(draft.with_history([*draft.history, progress.item]))
-        async with aclosing(await ask(opened, reply)) as batches:
-            async for events in batches:
-                yield events
+        try:
+            async with aclosing(await upstreams.ask(opened, reply)) as batches:
+                async for events in batches:
+                    yield events
+        except GatewayError as error:
+            if plan:
+                # Or an SDK would pay for the summary twice more.
+                error.forbid_retry()
+            raise
 
     def _plan(self, draft: Draft) -> Steps[tuple[Draft, JSON] | None]:
         """Return what is to be summarised, and what the item carries beside the summary."""
@@ -117,16 +149,34 @@ class Compaction:
             return draft, {}
         if self._threshold is None or not draft.turns:
             return None
-        if (yield from estimates.prompt_tokens(RESPONSES, draft.body)) <= self._threshold:
+        if (yield from prompt_tokens(RESPONSES, draft.body)) <= self._threshold:
             return None
         end = len(draft.history) - history.unanswered_count(draft.history)
-        answered = draft.history[:end]
+        answered, question = draft.history[:end], draft.history[end:]
+        if not history.fits_an_item(question):
+            # The next turn can summarise it.
+            return None
+        is_new_question = any(item.get("role") == "user" for item in question)
+        task = [] if is_new_question else history.task_in(answered)
+        saving = (yield from history.summarisable_tokens(answered)) - sum(map(item_tokens, task))
+        if saving < self._threshold * LEAST_SHARE:
+            return None
         contexts = tuple(context for context in draft.contexts if context.position < end)
-        carried = {"instructions": history.instructions(answered), "question": draft.history[end:]}
+        carried = {
+            "replaces_all": True,
+            "instructions": history.instructions(answered),
+            "task": task,
+            "question": question,
+        }
         return draft.with_history(answered).replace(contexts=contexts), carried
 
     async def _summarise(
-        self, draft: Draft, carried: JSON, reply: ResponsesReply, progress: Progress, ask: Ask
+        self,
+        draft: Draft,
+        carried: JSON,
+        reply: ResponsesReply,
+        progress: Progress,
+        upstreams: Upstreams,
     ) -> Batches:
         is_sealed = self._is_private and self._envelope.can_seal
         if not is_sealed:
@@ -137,7 +187,7 @@ class Compaction:
         # The second takes the tools out of the prompt, and so misses the cache.
         for attempt in (request, request.edit(tool_choice="none")):
             summary_reply = reply.aside()
-            async with aclosing(await ask(attempt, summary_reply)) as batches:
+            async with aclosing(await upstreams.ask(attempt, summary_reply)) as batches:
                 async for events in batches:
                     if shown := progress.sampled(events):
                         yield shown

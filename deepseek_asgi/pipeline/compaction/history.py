@@ -4,16 +4,18 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import NamedTuple
 
+from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.base import Context
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.estimates import item_tokens
 from deepseek_asgi.formats.responses import RESPONSES, compaction
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.repairs.summaries import summary_message
+from deepseek_asgi.repairs.summaries import is_summary, summary_message
 
 # How much of the user's own words stays beside a summary.
 RETAINED_TOKENS = 20_000
+MAX_CARRIED_BYTES = 4 << 20
 # Each summary covers the one before it. An older item is opened only for its system messages.
 MAX_OPENED_ITEMS = 16
 
@@ -34,26 +36,34 @@ class Split(NamedTuple):
     def opened(self) -> Draft:
         """Return the request as the model gets it, with messages in the item's place."""
         summary = summary_message(self.contents["summary"])
-        return self._starting_with([*self.kept, summary, *(self.contents.get("question") or ())])
+        start = [*self.kept, summary, *self.contents.get("question", ())]
+        return self._starting_with(start).replace(compacted_count=len(start))
 
     def messages(self) -> list[JSON]:
         """Return all that is the client's own, which is all but the summary."""
-        question = self.contents.get("question") or ()
+        question = self.contents.get("question", ())
         return [*self.kept, *question, *self.draft.history[self.position + 1 :]]
 
     def _starting_with(self, start: list[JSON]) -> Draft:
         draft = self.draft
         end = self.position + 1
         shift = len(start) - end
-        # The context of the turn that made the item stands at its position, and is not summarised.
+        later = [each for each in draft.contexts if each.position > self.position]
         contexts = tuple(
             Context(max(position, end) + shift, text)
-            for position, text in draft.contexts
-            if position >= self.position
+            for position, text in (*self._context_in_use(), *later)
         )
         return draft.with_history(start + draft.history[end:]).replace(
             contexts=contexts, recalled_count=max(0, draft.recalled_count + shift)
         )
+
+    def _context_in_use(self) -> list[Context]:
+        """Return the host's latest context for the open question, which is not summarised."""
+        earlier = enumerate(self.draft.history[: self.position])
+        asked_at = max((at for at, item in earlier if item.get("role") == "user"), default=-1)
+        return [each for each in self.draft.contexts if asked_at < each.position <= self.position][
+            -1:
+        ]
 
 
 def split(draft: Draft, open_item: Callable[[JSON], Steps[JSON]]) -> Steps[Split | None]:
@@ -64,14 +74,24 @@ def split(draft: Draft, open_item: Callable[[JSON], Steps[JSON]]) -> Steps[Split
         yield
         earlier = latest.messages() if latest else draft.history
         earlier = earlier[: len(earlier) - (len(draft.history) - position)]
-        contents = yield from open_item(draft.history[position])
+        try:
+            contents = yield from open_item(draft.history[position])
+        except GatewayError as error:
+            # Or a conversation, which keeps its old items, would need every key for ever.
+            if position == positions[-1] or error.code != compaction.UNREADABLE:
+                raise
+            continue
         latest = Split(draft, position, _kept(earlier, contents), contents)
     return latest
 
 
 def _kept(earlier: list[JSON], contents: JSON) -> list[JSON]:
-    if contents.get("instructions") is not None:
-        return instructions(earlier) or contents["instructions"]
+    if contents.get("replaces_all"):
+        question = contents.get("question")
+        if question and earlier[-len(question) :] == question:
+            earlier = earlier[: -len(question)]
+        standing = instructions(earlier) or contents.get("instructions", [])
+        return [*standing, *contents.get("task", ())]
     if any(RESPONSES.is_by_model(item) or compaction.is_ours(item) for item in earlier):
         return retained(earlier)
     # The client has chosen what to keep.
@@ -94,6 +114,27 @@ def retained(history: list[JSON]) -> list[JSON]:
             room -= tokens
             kept.append(item)
     return kept[::-1]
+
+
+def task_in(history: list[JSON]) -> list[JSON]:
+    """Return the user's newest message, on which a tool loop is at work, unless it is too long."""
+    messages = [item for item in history if item.get("role") == "user" and not is_summary(item)]
+    return retained(messages[-1:]) if fits_an_item(messages[-1:]) else []
+
+
+def fits_an_item(messages: list[JSON]) -> bool:
+    """Return whether messages are small enough to be carried. In an item they nearly double."""
+    return len(encode(messages)) <= MAX_CARRIED_BYTES
+
+
+def summarisable_tokens(history: list[JSON]) -> Steps[int]:
+    """Estimate the tokens that a new summary would take the place of."""
+    tokens = 0
+    for item in history:
+        if not (_is_instruction(item) or is_summary(item)):
+            tokens += item_tokens(item)
+        yield
+    return tokens
 
 
 def unanswered_count(history: list[JSON]) -> int:

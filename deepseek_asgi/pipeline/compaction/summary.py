@@ -5,24 +5,13 @@ from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.endings import FILTERED
 from deepseek_asgi.formats.responses import RESPONSES, output
 from deepseek_asgi.repairs.draft import Draft
-
-ASK_FOR_SUMMARY = """\
-Stop here, and don't go on with the task or call any tool. The conversation so far is about to be \
-replaced by a summary, from which you will have to carry on with nothing else. Write that summary \
-now, as plain text in the user's language. Include:
-- what the user wants, with their latest request word for word if it is short, and every \
-constraint or preference that they gave;
-- what has been done and decided, and what was tried and failed;
-- the exact names, paths, numbers and results that you will need again;
-- what is left to do, and the next step.
-If there is an earlier summary above, carry over all of it that still matters. Leave out the \
-system's instructions, which you will be given again. Reply with the summary alone."""
+from deepseek_asgi.repairs.items import is_openai_search
+from deepseek_asgi.repairs.summaries import summary_request
 
 
 def request_for(draft: Draft) -> Draft:
     """Return the turn's own request with the question at its end, so that the cache hits."""
-    question = {"role": "user", "content": ASK_FOR_SUMMARY}
-    draft = draft.with_history([*draft.history, question])
+    draft = draft.with_history([*draft.history, summary_request()])
     # These were meant for the answer, and would cut the summary or bend it into another form.
     text = without(draft.body.get("text") or {}, "format")
     draft = draft.edit(max_output_tokens=None, text=text or None)
@@ -30,7 +19,8 @@ def request_for(draft: Draft) -> Draft:
     choice = draft.body.get("tool_choice")
     is_list = isinstance(choice, dict) and choice["type"] == "allowed_tools"
     mode = draft.body["tool_choice"].get("mode") if is_list else choice
-    if mode in (None, "auto", "none"):
+    # DeepSeek's search is only ever asked for, in a message that belongs to the prefix.
+    if mode in (None, "auto", "none") or all(map(is_openai_search, draft.tools)):
         return draft
     # DeepSeek doesn't think ahead of a forced call, and the prompt begins by saying whether to.
     draft = draft.replace(body=RESPONSES.without_thinking(draft.body))

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.errors import RETRY_SOON, ConfigurationError, GatewayError
 from deepseek_asgi.pipeline.failover import Failover
-from deepseek_asgi.pipeline.files.account import NewFile
+from deepseek_asgi.pipeline.files.api import NewFile
 from deepseek_asgi.pipeline.files.copies import Copies, Uploads
 from deepseek_asgi.pipeline.files.documents import can_read_files, documents_in, with_copies
 from deepseek_asgi.pipeline.files.library import Library

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from deepseek_asgi.errors import GatewayError, bad_request, closed, overloaded
 from deepseek_asgi.formats.codec import digest, encode
-from deepseek_asgi.pipeline.files.account import NewFile
+from deepseek_asgi.pipeline.files.api import NewFile
 from deepseek_asgi.pipeline.files.library import Library
 from deepseek_asgi.pipeline.files.slots import UploadSlots
 from deepseek_asgi.state.erasure import Fence

@@ -11,7 +11,7 @@ from deepseek_asgi.formats.file_kinds import FileKind
 from deepseek_asgi.formats.inline_files import FILE_PARTS, InlineFile
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.pipeline.failover import Upstream
-from deepseek_asgi.pipeline.files.account import MAX_FILENAME_LENGTH, NewFile, too_large
+from deepseek_asgi.pipeline.files.api import MAX_FILENAME_LENGTH, NewFile, too_large
 from deepseek_asgi.pipeline.files.copies import INVALID_FILE, Copies
 from deepseek_asgi.pipeline.files.references import file_part
 from deepseek_asgi.repairs.draft import Draft, PartPlace

@@ -11,10 +11,10 @@ import anyio
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.errors import GatewayError, Refusal, unsupported
 from deepseek_asgi.pipeline.failover import Failover, Upstream
-from deepseek_asgi.pipeline.files.account import (
+from deepseek_asgi.pipeline.files.api import (
     MAX_LIFETIME,
     PARSING_PURPOSES,
-    Account,
+    FilesAPI,
     NewFile,
 )
 from deepseek_asgi.state.erasure import Fence
@@ -87,7 +87,7 @@ class Library:
             # After a restart no one could delete it.
             file = file._replace(lifetime=MAX_LIFETIME)
         backend = self.upstream.backend
-        account = Account(backend, self.caller.deepseek_key)
+        account = FilesAPI(backend, self.caller.deepseek_key)
         file_id = await account.upload(file)
         now = time.time()
         record = FileRecord(
@@ -135,17 +135,17 @@ class Library:
         await self.index.remove(record.id)
         return True
 
-    def _account_with(self, record: FileRecord) -> Account | None:
+    def _account_with(self, record: FileRecord) -> FilesAPI | None:
         """Return the account that has a file, or None if only a key that we lack opens it."""
         own_key = self.caller.deepseek_key if record.is_in_own_account else None
-        if record.is_in_own_account and own_key is None:
+        if not self.upstreams or (record.is_in_own_account and own_key is None):
             return None
         # The owner may have put the upstreams in another order since.
         at_same_url = (each for each in self.upstreams if each.backend.base_url == record.base_url)
-        return Account(next(at_same_url, self.upstream).backend, own_key)
+        return FilesAPI(next(at_same_url, self.upstream).backend, own_key)
 
 
-async def _take_back(account: Account, file_id: str) -> None:
+async def _take_back(account: FilesAPI, file_id: str) -> None:
     with anyio.move_on_after(TAKE_BACK_SECONDS, shield=True), suppress(GatewayError):
         await account.delete(file_id)
         return

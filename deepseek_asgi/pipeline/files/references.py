@@ -35,7 +35,7 @@ def file_part(draft: Draft, file_id: str) -> JSON:
 async def with_own_files(draft: Draft, library: Library, pacer: Pacer) -> Draft:
     """Return a request that names only the caller's files, or raise.
 
-    A stored history can't be sent differently, so there a file that has gone gets a note.
+    A stored or compacted history can't be sent anew, so there a file that has gone gets a note.
     """
     # Far quicker than looking at each value, and most requests name no file.
     if b'"file_id' not in draft.encoder.encode_request(draft.body):
@@ -68,7 +68,7 @@ def _without_others(draft: Draft, own: set[str]) -> Steps[Draft]:
     notes: dict[int, JSON] = {}
     for place in draft.parts_of_type(None):
         others = (yield from _ids_in(place.part)) - own
-        if others and place.position >= draft.recalled_count:
+        if others and place.position >= max(draft.recalled_count, draft.compacted_count):
             raise no_such_file(min(others), part_param(draft, place))
         if others:
             notes[id(place.part)] = draft.dialect.text_part(_GONE_NOTE)

@@ -1,4 +1,4 @@
-"""`Account`: the calls to DeepSeek's Files API."""
+"""`FilesAPI`: the calls to DeepSeek's Files API."""
 
 from contextlib import aclosing
 from typing import Annotated, BinaryIO, NamedTuple
@@ -53,7 +53,7 @@ class _Uploaded(Shape):
     id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,200}\Z")]
 
 
-class Account:
+class FilesAPI:
     """The files at one upstream, under its own key or under a caller's."""
 
     def __init__(self, backend: Backend, own_key: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""`Turn`: one message on a socket, and the run that answers it."""
+"""`Exchange`: one message on a socket, and the run that answers it."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -31,7 +31,7 @@ class Client(NamedTuple):
     lanes: Lanes
 
 
-class Turn:
+class Exchange:
     """Consumes one run. However that ends, the client gets exactly one event that says so."""
 
     def __init__(
@@ -80,8 +80,12 @@ class Turn:
         run = self.run
         body = self._message.take()
         run.reserve(len(body))
-        is_warm_up = self._read_envelope(await run.decode(body, events.ClientEvent))
-        if not is_warm_up:
+        event = await run.decode(body, events.ClientEvent)
+        is_warm_up = self._read_envelope(event)
+        is_stored = event.get("store") is not False or bool(event.get("conversation"))
+        # Or this frame would hold a second copy of the request.
+        del event
+        if is_stored or not is_warm_up:
             await run.quota.admit()
         run.join_lane(Lane(self._client.lanes, self._stream_id), is_warm_up=is_warm_up)
         await run.prepare(RESPONSES, body, _AS_REQUEST)
