@@ -43,6 +43,7 @@ def test_a_tools_result_may_be_one(gateway, upstream):
         (encoded(b"a", "text/markdown;charset=utf-8"), "", "text"),
         (encoded(b"a", "application/ld+json"), "", "text"),
         (encoded(b"a", None), "Main.RS", "text"),
+        (encoded(b"a", "image/svg+xml"), "", "text"),
         (encoded(b"a", "application/octet-stream"), "Makefile", "text"),
         (encoded(b"a", "application/vnd.ms-excel"), "sales.csv", "text"),
         (encoded(b"a", "video/mp2t"), "index.ts", "text"),
