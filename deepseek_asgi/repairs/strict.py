@@ -1,8 +1,9 @@
 """The subset of JSON Schema that DeepSeek can enforce with `strict`."""
 
+import re
 from typing import Any
 
-from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.codec import JSON, decode, encode
 from deepseek_asgi.repairs.schemas import blaming, check_size
 
 _SCALARS: dict[str, tuple[type, ...]] = {
@@ -12,6 +13,8 @@ _SCALARS: dict[str, tuple[type, ...]] = {
     "boolean": (bool,),
     "null": (type(None),),
 }
+# A reference to neither the root nor one of its `$def`.
+_LOST_REFERENCE = re.compile(rb'"\$ref":"(?!#"|#/\$def/[^/"]+")')
 _STRICT_FORMATS = (None, "email", "hostname", "ipv4", "ipv6", "uuid")
 _NUMBERS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "default", "const"}
@@ -27,6 +30,29 @@ def check_strict_size(schemas: list[Any], param: str) -> None:
     if len(text) > _FEW_BYTES:
         with blaming(param):
             check_size(schemas, text)
+
+
+def with_own_definitions(schema: Any) -> Any:
+    """Move a schema's definitions to `$def`. Of a strict tool, DeepSeek drops any others."""
+    if not isinstance(schema, dict) or "$def" in schema:
+        return schema
+    keyword = next((each for each in ("$defs", "definitions") if each in schema), None)
+    if keyword is None:
+        return schema
+    # A quote within a string is escaped, so this finds only references.
+    text = encode(schema).replace(b'"$ref":"#/%b/' % keyword.encode(), b'"$ref":"#/$def/')
+    return {"$def" if key == keyword else key: value for key, value in decode(text).items()}
+
+
+def is_enforceable_tool(schema: Any) -> bool:
+    """Return whether a tool's schema is in the subset, with all that it refers to."""
+    schema = with_own_definitions(schema)
+    if not is_enforceable(schema) or _LOST_REFERENCE.search(encode(schema)):
+        return False
+    definitions = schema.get("$def", {})
+    return isinstance(definitions, dict) and all(
+        is_enforceable(each, may_be_empty=False) for each in definitions.values()
+    )
 
 
 def is_enforceable(schema: Any, *, may_be_empty: bool = True) -> bool:

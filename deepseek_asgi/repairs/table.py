@@ -98,6 +98,7 @@ REQUEST_RULES = (
     output.json_word,
     tool_schemas.strict_with_format,
     tool_schemas.sloppy_schema,
+    tool_schemas.strict_definitions,
     tool_schemas.strict_beta,
     # After the rules that go by the last user message, since on Responses it makes one.
     cache.late_system,
@@ -123,6 +124,7 @@ RULES_FOR_RECORDINGS = (
     tool_schemas.strict_schema,
     tool_schemas.strict_mixed,
     tool_schemas.sloppy_schema,
+    tool_schemas.strict_definitions,
     output.output_pattern,
     items.agent_message,
     items.foreign_compaction,

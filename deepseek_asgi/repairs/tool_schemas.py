@@ -6,9 +6,18 @@ from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.rule import A_DAY, NO_ARGUMENTS, a_tool, rule
-from deepseek_asgi.repairs.strict import check_strict_size, is_enforceable
+from deepseek_asgi.repairs.strict import (
+    check_strict_size,
+    is_enforceable_tool,
+    with_own_definitions,
+)
 
 _TYPES_WITH_PARAMETERS = ("function", "tool_search")
+_WITH_DEFINITIONS = {
+    "type": "object",
+    "properties": {"zone": {"$ref": "#/$defs/Zone"}},
+    "$defs": {"Zone": {"type": "string"}},
+}
 
 
 def _offered(draft: Draft) -> list[JSON]:
@@ -69,9 +78,23 @@ def strict_schema(draft: Draft) -> Draft:
     if not strict:
         return draft
     check_strict_size(strict, "tools")
-    if all(schema is None or is_enforceable(schema) for schema in strict):
+    if all(schema is None or is_enforceable_tool(schema) for schema in strict):
         return draft
     return _without_strict(draft)
+
+
+@rule(
+    "strict-definitions",
+    "Moves a strict tool's `$defs` to `$def`, or the model would not see its nested types.",
+    when="tools",
+    example={"tools": [a_tool(parameters=_WITH_DEFINITIONS, strict=True)]},
+)
+def strict_definitions(draft: Draft) -> Draft:
+    if not has_strict_tools(draft):
+        return draft
+    return _edit_parameters(
+        draft, lambda schema, tool: with_own_definitions(schema) if tool.get("strict") else schema
+    )
 
 
 @rule(

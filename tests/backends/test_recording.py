@@ -84,6 +84,20 @@ def test_the_second_comparison_still_tells_requests_apart(serve):
     assert [reply.json()["error"]["code"] for reply in replies] == ["not_recorded"] * 3
 
 
+@pytest.mark.parametrize("nested", [{"type": "string"}, {"type": "string", "format": "date"}])
+def test_a_strict_tool_that_was_recorded_with_its_defs_still_matches(
+    serve, upstream, tmp_path, nested
+):
+    schema = {"type": "object", "properties": {"a": {"$ref": "#/$defs/A"}}, "$defs": {"A": nested}}
+    tools = [tool(parameters=schema, strict=True)]
+    newer_repairs = ["strict-definitions", "strict-schema"]
+    upstream.script("Recorded.")
+    serve(backend=Recorder(tmp_path), disabled_repairs=newer_repairs).chat(tools=tools)
+    assert upstream.requests[-1].body["tools"] == tools
+    replayed = serve(backend=Replay(tmp_path)).sdk_chat(tools=tools)
+    assert replayed.choices[0].message.content == "Recorded."
+
+
 def test_the_file_is_on_disk_before_the_last_event(serve, tmp_path):
     with serve(backend=Recorder(DeepSeekClient(), tmp_path)).open_socket(stream=True) as connection:
         read_until(connection, b'"finish_reason":"stop"')

@@ -2,6 +2,7 @@ import pytest
 
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.repairs.repairing import accepted
+from tests.support.judge import convert
 from tests.support.samples import OBJECT, assistant, call, result, tool, user
 from tests.support.servers import events_of
 from tests.support.shared import assert_valid
@@ -45,10 +46,33 @@ def test_strict_is_kept_where_deepseek_can_enforce_it():
     assert (draft.body["tools"], draft.beta) == ([tool(strict=True)], True)
 
 
+@pytest.mark.parametrize("keyword", ["$defs", "definitions", "$def"])
+def test_the_model_sees_the_nested_types_of_a_strict_tool(keyword):
+    words = f'Not a reference: "$ref":"#/{keyword}/City"'
+    definitions = {
+        "Place": holding({"$ref": f"#/{keyword}/City"}),
+        "City": {"type": "string", "description": words},
+    }
+    schema = holding({"$ref": f"#/{keyword}/Place"}, **{keyword: definitions})
+    draft = accepted(tools=[tool(parameters=schema, strict=True)])
+    [seen] = convert("/chat/completions", draft.body).conversation.tools
+    assert draft.beta
+    assert seen.parameters["properties"]["a"] == {"$ref": "#/$def/Place"}
+    assert seen.parameters["$def"]["Place"]["properties"]["a"] == {"$ref": "#/$def/City"}
+    assert seen.parameters["$def"]["City"]["description"] == words
+
+
+def referring(reference, **fields):
+    return [tool(parameters=holding({"$ref": reference}, **fields), strict=True)]
+
+
 @pytest.mark.parametrize(
     "tools",
     [
         [tool(strict=True), tool("other")],
+        referring("#/$defs/A", **{"$defs": {"A": {"type": "string", "format": "date-time"}}}),
+        referring("#/$defs/A/items", **{"$defs": {"A": {"type": "array", "items": OBJECT}}}),
+        referring("#/components/A", components={"A": {"type": "string"}}),
         [tool(parameters=holding({"type": "string", "format": "date-time"}), strict=True)],
         [tool(parameters=holding({"enum": ["a"]}), strict=True)],
         [tool(parameters=holding({"anyOf": [{"$ref": "#"}, {"type": "null"}]}), strict=True)],
