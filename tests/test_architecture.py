@@ -100,6 +100,7 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
     unwanted = (
         r"deepseek_asgi\.(cli|testing|backends\.(recording|text_completion))\b"
         r"|deepseek_asgi\.formats\.translators\.responses_via_chat"
+        r"|deepseek_asgi\.(formats|asgi\.endpoints)\.messages"
         r"|deepseek_asgi\.(hooks\.runner|asgi\.(fastapi_router|in_process|websocket))"
         r"|deepseek_asgi\.(pipeline\.(background|history\.(conversation|lanes))|state\.export)"
         r"|deepseek_asgi\.(pipeline\.files|state\.files|asgi\.upload_form)"

@@ -97,8 +97,8 @@ def _no_route(method: str, path: str) -> GatewayError:
         advice = "DeepSeek has no embeddings. Give your client another provider for those."
     else:
         advice = (
-            "This gateway has chat/completions, responses, conversations, completions, files and "
-            "models, under its prefix (usually /v1), unless its `routes` leave some out."
+            "This gateway has chat/completions, responses, conversations, completions, messages, "
+            "files and models, under its prefix (usually /v1), unless its `routes` leave some out."
         )
     message = f"There is no route {method} {path[:200]}. {advice}"
     return GatewayError(404, message, code="unknown_url")

@@ -11,11 +11,10 @@ import anyio
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from deepseek_asgi.asgi.client_errors import for_client
+from deepseek_asgi.asgi.conventions import OPENAI, Conventions
 from deepseek_asgi.asgi.shutdown import TICK_SECONDS, Grace, shutting_down
 from deepseek_asgi.asgi.sse import EventStream, Frame
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError, client_left
-from deepseek_asgi.formats import sse
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.pipeline.buffers import Buffers
@@ -53,6 +52,7 @@ class Connection:
         send: Send,
         settings: Settings,
         path_params: tuple[str, ...],
+        conventions: Conventions = OPENAI,
     ) -> None:
         self.run = run
         self.request = Request(scope)
@@ -65,6 +65,7 @@ class Connection:
         self._receive = receive
         self._send = send
         self._settings = settings
+        self._conventions = conventions
         self._loop = asyncio.get_running_loop()
         # One timer looks at all the deadlines, so that a send needs none of its own.
         self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
@@ -189,7 +190,9 @@ class Connection:
         """Send whole, encoded events as they come. `ending` makes the last ones after an error."""
         self._ending = ending
         self._is_replying = True
-        response = EventStream(self._delivered(frames), self._settings.ping_interval)
+        response = EventStream(
+            self._delivered(frames), self._conventions.ping, self._settings.ping_interval
+        )
         await response(self.request.scope, self._receive_for_stream, self._send_message)
         if not self._has_finished:
             raise client_left()
@@ -203,7 +206,7 @@ class Connection:
         # A client that has left gets a status all the same, or the host's middleware logs an error.
         if self._has_finished or (error.status == CLIENT_GONE and self.has_started):
             return
-        error = for_client(error, self.request.headers)
+        error = self._conventions.restate(error, self.request.headers, self.run.id)
         with anyio.move_on_after(ERROR_SEND_SECONDS), suppress(OSError, GatewayError):
             if self._keepalive:
                 await self._send_late_error(error)
@@ -268,7 +271,7 @@ class Connection:
             self._held_start = message
             return
         is_sending = self._send_deadline < inf
-        if is_sending and message["body"] == sse.PING:
+        if is_sending and message["body"] == self._conventions.ping:
             return
         self._send_deadline = monotonic() + self._settings.send_timeout
         try:
@@ -298,7 +301,7 @@ class Connection:
 
     def _run_headers(self) -> dict[str, str]:
         run = self.run
-        headers = {"x-request-id": run.id, **run.quota.headers}
+        headers = {**dict.fromkeys(self._conventions.id_headers, run.id), **run.quota.headers}
         changes = run.changes()
         if changes:
             headers["x-deepseek-asgi-changes"] = ", ".join(changes)

@@ -13,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from deepseek_asgi.asgi import openapi
 from deepseek_asgi.asgi.access import Admission, is_fastapi_marker
+from deepseek_asgi.asgi.conventions import ANTHROPIC, OPENAI
 from deepseek_asgi.asgi.handler import Handler
 from deepseek_asgi.asgi.lifespan import check_store
 from deepseek_asgi.asgi.routing import WEBSOCKET, Path, Route, chosen_groups, chosen_paths
@@ -62,12 +63,16 @@ def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
 
         return endpoint
 
-    router = APIRouter(tags=[openapi.TAG], lifespan=lifespan, route_class=_Route)
+    router = APIRouter(tags=[openapi.TAG], lifespan=lifespan)
     for path in chosen_paths(settings.routes, has_host=True):
         for method, route in path.methods.items():
             described = openapi.operation(method, path)
             router.add_api_route(
-                path.template, endpoint_for(path, route), methods=[method], **described
+                path.template,
+                endpoint_for(path, route),
+                methods=[method],
+                route_class_override=_AnthropicRoute if route.conventions is ANTHROPIC else _Route,
+                **described,
             )
     return router
 
@@ -75,16 +80,23 @@ def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
 class _Route(APIRoute):
     """A route on which a dependency can refuse with `GatewayError`, as `auth` can."""
 
+    conventions = OPENAI
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         solve_and_call = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
             try:
                 return await solve_and_call(request)
-            except GatewayError as error:
+            except GatewayError as raised:
+                error = self.conventions.restate(raised, request.headers, None)
                 return JSONResponse(error.envelope(), error.status, error.headers)
 
         return handle
+
+
+class _AnthropicRoute(_Route):
+    conventions = ANTHROPIC
 
 
 class _GatewayResponse(Response):

@@ -60,7 +60,9 @@ class Handler:
         """Answer one HTTP request."""
         route, path_params = match
         run = self.start(route.name, is_observed=route.is_observed)
-        connection = Connection(run, scope, receive, send, self._settings, path_params)
+        connection = Connection(
+            run, scope, receive, send, self._settings, path_params, route.conventions
+        )
         await self.serve(connection, partial(self._call_endpoint, route, identify, connection))
 
     def watch_signals(self) -> None:

@@ -20,6 +20,8 @@ _HISTORY = {
     "previous_response_id": _STRING,
 }
 _HELLO = {"model": FLASH, "input": "Hello"}
+_GREETING = [{"role": "user", "content": "Hello"}]
+_MESSAGES = {"messages": _OBJECTS, "system": {"anyOf": [_STRING, _OBJECTS]}, "tools": _OBJECTS}
 _ERROR = {
     "type": "object",
     "properties": {
@@ -45,13 +47,14 @@ class _Operation(NamedTuple):
     # Whether it takes `model` and `stream`, if it has a body.
     generates: bool = True
     body_type: str = "application/json"
+    vendor: str = "OpenAI"
 
 
 _OPERATIONS = {
     "POST /chat/completions": _Operation(
         "create_chat_completion",
         {"messages": _OBJECTS, "tools": _OBJECTS, "conversation_id": _STRING},
-        {"messages": [{"role": "user", "content": "Hello"}]},
+        {"messages": _GREETING},
     ),
     "POST /responses": _Operation(
         "create_response",
@@ -94,7 +97,7 @@ _OPERATIONS = {
     "POST /conversations/{conversation_id}/items": _Operation(
         "create_conversation_items",
         {"items": _OBJECTS},
-        {"items": [{"role": "user", "content": "Hello"}]},
+        {"items": _GREETING},
         generates=False,
     ),
     "GET /conversations/{conversation_id}/items/{item_id}": _Operation(
@@ -114,6 +117,19 @@ _OPERATIONS = {
     "GET /files/{file_id}": _Operation("retrieve_file"),
     "DELETE /files/{file_id}": _Operation("delete_file"),
     "GET /files/{file_id}/content": _Operation("retrieve_file_content"),
+    "POST /messages": _Operation(
+        "create_message",
+        {**_MESSAGES, "max_tokens": {"type": "integer"}},
+        {"messages": _GREETING, "max_tokens": 1024},
+        vendor="Anthropic",
+    ),
+    "POST /messages/count_tokens": _Operation(
+        "count_message_tokens",
+        {"model": _STRING, **_MESSAGES},
+        {"model": FLASH, "messages": _GREETING},
+        generates=False,
+        vendor="Anthropic",
+    ),
     "POST /completions": _Operation(
         "create_completion", {"prompt": _STRING, "suffix": _STRING}, {"prompt": "def add(a, b):"}
     ),
@@ -145,7 +161,7 @@ def operation(method: str, path: Path) -> dict[str, Any]:
     failure = {"description": "An error", "content": {"application/json": {"schema": _ERROR}}}
     return {
         "name": described.name,
-        "description": "As in OpenAI's API, whose SDKs can call it.",
+        "description": f"As in {described.vendor}'s API, whose SDKs can call it.",
         "responses": {200: {"content": content}, "default": failure},
         "openapi_extra": extra,
     }

@@ -9,6 +9,7 @@ from starlette.types import Scope
 
 from deepseek_asgi.asgi import endpoints
 from deepseek_asgi.asgi.connection import Connection
+from deepseek_asgi.asgi.conventions import ANTHROPIC, OPENAI, Conventions
 from deepseek_asgi.asgi.endpoints import conversations, files, long_histories, responses
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import ConfigurationError
@@ -36,6 +37,7 @@ class Route(NamedTuple):
     is_observed: bool = True
     # Whether a host app is asked first. A route that joins one of the default groups must be so.
     yields_to_host: bool = False
+    conventions: Conventions = OPENAI
 
 
 Methods: TypeAlias = Mapping[str, Route]
@@ -71,6 +73,10 @@ def _conversations(**methods: Endpoint) -> Methods:
 
 def _files(**methods: Endpoint) -> Methods:
     return {method: Route("files", each) for method, each in methods.items()}
+
+
+def _anthropic(template: str, route: Route) -> Path:
+    return Path("messages", template, {"POST": route._replace(conventions=ANTHROPIC)})
 
 
 PATHS = (
@@ -142,6 +148,8 @@ PATHS = (
         r"/files/([^/]+)",
     ),
     Path("files", "/files/{file_id}/content", _files(GET=files.content), r"/files/([^/]+)/content"),
+    _anthropic("/messages", Route("messages", endpoints.create_message, generates=True)),
+    _anthropic("/messages/count_tokens", Route("count_tokens", endpoints.count_message_tokens)),
     _generating(COMPLETIONS),
     Path("models", "/models", {"GET": Route("models", endpoints.list_models)}),
     Path(
@@ -253,4 +261,10 @@ def _route_for(method: str, methods: Methods) -> Route:
         return methods[method]
     refuse = partial(endpoints.method_not_allowed, list(methods))
     yields_to_host = all(route.yields_to_host for route in methods.values())
-    return Route("wrong_method", refuse, is_guarded=False, yields_to_host=yields_to_host)
+    return Route(
+        "wrong_method",
+        refuse,
+        is_guarded=False,
+        yields_to_host=yields_to_host,
+        conventions=next(iter(methods.values())).conventions,
+    )

@@ -6,13 +6,12 @@ last has been written.
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from math import inf
 from typing import Any
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.types import Message, Send
-
-from deepseek_asgi.formats.sse import PING
 
 
 class Frame(ServerSentEvent):
@@ -47,9 +46,12 @@ class EventStream(EventSourceResponse):
     sse-starlette that they need.
     """
 
-    def __init__(self, frames: AsyncIterator[Frame], ping_interval: float) -> None:
+    def __init__(self, frames: AsyncIterator[Frame], ping: bytes, ping_interval: float) -> None:
         super().__init__(
-            frames, ping=ping_interval, ping_message_factory=_ping, shutdown_grace_period=inf
+            frames,
+            ping=ping_interval,
+            ping_message_factory=partial(Frame, ping),
+            shutdown_grace_period=inf,
         )
 
     def _send_with_timeout(self, send: Send, message: Message) -> Any:
@@ -59,7 +61,3 @@ class EventStream(EventSourceResponse):
     def _listen_for_exit_signal_with_grace(self) -> Any:
         # Skips a task that would poll in the host's event loop for as long as that runs.
         return asyncio.get_running_loop().create_future()
-
-
-def _ping() -> Frame:
-    return Frame(PING)

@@ -40,6 +40,7 @@ OFFLINE_PACE = 0.02
 
 _EXPOSED_HEADERS = (
     "x-request-id",
+    "request-id",
     "x-deepseek-asgi-changes",
     "x-deepseek-asgi-usage",
     "retry-after",

@@ -2,6 +2,9 @@
 
 from deepseek_asgi.formats.codec import JSON
 
+# What the model sees in the place of a part.
+UNREADABLE = "[An attachment that this model can't read was here.]"
+
 _CIPHERTEXT_START = "gAAAAA"
 
 

@@ -84,13 +84,16 @@ def decode_request(body: bytes) -> JSON:
         raise bad_request(message, None, "invalid_json") from None
 
 
-def check_request(request: JSON, shape: type[Shape]) -> None:
-    """Raise a 400 unless the request has the shape. It names the field, as OpenAI's would."""
+def check_request(request: JSON, shape: type[Shape], within: str = "") -> None:
+    """Raise a 400 unless the request has the shape. It names the field, as OpenAI's would.
+
+    For a part of a request, `within` is that part's place.
+    """
     try:
         msgspec.convert(request, shape)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
-        param = place.removesuffix("`")
+        param = f"{within}.{place.removesuffix('`')}".strip(".")
         missing = re.fullmatch(r"Object missing required field `(\w+)`", problem)
         if missing:
             param = f"{param}.{missing[1]}".lstrip(".")

@@ -24,8 +24,8 @@ class Edits:
 class Turn:
     """One request for an answer. `before` may change it, and `after` gets the same object.
 
-    `route` is `chat`, `responses` or `completions`, or `conversations` for items that are only
-    being stored. `state` is the hooks' own, and starts empty.
+    `route` is `chat`, `responses`, `completions` or `messages`, or `conversations` for items that
+    are only being stored. `state` is the hooks' own, and starts empty.
     """
 
     # So that a slip such as `turn.hold_stream = True` fails the request, and isn't ignored.

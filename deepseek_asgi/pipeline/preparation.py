@@ -6,13 +6,14 @@ read -> before -> resolve the model -> recall -> cut at a compaction -> add the 
 from typing import TYPE_CHECKING
 
 from deepseek_asgi.formats.base import Format
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.estimates import prompt_tokens
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.responses.compaction import ITEM_TYPE, TRIGGER_TYPE
 from deepseek_asgi.formats.shapes import Shape
 from deepseek_asgi.formats.steps import Steps
+from deepseek_asgi.formats.translators import TranslatedRequest
 from deepseek_asgi.pipeline.history import StoredThread
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.repairs import additions
@@ -42,19 +43,28 @@ class Preparation:
         self.thread = StoredThread()
         self._pipeline = pipeline
         self._resources = resources
-        # The changes to a request that asks for no answer, and so has no draft.
-        self._decoding_changes: tuple[str, ...] = ()
+        # The changes that were made before there was a draft.
+        self._early_changes: tuple[str, ...] = ()
+        self._translated_from: str | None = None
 
     def changes(self) -> list[str]:
         """Return the names of the changes that hold for every upstream."""
-        names = list(self.draft.changes if self.draft else self._decoding_changes)
+        names = [*self._early_changes, *(self.draft.changes if self.draft else ())]
         return names + self.compaction.changes if self.compaction else names
 
     async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
-        """Read a request that asks for no answer."""
+        """Read a request that is not to be prepared as it is."""
         decoded = await self._resources.paced(self._pipeline.repairer.decode(body, shape))
-        self._decoding_changes = decoded.changes
+        self._early_changes += decoded.changes
         return decoded.request
+
+    async def translate(self, format_name: str, steps: Steps[TranslatedRequest]) -> bytes:
+        """Return the body to prepare, for a request in a format that the pipeline lacks."""
+        translated = await self._resources.paced(steps)
+        self._early_changes += translated.changes
+        self._translated_from = format_name
+        await self._resources.pause_if_large()
+        return encode(translated.body)
 
     async def prepare(
         self, run: "Run", format: Format, body: bytes, overrides: JSON | None
@@ -85,6 +95,8 @@ class Preparation:
     def _read(self, format: Format) -> Steps[Draft]:
         draft = yield from self._pipeline.repairer.read(format, self.body)
         self.body = b""
+        if self._translated_from:
+            draft = draft.replace(translated_from=self._translated_from)
         yield
         yield from self._resources.weigh(draft)
         return draft
@@ -92,7 +104,8 @@ class Preparation:
     async def _pass_before(self, run: "Run", hooks: "Hooks", draft: Draft) -> Draft:
         # For the record of a request that the hook refuses.
         self.draft = self._resolve_model(draft)
-        run_hooks = hooks.begin(run.id, run.caller, self.draft, draft.format.name)
+        route = draft.translated_from or draft.format.name
+        run_hooks = hooks.begin(run.id, run.caller, self.draft, route)
         passed = await run_hooks.before(draft)
         self.hooks = run_hooks
         if passed.body is not draft.body:

@@ -148,7 +148,7 @@ class Run:
         )
 
     async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
-        """Read a request that asks for no answer."""
+        """Read a request that is not to be prepared as it is."""
         return await self.preparation.decode(body, shape)
 
     async def prepare(self, format: Format, body: bytes, overrides: JSON | None = None) -> None:

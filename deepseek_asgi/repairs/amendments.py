@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.overflow import overflow_in
 from deepseek_asgi.repairs.additions import is_context
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.repairs.overflow import overflow_in
 from deepseek_asgi.repairs.truncation import without_oldest_turns
 
 MAX_OWNERS = 256

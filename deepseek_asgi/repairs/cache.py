@@ -44,7 +44,8 @@ def _is_before_the_dialogue(item: JSON) -> bool:
 
 def _reminder(draft: Draft, text: str) -> JSON:
     # Responses lacks that role, and so may a server that has a name of its own for the model.
-    if draft.format is CHAT and draft.underlying_model is None:
+    has_role = draft.format is CHAT and draft.underlying_model is None
+    if has_role and not draft.translated_from:
         return {"role": "latest_reminder", "content": text}
     # This is how DeepSeek's own Anthropic route keeps one in place.
     return {"role": "user", "content": f"{_REMINDER_TAG}{text}\n</system-reminder>"}

@@ -3,7 +3,7 @@
 from deepseek_asgi.formats.base import Dialect
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode, without
-from deepseek_asgi.formats.content import unencrypted_text
+from deepseek_asgi.formats.content import UNREADABLE, unencrypted_text
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import PRO
@@ -12,7 +12,6 @@ from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, a_calling_turn, a_resul
 
 _PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 _PICTURE = {"type": "image_url", "image_url": {"url": _PIXEL}}
-UNREADABLE = "[An attachment that this model can't read was here.]"
 
 
 @rule(

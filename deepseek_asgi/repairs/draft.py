@@ -20,6 +20,7 @@ ITEM_FIELDS = frozenset(
     {
         "audio",
         "call_id",
+        "defer_loading",
         "encrypted_content",
         "function_call",
         "name",
@@ -79,6 +80,8 @@ class Draft(Struct, frozen=True, dict=True):
 
     # What the rules go by.
     policy: Policy = Policy()
+    # The name of the client's own format, if the request was translated from that at the edge.
+    translated_from: str | None = None
     profile: Profile = DEEPSEEK
     schema_checker: SchemaChecker = msgspec.field(default_factory=SchemaChecker)
     # The reasoning that the store holds for the history's tool calls, by call id.
@@ -111,6 +114,8 @@ class Draft(Struct, frozen=True, dict=True):
     # One upstream request is made for each of these, with its fields laid over the body.
     fan_out: tuple[JSON, ...] = ({},)
     tool_view: ToolView = ToolView()
+    # The flat functions that the model may call although `tools` doesn't declare them.
+    loaded_tools: tuple[JSON, ...] = ()
     # The JSON Schema that the answer must be validated against, since the upstream won't.
     answer_schema: JSON | None = None
 

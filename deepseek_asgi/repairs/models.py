@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.profiles import FLASH
 from deepseek_asgi.repairs.rule import ALL_FORMATS, rule
 
@@ -20,14 +20,26 @@ RETIRED: Mapping[str, JSON] = {
     formats=ALL_FORMATS,
 )
 def alias(draft: Draft) -> Draft:
-    aliases = draft.policy.aliases
-    name = draft.body["model"]
+    target = _target_of(draft.body["model"], draft.policy.aliases)
+    return _resolve(draft, target) if target else draft
+
+
+def _target_of(name: str, aliases: Mapping[str, JSON]) -> JSON | None:
     if name in aliases:
-        return _resolve(draft, aliases[name])
+        return aliases[name]
     for pattern, target in aliases.items():
         if fnmatchcase(name, pattern):
-            return _resolve(draft, target)
-    return draft
+            return target
+    return None
+
+
+def model_for_claude(name: str, policy: Policy) -> str:
+    """Return the model that Anthropic's clients mean by a name: for `claude-*`, Flash.
+
+    A name that has an alias stays, and is resolved like any other.
+    """
+    has_alias = alias.name not in policy.disabled and _target_of(name, policy.aliases)
+    return FLASH if name.startswith("claude-") and not has_alias else name
 
 
 @rule(

@@ -26,6 +26,10 @@ NOTES = MappingProxyType(
         "responses-via-chat": "The request went to the upstream as a chat completion.",
         "items-left-out": "Input items that chat has no form for were left out.",
         "arguments-wrapped": "An earlier call's arguments were not JSON, and went in an object.",
+        "claude-model": "A `claude-*` model that has no alias was served by Flash.",
+        "blocks-left-out": "Blocks that chat has no form for were left out, or got a note.",
+        "fields-left-out": "Fields of a Messages request that we don't know were left out.",
+        "cache-warming": "A `max_tokens` of 0 was sent as 1, which fills the cache too.",
         "parts-left-out": "Parts that a single prompt or a chat message can't hold were left out.",
         "labels-quoted": "Lines that look like role labels were quoted in the single prompt.",
     }

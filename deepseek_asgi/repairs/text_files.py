@@ -6,9 +6,9 @@ import re
 from deepseek_asgi.errors import bad_request
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.content import UNREADABLE
 from deepseek_asgi.formats.inline_files import FILE_PARTS, InlineFile
 from deepseek_asgi.formats.steps import Steps
-from deepseek_asgi.repairs.content import UNREADABLE
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.refusals import is_new, part_param
 

@@ -10,10 +10,10 @@ from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.estimates import item_tokens
 from deepseek_asgi.formats.inline_files import FILE_PARTS
+from deepseek_asgi.formats.overflow import overflow_in
 from deepseek_asgi.repairs.additions import is_context
 from deepseek_asgi.repairs.cache import is_reminder
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.repairs.overflow import overflow_in
 from deepseek_asgi.repairs.summaries import is_summary, summary_request
 
 STEPS_IN_A_CONTEXT = 4

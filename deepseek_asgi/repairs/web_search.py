@@ -52,7 +52,7 @@ def _searches(draft: Draft) -> list[JSON]:
 def _obstacle(draft: Draft) -> str | None:
     """Return why DeepSeek's search can't serve a request, or None if it can."""
     if SEARCH_TOOL not in draft.profile.native_tools:
-        return "this gateway has none through responses_via_chat or a single-prompt backend"
+        return "this gateway has one only at DeepSeek itself, and not through responses_via_chat"
     if draft.underlying_model:
         return "the upstream has its own name for the model, so it is not known to have a search"
     if draft.model == PRO:
@@ -93,6 +93,20 @@ def _is_forced(draft: Draft) -> bool:
         return is_openai_search(choice)
     has_only_searches = bool(_searches(draft)) and all(map(is_openai_search, draft.tools))
     return choice == "required" and has_only_searches
+
+
+@rule(
+    "lone-search",
+    "Refuses a Messages request whose only tool is a web search that can't run. Claude Code would "
+    "pass the model's guesses off as results.",
+    formats=(CHAT,),
+    when="web_search_options",
+)
+def lone_search(draft: Draft) -> Draft:
+    obstacle = draft.translated_from and _obstacle(draft)
+    if obstacle:
+        raise unsupported(f"This request is for a web search, but {obstacle}.", "tools")
+    return draft
 
 
 @rule(

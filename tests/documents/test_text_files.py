@@ -6,9 +6,9 @@ import json
 import pytest
 
 from deepseek_asgi import DeepSeekClient
+from deepseek_asgi.formats.content import UNREADABLE
 from deepseek_asgi.formats.inline_files import InlineFile
 from deepseek_asgi.formats.steps import finish
-from deepseek_asgi.repairs.content import UNREADABLE
 from deepseek_asgi.testing import Recorder, Replay
 from tests.documents.conftest import PDF, encoded, error_of, for_chat, inline, zipped
 from tests.support.samples import assistant, user

@@ -11,7 +11,9 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import cached_property
 
+import anthropic
 import httpx2
 import openai
 import pytest
@@ -61,7 +63,7 @@ def changes_of(response):
 
 
 class Client:
-    """The OpenAI SDK, and plain HTTP, for one gateway and one key."""
+    """The OpenAI and Anthropic SDKs, and plain HTTP, for one gateway and one key."""
 
     def __init__(self, origin, key="unused", prefix="/v1"):
         self.origin, self.port = origin, int(origin.rsplit(":", 1)[1])
@@ -73,6 +75,12 @@ class Client:
         )
         self.openai = openai.OpenAI(
             base_url=origin + prefix, api_key=key, max_retries=0, http_client=self.http
+        )
+
+    @cached_property
+    def anthropic(self):
+        return anthropic.Anthropic(
+            base_url=self.origin, api_key=self.openai.api_key, max_retries=0, http_client=self.http
         )
 
     def close(self):

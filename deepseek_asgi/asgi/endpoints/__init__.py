@@ -10,6 +10,7 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.pipeline.models import ModelList
 from deepseek_asgi.pipeline.run import Run
+from deepseek_asgi.repairs.models import model_for_claude
 
 
 async def generate(format: Format, core: Core, run: Run, connection: Connection) -> Sequel | None:
@@ -30,10 +31,29 @@ async def generate(format: Format, core: Core, run: Run, connection: Connection)
     return None
 
 
+async def create_message(core: Core, run: Run, connection: Connection) -> None:
+    """Answer a request in Anthropic's format, whose code is imported only if one comes."""
+    from deepseek_asgi.asgi.endpoints import messages
+
+    await messages.create(core, run, connection)
+
+
+async def count_message_tokens(core: Core, run: Run, connection: Connection) -> None:
+    """Estimate the tokens of such a request."""
+    from deepseek_asgi.asgi.endpoints import messages
+
+    await messages.count_tokens(core, run, connection)
+
+
 async def list_models(core: Core, run: Run, connection: Connection) -> None:
     """List the models and aliases that the caller may use."""
     models = await connection.while_connected(ModelList.fetch(core.pipeline, run))
-    await connection.send_json({"object": "list", "data": models.entries()})
+    if _is_from_anthropic_client(connection):
+        from deepseek_asgi.formats.messages.models import model_page
+
+        await connection.send_json(model_page(models.entries()))
+    else:
+        await connection.send_json({"object": "list", "data": models.entries()})
 
 
 async def retrieve_model(core: Core, run: Run, connection: Connection) -> None:
@@ -41,11 +61,20 @@ async def retrieve_model(core: Core, run: Run, connection: Connection) -> None:
     models = await connection.while_connected(ModelList.fetch(core.pipeline, run))
     [name] = connection.path_params
     entry = models.entry(name)
+    if _is_from_anthropic_client(connection):
+        from deepseek_asgi.formats.messages.models import model_info
+
+        entry = models.entry(model_for_claude(name, core.pipeline.repairer.policy))
+        entry = entry and model_info({**entry, "id": name})
     if entry is None:
         message = f"The model {name[:200]!r} does not exist, or you may not use it."
         error = GatewayError(404, message, code="model_not_found", param="model")
         raise with_alias_hint(error, name)
     await connection.send_json(entry)
+
+
+def _is_from_anthropic_client(connection: Connection) -> bool:
+    return "anthropic-version" in connection.request.headers
 
 
 async def health(core: Core, run: Run, connection: Connection) -> None:

@@ -118,7 +118,11 @@ class Journal(Observer):
         return encode({**brief, "too_large": True})
 
     def _curl(self, entry: RunningEntry) -> str:
-        url = shlex.quote(origin_of(self._settings) + quote(entry.path))
+        path, draft = entry.path, entry.run.draft
+        if draft and draft.translated_from:
+            # The body is the translation.
+            path = self._settings.prefix.rstrip("/") + draft.format.path
+        url = shlex.quote(origin_of(self._settings) + quote(path))
         command = f"curl -N -X {shlex.quote(entry.method)} {url}{key_header(self._settings)}"
         if not entry.run.preparation.request:
             return command

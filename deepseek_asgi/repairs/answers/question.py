@@ -46,7 +46,7 @@ class Question:
     def schemas(self) -> dict[str, JSON]:
         """The schemas of the declared tools, by their names at the upstream."""
         schemas: dict[str, JSON] = {}
-        for tool in self.draft.tools:
+        for tool in (*self.draft.loaded_tools, *self.draft.tools):
             if tool["type"] == "function":
                 parameters = tool.get("parameters")
                 schemas[tool["name"]] = parameters if isinstance(parameters, dict) else {}

@@ -1,0 +1,160 @@
+"""Translates a request's system prompt and messages into chat messages.
+
+Each message is translated by itself and stays in its place, so that one turn's prompt is a prefix
+of the next one's.
+"""
+
+from collections.abc import Iterable
+
+from deepseek_asgi.formats.codec import JSON, encode
+from deepseek_asgi.formats.messages import shapes
+from deepseek_asgi.formats.messages.blocks import (
+    LEFT_OUT,
+    Block,
+    as_content,
+    blocks_in,
+    parts_of,
+    text_part,
+)
+from deepseek_asgi.formats.messages.tools import Toolbox
+from deepseek_asgi.formats.steps import Steps
+
+# Claude Code's first system block. It is for Anthropic's accounts, and differs between sessions.
+_BILLING_LINE = "x-anthropic-billing-header:"
+_FAILED = "The tool call failed."
+
+
+class History:
+    """Gathers the chat messages for one request."""
+
+    def __init__(self, toolbox: Toolbox, changes: list[str]) -> None:
+        self._toolbox = toolbox
+        self._changes = changes
+        self._messages: list[JSON] = []
+        # The blocks of the assistant's turn, which may span several messages.
+        self._turn: list[Block] = []
+        # The tools that the message being read has loaded.
+        self._loaded: list[JSON] = []
+
+    def translate(self, request: JSON) -> Steps[list[JSON]]:
+        """Return the chat messages."""
+        yield from self._add_system(blocks_in(request.get("system"), "system"))
+        messages = request["messages"]
+        last_of = {message["role"]: position for position, message in enumerate(messages)}
+        for position, message in enumerate(messages):
+            yield
+            blocks = blocks_in(message.get("content"), f"messages[{position}].content")
+            if message["role"] == "assistant":
+                self._turn += blocks
+                continue
+            yield from self._add_turn()
+            if message["role"] == "user":
+                yield from self._add_user(blocks, is_new=position > last_of.get("assistant", -1))
+                continue
+            if message.get("output_config"):
+                self._changes.append("ignored-messages.output_config")
+            is_followed = position < last_of.get("user", -1)
+            if not (is_followed and message.get("clear_at") == "next_user_message"):
+                yield from self._add_system(blocks)
+        yield from self._add_turn(is_last=True)
+        return self._messages
+
+    def _add_system(self, blocks: Iterable[Block]) -> Steps[None]:
+        parts = []
+        for block in blocks:
+            yield
+            if block.kind in ("tool_addition", "tool_removal"):
+                parts += self._change_tools(block)
+            elif block.kind != "text":
+                self._changes.append(LEFT_OUT)
+            elif text := _without_billing_line(block.checked(shapes.Text)["text"]):
+                parts.append(text_part(text))
+        if parts or self._loaded:
+            self._add_with_loaded_tools(as_content(parts))
+
+    def _change_tools(self, block: Block) -> list[JSON]:
+        tool = block.checked(shapes.ToolChange)["tool"]
+        if block.kind == "tool_removal":
+            # To take it out of `tools` would change the prompt's start.
+            name = tool.get("name")
+            return [text_part(f"The tool {name} is no longer available.")] if name else []
+        if tool.get("definition"):
+            self._loaded += self._toolbox.define(tool["definition"])
+        else:
+            self._loaded += self._toolbox.load(tool.get("name"))
+        return []
+
+    def _add_with_loaded_tools(self, content: str | list[JSON]) -> None:
+        message: JSON = {"role": "system", "content": content}
+        if self._loaded:
+            # How the model gets them depends on the upstream, so that is left to a repair.
+            message |= {"tools": self._loaded, "defer_loading": True}
+            self._loaded = []
+        self._messages.append(message)
+
+    def _add_user(self, blocks: Iterable[Block], is_new: bool) -> Steps[None]:
+        parts = []
+        has_results = False
+        for block in blocks:
+            if block.kind == "tool_result":
+                # Ahead of the user's own words, since chat wants results straight after the calls.
+                yield from self._add_result(block)
+                has_results = True
+            else:
+                parts += yield from parts_of(block, self._changes, is_new=is_new)
+        if parts or not has_results:
+            self._messages.append({"role": "user", "content": as_content(parts)})
+        if self._loaded:
+            self._add_with_loaded_tools("")
+
+    def _add_result(self, block: Block) -> Steps[None]:
+        result = block.checked(shapes.ToolResult)
+        has_failed = result.get("is_error") or result.get("status") == "failed"
+        parts = [text_part(_FAILED)] if has_failed else []
+        for inner in blocks_in(result.get("content"), f"{block.place}.content"):
+            if inner.kind == "tool_reference":
+                name = inner.checked(shapes.ToolReference)["tool_name"]
+                self._loaded += self._toolbox.load(name)
+                inner = Block("text", text_part(name), inner.place)
+            parts += yield from parts_of(inner, self._changes, is_new=False)
+        yield
+        self._messages.append(
+            {"role": "tool", "tool_call_id": result["tool_use_id"], "content": as_content(parts)}
+        )
+
+    def _add_turn(self, is_last: bool = False) -> Steps[None]:
+        texts, thoughts, calls = [], [], []
+        for block in self._turn:
+            yield
+            match block.kind:
+                case "text":
+                    texts.append(block.checked(shapes.Text)["text"])
+                case "thinking":
+                    thoughts.append(block.checked(shapes.Thinking)["thinking"])
+                case "tool_use":
+                    calls.append(_call(block.checked(shapes.ToolUse)))
+                case "compaction" if block.checked(shapes.Compaction).get("content"):
+                    texts.append(block.fields["content"])
+                case _:
+                    self._changes.append(LEFT_OUT)
+        message: JSON = {"role": "assistant", "content": "\n\n".join(texts)}
+        if any(thoughts):
+            message["reasoning_content"] = "\n\n".join(thoughts)
+        if calls:
+            message["tool_calls"] = calls
+        elif is_last:
+            message["prefix"] = True
+        # A closing message with nothing in it leaves the whole answer to the model.
+        if calls or any(texts) or (self._turn and not is_last):
+            self._messages.append(message)
+        self._turn = []
+
+
+def _without_billing_line(text: str) -> str:
+    return text.partition("\n")[2] if text.startswith(_BILLING_LINE) else text
+
+
+def _call(tool_use: JSON) -> JSON:
+    arguments = encode(tool_use.get("input") or {}).decode()
+    function = {"name": tool_use["name"], "arguments": arguments}
+    return {"id": tool_use["id"], "type": "function", "function": function}
