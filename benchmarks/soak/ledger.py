@@ -10,7 +10,7 @@ from benchmarks.soak.mix import FINAL_FAULTS
 from benchmarks.soak.questions import REASONING_WORDS
 from benchmarks.soak.replies import REFUSAL
 from benchmarks.soak.report import Report
-from deepseek_asgi.formats.tokens import CHARACTERS_PER_TOKEN
+from deepseek_asgi.formats.estimates import SIZE_OF_A_TOKEN
 
 Entry = dict[str, Any]
 # By kind and ticket.
@@ -90,7 +90,7 @@ def _has_billed_tokens(record: Entry, call: Call) -> bool:
 
 
 def _has_each_prompt(record: Entry, call: Call) -> bool:
-    least = len(call.question.prompt) // CHARACTERS_PER_TOKEN
+    least = len(call.question.prompt) // SIZE_OF_A_TOKEN
     return record["estimated"] and record["prompt_tokens"] >= least * record["attempts"]
 
 
