@@ -92,7 +92,8 @@ def test_a_strict_tool_that_was_recorded_with_its_defs_still_matches(
     tools = [tool(parameters=schema, strict=True)]
     newer_repairs = ["strict-definitions", "strict-schema"]
     upstream.script("Recorded.")
-    serve(backend=Recorder(tmp_path), disabled_repairs=newer_repairs).chat(tools=tools)
+    recorder = Recorder(DeepSeekClient(), tmp_path)
+    serve(backend=recorder, disabled_repairs=newer_repairs).chat(tools=tools)
     assert upstream.requests[-1].body["tools"] == tools
     replayed = serve(backend=Replay(tmp_path)).sdk_chat(tools=tools)
     assert replayed.choices[0].message.content == "Recorded."
