@@ -29,6 +29,7 @@ NOTES = MappingProxyType(
         "claude-model": "A `claude-*` model that has no alias was served by Flash.",
         "blocks-left-out": "Blocks that chat has no form for were left out, or got a note.",
         "fields-left-out": "Fields of a Messages request that we don't know were left out.",
+        "stop-as-end-turn": "A stop sequence reads as `end_turn`, unless the upstream names it.",
         "cache-warming": "A `max_tokens` of 0 was sent as 1, which fills the cache too.",
         "parts-left-out": "Parts that a single prompt or a chat message can't hold were left out.",
         "labels-quoted": "Lines that look like role labels were quoted in the single prompt.",

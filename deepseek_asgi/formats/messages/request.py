@@ -71,6 +71,8 @@ def _unheeded_fields(request: JSON) -> Iterator[str]:
         value = request.get(field, {}).get(inner) if inner else request.get(field)
         if value is not None and value not in usual_values:
             yield f"ignored-{path}"
+    if request.get("stop_sequences"):
+        yield "stop-as-end-turn"
     if not _KNOWN.issuperset(request):
         # Not by their names, which are a client's text and would label a metric.
         yield "fields-left-out"
