@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Draft, Policy
-from deepseek_asgi.repairs.profiles import FLASH
+from deepseek_asgi.repairs.profiles import FLASH, PRO
 from deepseek_asgi.repairs.rule import ALL_FORMATS, rule
 
 RETIRED: Mapping[str, JSON] = {
@@ -38,8 +38,17 @@ def model_for_claude(name: str, policy: Policy) -> str:
 
     A name that has an alias stays, and is resolved like any other.
     """
-    has_alias = alias.name not in policy.disabled and _target_of(name, policy.aliases)
-    return FLASH if name.startswith("claude-") and not has_alias else name
+    return FLASH if name.startswith("claude-") and not _alias_in_force(name, policy) else name
+
+
+def model_for_search(name: str, policy: Policy) -> str:
+    """Return Flash in the place of Pro, which has no search on chat."""
+    target = _alias_in_force(name, policy) or {"model": name}
+    return FLASH if target["model"] == PRO else name
+
+
+def _alias_in_force(name: str, policy: Policy) -> JSON | None:
+    return None if alias.name in policy.disabled else _target_of(name, policy.aliases)
 
 
 @rule(

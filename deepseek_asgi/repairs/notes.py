@@ -27,6 +27,7 @@ NOTES = MappingProxyType(
         "items-left-out": "Input items that chat has no form for were left out.",
         "arguments-wrapped": "An earlier call's arguments were not JSON, and went in an object.",
         "claude-model": "A `claude-*` model that has no alias was served by Flash.",
+        "search-on-flash": "Flash served a web search that was asked of Pro, which has none.",
         "blocks-left-out": "Blocks that chat has no form for were left out, or got a note.",
         "fields-left-out": "Fields of a Messages request that we don't know were left out.",
         "stop-as-end-turn": "A stop sequence reads as `end_turn`, unless the upstream names it.",

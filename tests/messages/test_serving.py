@@ -157,7 +157,7 @@ def test_the_inspectors_command_repeats_the_request(command, upstream):
     inspected = command("--inspect")
     request_id = post(inspected, system="Be brief.").headers["request-id"]
     link = re.search(r"Inspector +(\S+)", inspected.process.output)[1]
-    detail = inspected.http.get(f"{link}requests/{request_id}").json()
+    detail = inspected.http.get(link + request_id).json()
     assert (detail["summary"]["route"], detail["summary"]["preview"]) == ("messages", "Hello")
     subprocess.run(["sh", "-c", detail["curl"]], capture_output=True, check=True)
     assert upstream.requests[1].body == upstream.requests[0].body

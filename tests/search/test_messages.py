@@ -4,7 +4,7 @@ import anthropic
 import pytest
 
 from tests.messages import asking
-from tests.messages.asking import PRO, THINKING, ask, assistant, blocks_of, post, text, user
+from tests.messages.asking import MODEL, PRO, THINKING, ask, assistant, blocks_of, post, text, user
 from tests.search import searching
 from tests.search.searching import FAILURE, TEXT, TOOL, URL, Search
 from tests.support.servers import changes_of
@@ -59,7 +59,6 @@ def test_options_and_forcing(gateway):
     [
         ({"allow_server_tools": False}, {}, "allow_server_tools"),
         ({"profile": "generic"}, {}, "only at DeepSeek itself"),
-        ({}, {"model": PRO}, "deepseek-flash"),
         ({}, {"tools": [{**SEARCH, "blocked_domains": ["example.com"]}]}, "blocked_domains"),
     ],
 )
@@ -67,6 +66,16 @@ def test_a_lone_search_that_cannot_run_is_refused(serve, upstream, settings, fie
     reply = post(serve(**{"allow_server_tools": True} | settings), **{"tools": [SEARCH]} | fields)
     assert (reply.status_code, len(upstream.requests)) == (400, 0)
     assert said in reply.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("model", [PRO, MODEL])
+def test_flash_searches_for_pro_if_the_caller_may_use_it(serve, upstream, model):
+    settings = {"allow_server_tools": True, "aliases": {"claude-*": PRO}}
+    reply = post(serve(**settings), tools=[SEARCH], model=model)
+    assert (reply.json()["model"], upstream.requests[0].body["model"]) == (model, "deepseek-flash")
+    assert "search-on-flash" in changes_of(reply)
+    limited = serve(**settings, callers={"*": {"models": [PRO]}})
+    assert post(limited, tools=[SEARCH], model=model).status_code == 403
 
 
 def test_beside_other_tools_it_is_left_out_and_reported(gateway, upstream):

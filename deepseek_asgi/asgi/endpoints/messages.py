@@ -14,7 +14,7 @@ from deepseek_asgi.formats.sse import frame_named
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.formats.translators import TranslatedRequest
 from deepseek_asgi.pipeline.run import Run
-from deepseek_asgi.repairs.models import model_for_claude
+from deepseek_asgi.repairs.models import model_for_claude, model_for_search
 
 
 async def create(core: Core, run: Run, connection: Connection) -> None:
@@ -49,10 +49,14 @@ async def _read(core: Core, run: Run, connection: Connection) -> tuple[MessageWr
 
 def _translate(core: Core, request: JSON) -> Steps[TranslatedRequest]:
     body, changes = yield from to_chat(request)
-    model = model_for_claude(body["model"], core.pipeline.repairer.policy)
-    if model == body["model"]:
-        return TranslatedRequest(body, changes)
-    return TranslatedRequest({**body, "model": model}, ("claude-model", *changes))
+    policy = core.pipeline.repairer.policy
+    asked = body["model"]
+    if (model := model_for_claude(asked, policy)) != asked:
+        changes += ("claude-model",)
+    elif "web_search_options" in body and (model := model_for_search(asked, policy)) != asked:
+        # Claude Code asks its main model for a search, in a request of its own.
+        changes += ("search-on-flash",)
+    return TranslatedRequest({**body, "model": model}, changes)
 
 
 async def _frames(run: Run, writer: EventWriter) -> AsyncGenerator[bytes, None]:
