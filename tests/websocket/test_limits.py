@@ -145,6 +145,20 @@ def test_messages_that_wait_get_no_turn_once_the_client_has_left(gateway, upstre
     assert [record.outcome for record in gateway.records].count("cancelled") == 1
 
 
+def test_too_many_waiting_messages_close_the_socket(gateway, upstream, connect, monkeypatch):
+    monkeypatch.setattr("deepseek_asgi.asgi.websocket.inbox.MAX_WAITING", 2)
+    upstream.answer = lambda request: Reply("One two three", pace=0.1)
+    socket = connect(gateway)
+    socket.create(store=False)
+    socket.receive()
+    for _ in range(3):
+        socket.create(store=False)
+    *_, ending, error = socket.read_until("error")
+    assert (ending["type"], error["error"]["code"]) == ("response.completed", "too_many_in_flight")
+    assert (socket.close_code(), len(upstream.requests)) == (1008, 1)
+    assert eventually(lambda: gateway.pipeline.buffers.total == 0)
+
+
 def test_a_warm_up_that_is_stored_counts_as_a_request(serve, connect):
     socket = connect(serve(callers={"*": {"requests_per_minute": 1}}))
     socket.response(generate=False)

@@ -10,8 +10,7 @@ from starlette.types import Receive
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.pipeline.buffers import Buffers, RequestBuffer
 
-# With so many waiting, no more is read until one has its turn.
-MAX_WAITING = 16
+MAX_WAITING = 256
 
 
 class ClientMessage:
@@ -68,7 +67,10 @@ class Inbox:
         self._waiting: asyncio.Queue[ClientMessage] = asyncio.Queue(MAX_WAITING)
 
     async def listen(self) -> int:
-        """Gather messages until the socket is closed, and return the code that it closed with."""
+        """Gather messages until the socket is closed, and return the code that it closed with.
+
+        Too many waiting ones raise. To stop reading would be to miss the close, and pay for them.
+        """
         while (event := await self._receive())["type"] == "websocket.receive":
             self._arriving.add(event.get("bytes") or (event.get("text") or "").encode())
             has_more = event.get("more_body")
@@ -78,7 +80,10 @@ class Inbox:
                 self.upload_deadline = min(self.upload_deadline, monotonic() + self._upload_timeout)
             else:
                 self.upload_deadline = inf
-                await self._waiting.put(self._arriving)
+                if self._waiting.full():
+                    message = f"More than {MAX_WAITING} messages are waiting on this socket."
+                    raise GatewayError(429, message, code="too_many_in_flight")
+                self._waiting.put_nowait(self._arriving)
                 self._arriving = ClientMessage(self._buffers, self._caller_id)
         return int(event.get("code") or WS_1005_NO_STATUS_RCVD)
 

@@ -112,7 +112,7 @@ class Socket:
         try:
             await self._send(message)
         except (OSError, RuntimeError):
-            # Servers raise either for a socket that is closed. A full inbox would not tell of it.
+            # Servers raise either for a socket that is closed.
             self._begin_closing(Closing(status.WS_1001_GOING_AWAY))
             raise client_left() from None
         except asyncio.CancelledError:
@@ -133,7 +133,11 @@ class Socket:
     # Reasons to close.
 
     async def _listen(self) -> None:
-        code = await self._inbox.listen()
+        try:
+            code = await self._inbox.listen()
+        except GatewayError as error:
+            self._begin_closing(Closing(status.WS_1008_POLICY_VIOLATION, error))
+            return
         # uvicorn closes a host app's sockets with this code as soon as it is told to stop.
         is_shutdown = code == status.WS_1012_SERVICE_RESTART
         self._abort(shutting_down() if is_shutdown else client_left(), status.WS_1001_GOING_AWAY)
