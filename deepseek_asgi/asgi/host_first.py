@@ -1,5 +1,6 @@
 """Offers a request to the host app, for a route that the host may have of its own."""
 
+import inspect
 from collections import deque
 
 from starlette.exceptions import HTTPException
@@ -49,5 +50,13 @@ async def offer(
 
 def _lacks_route(scope: Scope, status: int) -> bool:
     """Tell "no such route" from a route's own "no such thing", where the router lets us."""
-    has_this_very_route = isinstance(scope.get("route"), Route) and not scope.get("path_params")
+    has_this_very_route = _has_matched_a_route(scope) and not scope.get("path_params")
     return status == 405 or (status == 404 and not has_this_very_route)
+
+
+def _has_matched_a_route(scope: Scope) -> bool:
+    if "route" in scope:
+        return isinstance(scope["route"], Route)
+    # Starlette 1.6 names only the endpoint. That of a `Mount` is an app.
+    endpoint = scope.get("endpoint")
+    return inspect.isroutine(endpoint) or inspect.isclass(endpoint)
