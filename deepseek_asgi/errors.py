@@ -5,6 +5,7 @@ The subclasses of `GatewayError` tell the pipeline what to do next:
     GatewayError                  the request fails
       Restated                    the same, whatever the class of the error that it restates
       Refusal                     the request counts as refused
+      UnreadablePart              the request fails, and would not without one of its parts
       UpstreamUnavailable         try the next upstream, and cool this one down
         OutOfCredit               the same
         RouteUnavailable          the same, but the cooldown is for this route only
@@ -95,6 +96,14 @@ class Restated(GatewayError):
 
 class Refusal(GatewayError):
     """The caller's own limits, or the host's hook, forbid the request."""
+
+
+class UnreadablePart(GatewayError):
+    """The model can't read a content part of this type."""
+
+    def __init__(self, message: str, param: str, part_type: str) -> None:
+        super().__init__(400, message, code="unsupported_value", param=param)
+        self.part_type = part_type
 
 
 class UpstreamUnavailable(GatewayError):

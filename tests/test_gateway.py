@@ -69,7 +69,7 @@ def test_mounts_of_one_gateway_can_differ_in_where_and_what_they_serve(upstream)
         (lambda: Gateway(allowed_origins=["example.com"]), "allowed_origins"),
         (
             lambda: Gateway(routes=["embeddings"]),
-            "Choose from: chat, responses, conversations, completions, models",
+            "Choose from: chat, responses, conversations, files, messages, completions, models",
         ),
         (lambda: Gateway().router(caller=Caller("ann")), "must be a FastAPI dependency"),
         (lambda: Gateway().openai(7), r"str\(user.id\)"),

@@ -95,6 +95,8 @@ async def no_host(scope: Scope, receive: Receive, send: Send) -> None:
 def _no_route(method: str, path: str) -> GatewayError:
     if path.rstrip("/").endswith("/embeddings"):
         advice = "DeepSeek has no embeddings. Give your client another provider for those."
+    elif path.startswith("/v1/v1/"):
+        advice = "Your client adds /v1 itself, as Anthropic's do, so leave it out of the base URL."
     else:
         advice = (
             "This gateway has chat/completions, responses, conversations, completions, messages, "

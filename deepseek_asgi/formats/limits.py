@@ -35,6 +35,11 @@ def check_values(count: int) -> None:
     _check(count, MAX_VALUES, "JSON values", None)
 
 
+def check_tool_count(count: int) -> None:
+    """Raise if a request would have too many tools."""
+    _check(count, MAX_TOOLS, "tools", "tools")
+
+
 def check_contents(format: Format, request: JSON, values: int) -> None:
     """Raise if a request, which has its format's shape and this many values, is over a limit."""
     check_values(values)
@@ -81,7 +86,7 @@ def _check_tools(format: Dialect, request: JSON, history: list[JSON]) -> None:
     repeated = 0
     for holder, tools in _tool_lists(holders):
         count += len(tools)
-        _check(count, MAX_TOOLS, "tools", "tools")
+        check_tool_count(count)
         if holder.get("type") == "namespace":
             texts = (holder.get("name"), holder.get("description"))
             repeated += len(tools) * sum(len(text) for text in texts if isinstance(text, str))

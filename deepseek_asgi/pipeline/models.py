@@ -35,10 +35,12 @@ class ModelList:
         entries = map(self.entry, dict.fromkeys([*self._upstream, *alias_names]))
         return [entry for entry in entries if entry]
 
-    def entry(self, name: str) -> JSON | None:
+    def entry(self, name: str, translated_from: str | None = None) -> JSON | None:
         """Return the entry for a name, or None if it is unknown or the caller may not use it."""
         repairer = self._pipeline.repairer
-        draft = Draft(CHAT, {"model": name}, policy=repairer.policy)
+        draft = Draft(
+            CHAT, {"model": name}, policy=repairer.policy, translated_from=translated_from
+        )
         target = repairer.resolve_model(draft, self._pipeline.failover.first_profile).model
         is_known = target != name or name in self._upstream
         if not (is_known and may_use(self._caller, target)):

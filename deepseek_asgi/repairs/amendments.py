@@ -118,7 +118,7 @@ def _with_notes(draft: Draft, hashes: Container[int]) -> Draft:
         if item.get("role") == "user" and not is_context(draft, item)
     )
     newest = max(questions, default=-1)
-    is_answered = newest < 0 or any(turn.start > newest for turn in draft.turns[-1:])
+    is_answered = newest < 0 or draft.last_answer_position > newest
     spared = None if is_answered else draft.history[newest]
     note = draft.dialect.text_part(_IMAGE_NOTE)
 

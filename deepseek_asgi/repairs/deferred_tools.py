@@ -9,6 +9,7 @@ from deepseek_asgi.formats.shapes import check_request
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import FLASH
 from deepseek_asgi.repairs.rule import rule
+from deepseek_asgi.repairs.tool_schemas import strict_mixed
 
 # How Flash is told of such tools on DeepSeek's own Anthropic route.
 _HEADING = "\n\n### Updated Tool Schemas\n\n"
@@ -29,7 +30,7 @@ def deferred_tools(draft: Draft) -> Draft:
             loaded += map(CHAT.flat_tool, message["tools"])
     if not loaded:
         return draft
-    in_place = _can_stay_in_place(draft, loaded)
+    in_place = _can_stay_in_place(draft)
     history = []
     for message in draft.history:
         if not _loads_tools(message):
@@ -40,20 +41,25 @@ def deferred_tools(draft: Draft) -> Draft:
             history.append({**without(message, "tools", "defer_loading"), "content": content})
     draft = draft.with_history(history)
     if in_place:
+        if any(tool.get("strict") for tool in loaded):
+            draft = draft.with_changes(strict_mixed.name)
         return draft.replace(loaded_tools=tuple(loaded))
-    return draft.with_tools(draft.tools + loaded)
+    # A tool that is defined anew keeps its place, and takes its later definition.
+    return draft.with_tools(
+        list({tool.get("name"): tool for tool in draft.tools + loaded}.values())
+    )
 
 
 def _loads_tools(message: JSON) -> bool:
-    return message["role"] == "system" and bool(message.get("defer_loading"))
+    return message["role"] == "system" and "tools" in message and bool(message.get("defer_loading"))
 
 
-def _can_stay_in_place(draft: Draft, loaded: list[JSON]) -> bool:
+def _can_stay_in_place(draft: Draft) -> bool:
     is_flash = draft.body["model"] == FLASH and FLASH in draft.profile.known_models
-    # DeepSeek enforces strict schemas and a forced choice only for the tools that are declared.
-    is_strict = any(tool.get("strict") for tool in draft.tools + loaded)
+    # With strict tools or a forced choice, the model may be held to the tools that are declared.
+    has_lax_tool = not all(tool.get("strict") for tool in draft.tools)
     is_free = draft.body.get("tool_choice") in (None, "auto", "none")
-    return is_flash and bool(draft.tools) and is_free and not is_strict
+    return is_flash and has_lax_tool and is_free
 
 
 def _announcement(tools: list[JSON]) -> str:

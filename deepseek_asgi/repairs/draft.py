@@ -173,6 +173,13 @@ class Draft(Struct, frozen=True, dict=True):
         return max(positions, default=-1)
 
     @cached_property
+    def last_answer_position(self) -> int:
+        """Where the model's last turn starts. A prefix that it is yet to continue is none."""
+        has_prefix = bool(self.history and self.history[-1].get("prefix"))
+        answers = self.turns[:-1] if has_prefix else self.turns
+        return answers[-1].start if answers else -1
+
+    @cached_property
     def traits(self) -> set[str]:
         """What the request has, so that a rule that needs something else can be skipped.
 

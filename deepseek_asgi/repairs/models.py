@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.repairs.draft import Draft, Policy
+from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import FLASH, PRO
 from deepseek_asgi.repairs.rule import ALL_FORMATS, rule
 
@@ -20,35 +21,35 @@ RETIRED: Mapping[str, JSON] = {
     formats=ALL_FORMATS,
 )
 def alias(draft: Draft) -> Draft:
-    target = _target_of(draft.body["model"], draft.policy.aliases)
-    return _resolve(draft, target) if target else draft
-
-
-def _target_of(name: str, aliases: Mapping[str, JSON]) -> JSON | None:
+    aliases = draft.policy.aliases
+    name = draft.body["model"]
     if name in aliases:
-        return aliases[name]
+        return _resolve(draft, aliases[name])
     for pattern, target in aliases.items():
         if fnmatchcase(name, pattern):
-            return target
-    return None
+            return _resolve(draft, target)
+    return draft
 
 
-def model_for_claude(name: str, policy: Policy) -> str:
-    """Return the model that Anthropic's clients mean by a name: for `claude-*`, Flash.
-
-    A name that has an alias stays, and is resolved like any other.
-    """
-    return FLASH if name.startswith("claude-") and not _alias_in_force(name, policy) else name
-
-
-def model_for_search(name: str, policy: Policy) -> str:
-    """Return Flash in the place of Pro, which has no search on chat."""
-    target = _alias_in_force(name, policy) or {"model": name}
-    return FLASH if target["model"] == PRO else name
+@rule(
+    "claude-model",
+    "In a Messages request, serves a `claude-*` model that has no alias as Flash.",
+    formats=(CHAT,),
+)
+def claude_model(draft: Draft) -> Draft:
+    is_claude = draft.translated_from and draft.body["model"].startswith("claude-")
+    return draft.edit(model=FLASH) if is_claude and alias.name not in draft.changes else draft
 
 
-def _alias_in_force(name: str, policy: Policy) -> JSON | None:
-    return None if alias.name in policy.disabled else _target_of(name, policy.aliases)
+@rule(
+    "search-on-flash",
+    "In a Messages request, has Flash make a web search that is asked of Pro, which has none.",
+    formats=(CHAT,),
+)
+def search_on_flash(draft: Draft) -> Draft:
+    # Claude Code asks its main model for a search, in a request of its own.
+    is_search = draft.translated_from and "web_search_options" in draft.body
+    return draft.edit(model=FLASH) if is_search and draft.body["model"] == PRO else draft
 
 
 @rule(

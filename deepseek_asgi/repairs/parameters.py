@@ -211,3 +211,17 @@ def prefix_beta(draft: Draft) -> Draft:
     if draft.history[-1].get("prefix") and not draft.beta:
         return draft.replace(beta=True)
     return draft
+
+
+@rule(
+    "continue-prefix",
+    "With the generic profile only: asks to continue a prefix in the words that such servers know.",
+    formats=(CHAT,),
+    when=".prefix",
+)
+def continue_prefix(draft: Draft) -> Draft:
+    # Without these, vLLM and SGLang would begin a new turn.
+    switches = {"continue_final_message": True, "add_generation_prompt": False}
+    if draft.history[-1].get("prefix") and not draft.body.keys() & switches:
+        return draft.edit(**switches)
+    return draft

@@ -48,12 +48,11 @@ class Profile:
         return rule_name in self.only_rules
 
 
-_RULES_FOR_ALL = frozenset(
-    {"lone-surrogate", "alias", "several-choices", "tool-shape", "deferred-tools", "lone-search"}
-)
+_RULES_FOR_MESSAGES = frozenset({"claude-model", "deferred-tools", "lone-search"})
+_RULES_FOR_ALL = _RULES_FOR_MESSAGES | {"lone-surrogate", "alias", "several-choices", "tool-shape"}
 _RULES_FOR_ALL_SERVERS = frozenset({"agent-message", "foreign-compaction", "reasoning-as-summary"})
 _RULES_FOR_OTHER_SERVERS = frozenset(
-    {"ask-for-usage", "thinking-off", "message-type", "repeated-summary"}
+    {"ask-for-usage", "thinking-off", "message-type", "repeated-summary", "continue-prefix"}
 )
 
 DEEPSEEK = Profile(

@@ -1,6 +1,6 @@
 """Requests that can't or may not be served. They get a clear 400, not an answer that misleads."""
 
-from deepseek_asgi.errors import bad_request, unsupported
+from deepseek_asgi.errors import UnreadablePart, bad_request, unsupported
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.inline_files import FILE_PARTS, file_fields
 from deepseek_asgi.repairs.draft import Draft, PartPlace
@@ -127,7 +127,8 @@ def _refuse_new_unreadable_parts(draft: Draft) -> None:
         for index, part in enumerate(item[field]):
             reason = why_unreadable(draft, part, item)
             if reason and is_new(draft, position):
-                raise unsupported(reason, f"{_item_param(draft, position)}.{field}[{index}]")
+                param = f"{_item_param(draft, position)}.{field}[{index}]"
+                raise UnreadablePart(reason, param, part["type"])
 
 
 def is_new(draft: Draft, position: int) -> bool:
@@ -135,9 +136,7 @@ def is_new(draft: Draft, position: int) -> bool:
 
     A tool's result or another agent's message is not: no one is there to send it differently.
     """
-    if draft.turns and position <= draft.turns[-1].start:
-        return False
-    if position < draft.compacted_count:
+    if position <= draft.last_answer_position or position < draft.compacted_count:
         return False
     item = draft.history[position]
     return "role" in item and draft.dialect.result_id(item) is None

@@ -1,9 +1,8 @@
 """The subset of JSON Schema that DeepSeek can enforce with `strict`."""
 
-import re
 from typing import Any
 
-from deepseek_asgi.formats.codec import JSON, decode, encode
+from deepseek_asgi.formats.codec import JSON, copy_json, encode, without
 from deepseek_asgi.repairs.schemas import blaming, check_size
 
 _SCALARS: dict[str, tuple[type, ...]] = {
@@ -13,8 +12,6 @@ _SCALARS: dict[str, tuple[type, ...]] = {
     "boolean": (bool,),
     "null": (type(None),),
 }
-# A reference to neither the root nor one of its `$def`.
-_LOST_REFERENCE = re.compile(rb'"\$ref":"(?!#"|#/\$def/[^/"]+")')
 _STRICT_FORMATS = (None, "email", "hostname", "ipv4", "ipv6", "uuid")
 _NUMBERS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "default", "const"}
@@ -33,26 +30,57 @@ def check_strict_size(schemas: list[Any], param: str) -> None:
 
 
 def with_own_definitions(schema: Any) -> Any:
-    """Move a schema's definitions to `$def`. Of a strict tool, DeepSeek drops any others."""
+    """Move the definitions that a schema uses to `$def`. DeepSeek drops all others."""
     if not isinstance(schema, dict) or "$def" in schema:
         return schema
-    keyword = next((each for each in ("$defs", "definitions") if each in schema), None)
-    if keyword is None:
+    keyword = "$defs" if "$defs" in schema else "definitions"
+    if not isinstance(schema.get(keyword), dict):
         return schema
-    # A quote within a string is escaped, so this finds only references.
-    text = encode(schema).replace(b'"$ref":"#/%b/' % keyword.encode(), b'"$ref":"#/$def/')
-    return {"$def" if key == keyword else key: value for key, value in decode(text).items()}
+    moved = copy_json(schema)
+    unused = moved.pop(keyword)
+    used = {}
+    pending = _referring(moved)
+    while pending:
+        holder = pending.pop()
+        name = holder["$ref"].removeprefix(f"#/{keyword}/")
+        if name in unused:
+            used[name] = unused.pop(name)
+            pending += _referring(used[name])
+        if name in used:
+            holder["$ref"] = f"#/$def/{name}"
+    return {**moved, "$def": used} if used else schema
 
 
 def is_enforceable_tool(schema: Any) -> bool:
     """Return whether a tool's schema is in the subset, with all that it refers to."""
-    schema = with_own_definitions(schema)
-    if not is_enforceable(schema) or _LOST_REFERENCE.search(encode(schema)):
+    if not is_enforceable(schema):
         return False
+    if b'"$ref"' not in encode(schema):
+        return True
+    schema = with_own_definitions(schema)
     definitions = schema.get("$def", {})
-    return isinstance(definitions, dict) and all(
-        is_enforceable(each, may_be_empty=False) for each in definitions.values()
-    )
+    if not isinstance(definitions, dict):
+        return False
+    kept = {"#", *(f"#/$def/{name}" for name in definitions)}
+    references = (each["$ref"] for each in _referring(without(schema, "$defs", "definitions")))
+    if not all(each in kept or each.startswith("#/properties/") for each in references):
+        return False
+    return all(is_enforceable(each, may_be_empty=False) for each in definitions.values())
+
+
+def _referring(schema: Any) -> list[JSON]:
+    """Return the objects within a schema that have a `$ref`."""
+    found = []
+    pending = [schema]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            pending += value.values()
+            if isinstance(value.get("$ref"), str):
+                found.append(value)
+    return found
 
 
 def is_enforceable(schema: Any, *, may_be_empty: bool = True) -> bool:

@@ -21,7 +21,7 @@ from deepseek_asgi.repairs import (
 )
 
 # These act first, since a caller's allowed models are checked on their result.
-MODEL_RULES = (models.alias, models.retired_model)
+MODEL_RULES = (models.alias, models.claude_model, models.search_on_flash, models.retired_model)
 
 REQUEST_RULES = (
     content.lone_surrogate,
@@ -40,6 +40,7 @@ REQUEST_RULES = (
     parameters.several_prompts,
     parameters.several_choices,
     parameters.prefix_beta,
+    parameters.continue_prefix,
     # Tools come before the history, since a forced call decides whether there is thinking.
     cache.tool_order,
     tool_forms.tool_shape,
@@ -117,6 +118,7 @@ TABLE = MODEL_RULES + REQUEST_RULES
 RULES_FOR_RECORDINGS = (
     thinking.thinking_off,
     parameters.user_id,
+    parameters.continue_prefix,
     tool_groups.loaded_tools,
     tool_search.tool_search,
     # These act on the search that has become a function, and on the tools that it found.

@@ -52,7 +52,7 @@ def _searches(draft: Draft) -> list[JSON]:
 def _obstacle(draft: Draft) -> str | None:
     """Return why DeepSeek's search can't serve a request, or None if it can."""
     if SEARCH_TOOL not in draft.profile.native_tools:
-        return "this gateway has one only at DeepSeek itself, and not through responses_via_chat"
+        return "there is none through responses_via_chat, or on a generic or single-prompt backend"
     if draft.underlying_model:
         return "the upstream has its own name for the model, so it is not known to have a search"
     if draft.model == PRO:

@@ -57,7 +57,7 @@ def test_an_unusable_answer_is_asked_for_again_and_nothing_of_it_is_sent(route, 
     [
         ("a required argument is missing", 3, "wrote tool-call markup as text"),
         ("an earlier leak is imitated", 3, "copied tool-call markup from an earlier answer"),
-        ("arguments that aren't JSON", 3, "arguments that are not JSON"),
+        ("arguments that aren't JSON", 3, "arguments that are not a JSON object"),
         ("blank JSON", 3, "blank answer where JSON was asked for"),
         ("only reasoning", 2, "nothing, or only reasoning"),
     ],

@@ -56,8 +56,9 @@ def test_each_request_gets_one_readable_line(command, upstream):
         r"200 completed chat model=deepseek-flash ttft=\S+ time=\S+ tokens=\d+\+8 cached=0% "
         r"cost=0.0+\d+USD changes=retired-model "
     )
-    eventually(lambda: "502 failed" in gateway.process.output)
-    assert re.search(line, gateway.process.output)
+    eventually(lambda: gateway.process.output.count(" id=req_") == 2)
+    assert "502 failed" in gateway.process.output
+    assert re.search(line, gateway.process.output), gateway.process.output
     assert "The upstream rejected the gateway's API key." in gateway.process.output
     gateway.process.popen.send_signal(signal.SIGINT)
     assert gateway.process.popen.wait(30) == 0

@@ -148,10 +148,27 @@ def test_a_call_that_the_cap_has_cut_ends_in_max_tokens(gateway, upstream, strea
     assert (message.stop_reason, message.content[-1].input) == ("max_tokens", {})
 
 
-def test_arguments_that_are_no_object_are_an_error(gateway, upstream, stream):
-    upstream.script(Reply(tool_calls=[ToolCall("clock", "[1]")]))
+def test_arguments_that_are_no_object_never_reach_the_client(gateway, serve, upstream, stream):
+    wrong = Reply(tool_calls=[ToolCall("clock", "[1]")])
+    upstream.script(wrong, Reply(tool_calls=[ToolCall("clock", "null")]), wrong)
+    assert [block.input for block in ask(gateway, stream, tools=[tool()]).content] == [{}]
     with pytest.raises(anthropic.APIStatusError, match="not a JSON object"):
-        ask(gateway, stream, tools=[tool()])
+        ask(serve(disabled_repairs=["arguments-invalid"]), stream, tools=[tool()])
+
+
+def test_the_sdks_tool_runner_goes_on_without_a_thread(gateway, upstream, stream):
+    @anthropic.beta_tool
+    def clock() -> str:
+        """Tell the time."""
+        return "Noon."
+
+    upstream.script(Reply(tool_calls=[ToolCall("clock")]), "It is noon.")
+    runner = gateway.anthropic.beta.messages.tool_runner(
+        model=MODEL, max_tokens=100, messages=[user("Time?")], tools=[clock], stream=stream
+    )
+    assert runner.until_done().content[0].text == "It is noon."
+    sent = [message["content"] for message in upstream.requests[1].body["messages"]]
+    assert sent == ["Time?", "", "Noon."]
 
 
 def test_pieces_of_calls_that_mix_become_blocks_that_do_not(gateway, upstream):

@@ -187,6 +187,13 @@ def test_with_allow_files_the_model_reads_a_pdf(serve, standin, history):
     ("block", "model", "said"),
     [
         (STRANGE, MODEL, "'hologram', as at 'messages[0].content[1]'"),
+        ({"type": "image", "source": {"type": "dream"}}, MODEL, "a source of type 'dream'"),
+        ({**FOUND, "content": [FOUND]}, MODEL, "'messages[0].content[1].content[0]'"),
+        (
+            {"type": "document", "source": {"type": "file", "file_id": "file_01"}},
+            MODEL,
+            "Anthropic",
+        ),
         (A_PDF, MODEL, "allow_files"),
         ({"type": "document", "source": {"type": "url", "url": "https://a.test"}}, MODEL, "by URL"),
         (IMAGE, PRO, "can't see images"),
@@ -195,7 +202,8 @@ def test_with_allow_files_the_model_reads_a_pdf(serve, standin, history):
 def test_what_the_model_cannot_read_is_refused_only_while_it_is_new(
     gateway, send, block, model, said
 ):
-    assert said in refusal(post(gateway, user("See", block), system("Late."), model=model))
+    for last in (system("Late."), assistant("{")):
+        assert said in refusal(post(gateway, user("See", block), last, model=model))
     for history in (
         [user("See", block), assistant("No."), user("Then go on.")],
         [user("See"), assistant(use()), user(result("a", [block]))],
@@ -205,11 +213,36 @@ def test_what_the_model_cannot_read_is_refused_only_while_it_is_new(
         assert changes in (["blocks-left-out"], ["unreadable-part"])
 
 
-def test_the_assistants_blocks_that_chat_lacks_are_left_out(send):
+@pytest.mark.parametrize("prefix", [[], [assistant("{")]])
+@pytest.mark.parametrize(
+    ("block", "model", "words"),
+    [
+        (A_PDF, MODEL, "Could not process PDF. "),
+        (IMAGE, PRO, "Could not process image. "),
+        (
+            {**IMAGE, "source": {**IMAGE["source"], "data": "AAAA"}},
+            MODEL,
+            "Could not process image. ",
+        ),
+    ],
+)
+def test_a_refused_attachment_has_the_words_on_which_claude_code_drops_it(
+    serve, standin, block, model, words, prefix
+):
+    reply = post(serve(base_url=standin), user(block), *prefix, model=model)
+    assert refusal(reply).startswith(words)
+
+
+def test_a_compaction_block_stands_for_what_came_before(send):
     summary = {"type": "compaction", "content": "So far."}
-    blocks = [summary, {"type": "redacted_thinking", "data": "x"}, STRANGE, "Yes."]
+    body, _ = send(user("A"), assistant(summary, "Yes."), user("B"), system="Early")
+    assert [each["content"] for each in body["messages"]] == ["Early", "So far.\n\nYes.", "B"]
+
+
+def test_the_assistants_blocks_that_chat_lacks_are_left_out(send):
+    blocks = [{"type": "redacted_thinking", "data": "x"}, STRANGE, "Yes."]
     body, changes = send(user("A"), assistant(*blocks), user("B"))
-    assert (body["messages"][1]["content"], changes) == ("So far.\n\nYes.", ["blocks-left-out"])
+    assert (body["messages"][1]["content"], changes) == ("Yes.", ["blocks-left-out"])
 
 
 @pytest.mark.parametrize("model", [MODEL, PRO])
@@ -233,6 +266,12 @@ def test_a_closing_assistant_message_is_continued(send, upstream):
     assert upstream.requests[-1].path.startswith("/beta")
     body, _ = send(user("Count."), assistant(""))
     assert body["messages"] == [{"role": "user", "content": "Count."}]
+
+
+def test_another_server_is_asked_to_continue_it_in_its_own_words(serve, send, upstream):
+    upstream.judge = lambda request: None
+    body, _ = send(user("Count."), assistant("1,"), through=serve(profile="generic"))
+    assert (body["continue_final_message"], body["add_generation_prompt"]) == (True, False)
 
 
 def test_a_prefix_beside_tools_is_refused(gateway):
@@ -304,6 +343,35 @@ def test_deferred_tools_that_nothing_could_load_are_declared(send):
     assert declared(send(tools=DEFERRED[1:])[0]) == ["tide", "moon"]
 
 
+def test_a_strict_tool_among_lax_ones_is_loaded_in_place_too(send):
+    body, changes = send(
+        *LOADING, tools=[tool("find"), tool("tide", defer_loading=True, strict=True)]
+    )
+    assert (declared(body), set(changes)) == (["find"], {"deferred-tools", "strict-mixed"})
+
+
+def defining(**fields):
+    return {
+        "type": "tool_addition",
+        "tool": {"type": "tool_definition", "definition": tool(**fields)},
+    }
+
+
+@pytest.mark.parametrize(("choice", "sent"), [("none", "none"), ("any", "required")])
+def test_tool_choice_holds_for_tools_that_only_the_history_defines(send, choice, sent):
+    body, _ = send(user("Hello"), system(defining()), tool_choice={"type": choice})
+    assert (declared(body), body["tool_choice"]) == (["clock"], sent)
+
+
+def test_a_tool_can_come_back_with_a_new_definition(send):
+    removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "clock"}}
+    history = [user("Hello"), system(removal), system(defining(description="New."))]
+    body, changes = send(*history, tools=[tool()], model=PRO)
+    assert [each["function"]["description"] for each in body["tools"]] == ["New."]
+    assert "The tool clock is available again." in body["messages"][-1]["content"]
+    assert "tool-removal-told" in changes
+
+
 def test_a_system_message_can_add_and_remove_tools(send):
     changes = [
         {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "moon"}},
@@ -330,6 +398,8 @@ def test_an_answer_is_held_to_the_output_format(gateway, upstream, is_old):
         ({"top_k": 5}, "ignored-top_k"),
         ({"context_management": {"edits": []}}, "ignored-context_management"),
         ({"mcp_servers": [{"name": "a"}]}, "ignored-mcp_servers"),
+        ({"output_config": {"colour": "red"}}, "fields-left-out"),
+        ({"messages": [{**user("Hello"), "tool_calls": []}]}, "fields-left-out"),
         ({"max_tokens": 0}, "cache-warming"),
         ({"n": 2, "conversation_id": "a", "new\r\nline": 1}, "fields-left-out"),
     ],

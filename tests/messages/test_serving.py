@@ -44,6 +44,10 @@ def test_a_host_keeps_its_own_route_unless_routes_names_ours(host, routes, answe
     assert post(client, path="/messages/count_tokens").status_code == (200 if routes else 404)
 
 
+def test_a_base_url_with_v1_is_told_so(gateway):
+    assert "leave it out of the base URL" in post(gateway, path="/v1/messages").text
+
+
 def test_the_router_serves_it_and_refuses_in_anthropics_envelope(host, stream):
     refusals = [None, GatewayError(403, "Not today.")]
 
@@ -151,6 +155,13 @@ def test_a_real_model_answers(serve, real_model, stream):
     message = ask(serve(base_url=real_model, profile="generic"), stream, system=[text("Be brief.")])
     assert message.content[0].text.strip()
     assert message.usage.output_tokens > 0
+
+
+def test_a_real_model_continues_a_prefix(serve, real_model):
+    history = [user("Count from 1 to 9."), assistant("1, 2, 3, 4,")]
+    message = ask(serve(base_url=real_model, profile="generic"), False, *history, temperature=0)
+    # llama.cpp repeats the prefix.
+    assert message.content[0].text.startswith("1, 2, 3, 4, 5")
 
 
 def test_the_inspectors_command_repeats_the_request(command, upstream):

@@ -62,6 +62,14 @@ def test_the_model_sees_the_nested_types_of_a_strict_tool(keyword):
     assert seen.parameters["$def"]["City"]["description"] == words
 
 
+def test_strict_is_kept_beside_an_unused_definition_and_a_pointer_to_a_property():
+    properties = {"a": {"$ref": "#/$defs/A"}, "b": {"$ref": "#/properties/a"}}
+    definitions = {"A": {"type": "string"}, "Unused": {"type": "object"}}
+    schema = {"type": "object", "properties": properties, "$defs": definitions}
+    [sent] = accepted(tools=[tool(parameters=schema, strict=True)]).tools
+    assert (sent["strict"], sent["parameters"]["$def"]) == (True, {"A": {"type": "string"}})
+
+
 def referring(reference, **fields):
     return [tool(parameters=holding({"$ref": reference}, **fields), strict=True)]
 

@@ -58,7 +58,7 @@ def test_options_and_forcing(gateway):
     ("settings", "fields", "said"),
     [
         ({"allow_server_tools": False}, {}, "allow_server_tools"),
-        ({"profile": "generic"}, {}, "only at DeepSeek itself"),
+        ({"profile": "generic"}, {}, "on a generic"),
         ({}, {"tools": [{**SEARCH, "blocked_domains": ["example.com"]}]}, "blocked_domains"),
     ],
 )
@@ -70,7 +70,7 @@ def test_a_lone_search_that_cannot_run_is_refused(serve, upstream, settings, fie
 
 @pytest.mark.parametrize("model", [PRO, MODEL])
 def test_flash_searches_for_pro_if_the_caller_may_use_it(serve, upstream, model):
-    settings = {"allow_server_tools": True, "aliases": {"claude-*": PRO}}
+    settings = {"allow_server_tools": True, "aliases": {"*": PRO}}
     reply = post(serve(**settings), tools=[SEARCH], model=model)
     assert (reply.json()["model"], upstream.requests[0].body["model"]) == (model, "deepseek-flash")
     assert "search-on-flash" in changes_of(reply)

@@ -10,7 +10,6 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.pipeline.models import ModelList
 from deepseek_asgi.pipeline.run import Run
-from deepseek_asgi.repairs.models import model_for_claude
 
 
 async def generate(format: Format, core: Core, run: Run, connection: Connection) -> Sequel | None:
@@ -60,12 +59,13 @@ async def retrieve_model(core: Core, run: Run, connection: Connection) -> None:
     """Describe one model or alias."""
     models = await connection.while_connected(ModelList.fetch(core.pipeline, run))
     [name] = connection.path_params
-    entry = models.entry(name)
     if _is_from_anthropic_client(connection):
         from deepseek_asgi.formats.messages.models import model_info
 
-        entry = models.entry(model_for_claude(name, core.pipeline.repairer.policy))
-        entry = entry and model_info({**entry, "id": name})
+        entry = models.entry(name, translated_from="messages")
+        entry = entry and model_info(entry)
+    else:
+        entry = models.entry(name)
     if entry is None:
         message = f"The model {name[:200]!r} does not exist, or you may not use it."
         error = GatewayError(404, message, code="model_not_found", param="model")

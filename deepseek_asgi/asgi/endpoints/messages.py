@@ -11,10 +11,7 @@ from deepseek_asgi.formats.messages.request import to_chat
 from deepseek_asgi.formats.messages.shapes import MessagesRequest
 from deepseek_asgi.formats.messages.stream import EventWriter
 from deepseek_asgi.formats.sse import frame_named
-from deepseek_asgi.formats.steps import Steps
-from deepseek_asgi.formats.translators import TranslatedRequest
 from deepseek_asgi.pipeline.run import Run
-from deepseek_asgi.repairs.models import model_for_claude, model_for_search
 
 
 async def create(core: Core, run: Run, connection: Connection) -> None:
@@ -43,20 +40,8 @@ async def count_tokens(core: Core, run: Run, connection: Connection) -> None:
 async def _read(core: Core, run: Run, connection: Connection) -> tuple[MessageWriter, bytes]:
     """Return the writer of the request's answer, and the body of its chat request."""
     request = await run.decode(await connection.read_body(core.pipeline.buffers), MessagesRequest)
-    body = await run.preparation.translate("messages", _translate(core, request))
+    body = await run.preparation.translate("messages", to_chat(request))
     return MessageWriter(request), body
-
-
-def _translate(core: Core, request: JSON) -> Steps[TranslatedRequest]:
-    body, changes = yield from to_chat(request)
-    policy = core.pipeline.repairer.policy
-    asked = body["model"]
-    if (model := model_for_claude(asked, policy)) != asked:
-        changes += ("claude-model",)
-    elif "web_search_options" in body and (model := model_for_search(asked, policy)) != asked:
-        # Claude Code asks its main model for a search, in a request of its own.
-        changes += ("search-on-flash",)
-    return TranslatedRequest({**body, "model": model}, changes)
 
 
 async def _frames(run: Run, writer: EventWriter) -> AsyncGenerator[bytes, None]:

@@ -118,16 +118,17 @@ class Journal(Observer):
         return encode({**brief, "too_large": True})
 
     def _curl(self, entry: RunningEntry) -> str:
-        path, draft = entry.path, entry.run.draft
-        if draft and draft.translated_from:
-            # The body is the translation.
+        path, request, draft = entry.path, entry.run.preparation.request, entry.run.draft
+        if request and draft and draft.translated_from:
+            # The request is the translation, whose route doesn't know Anthropic's models.
+            request = {**request, "model": draft.body["model"]}
             path = self._settings.prefix.rstrip("/") + draft.format.path
         url = shlex.quote(origin_of(self._settings) + quote(path))
         command = f"curl -N -X {shlex.quote(entry.method)} {url}{key_header(self._settings)}"
-        if not entry.run.preparation.request:
+        if not request:
             return command
         # ASCII on one line, in a quoted here-document: nothing in it can reach shell or terminal.
-        body = json.dumps(entry.run.preparation.request).replace("\x7f", "\\u007f")
+        body = json.dumps(request).replace("\x7f", "\\u007f")
         command += " -H 'Content-Type: application/json' --data-binary @-"
         return f"{command} <<'JSON'\n{body}\nJSON\n"
 

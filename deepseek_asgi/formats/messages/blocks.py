@@ -12,6 +12,9 @@ from deepseek_asgi.formats.steps import Steps
 
 LEFT_OUT = "blocks-left-out"
 
+# DeepSeek's begin with `file-`.
+_ANTHROPIC_FILE_ID = "file_"
+
 
 class Block(NamedTuple):
     """A content block, and where it is in the request."""
@@ -47,66 +50,85 @@ def as_content(parts: list[JSON]) -> str | list[JSON]:
     return parts
 
 
-def parts_of(block: Block, changes: list[str], *, is_new: bool) -> Steps[list[JSON]]:
-    """Translate a block that a user or a tool has sent.
+class PartReader:
+    """Translates the blocks that a user or a tool has sent.
 
-    One that we don't know is refused if it `is_new`, since its sender can then do without it. Any
-    other gets a note, or it would end the conversation for good.
+    One that chat has no form for is refused if it `is_new`, since its sender can then do without
+    it. Any other gets a note, or it would end the conversation for good.
     """
-    yield
-    match block.kind:
-        case "text":
-            return [text_part(block.checked(shapes.Text)["text"])]
-        case "image":
-            return [_image(block.checked(shapes.Image)["source"])]
-        case "document":
-            return (yield from _document(block, changes))
-        case "search_result":
-            return (yield from _search_result(block, changes))
-    if is_new:
-        message = f"The gateway can't give the model a block of type {block.kind[:100]!r}"
-        raise unsupported(f"{message}, as at '{block.place}'.", block.place)
-    changes.append(LEFT_OUT)
-    return [text_part(UNREADABLE)]
 
+    def __init__(self, changes: list[str], *, is_new: bool) -> None:
+        self._changes = changes
+        self._is_new = is_new
 
-def _image(source: JSON) -> JSON:
-    if source["type"] == "file":
-        return _file(source)
-    url = source["url"] if source["type"] == "url" else _data_url(source)
-    return {"type": "image_url", "image_url": {"url": url}}
+    def parts(self, block: Block) -> Steps[list[JSON]]:
+        """Translate a block of a message or of a tool's result."""
+        yield
+        if block.kind == "document":
+            return (yield from self._document(block))
+        if block.kind == "search_result":
+            return (yield from self._search_result(block))
+        return [self._plain_part(block)]
 
+    def _plain_part(self, block: Block) -> JSON:
+        if block.kind == "text":
+            return text_part(block.checked(shapes.Text)["text"])
+        if block.kind != "image":
+            return self._unreadable(block, f"a block of type {block.kind[:100]!r}")
+        source = block.checked(shapes.Image)["source"]
+        if source["type"] not in ("url", "base64"):
+            return self._file(block, source)
+        url = source["url"] if source["type"] == "url" else _data_url(source)
+        return {"type": "image_url", "image_url": {"url": url}}
 
-def _document(block: Block, changes: list[str]) -> Steps[list[JSON]]:
-    document = block.checked(shapes.Document)
-    source = document["source"]
-    if source["type"] == "text":
-        parts = [text_part(source["data"])]
-    elif source["type"] == "content":
-        parts = yield from _inner_parts(source["content"], f"{block.place}.source.content", changes)
-    else:
-        parts = [_file(source)]
-    _note_citations(document, changes)
-    return _tagged(document, ("title", "context"), parts)
+    def _document(self, block: Block) -> Steps[list[JSON]]:
+        document = block.checked(shapes.Document)
+        source = document["source"]
+        if source["type"] == "text":
+            parts = [text_part(source["data"])]
+        elif source["type"] == "content":
+            parts = yield from self._inner_parts(source["content"], f"{block.place}.source.content")
+        else:
+            parts = [self._file(block, source)]
+        self._note_citations(document)
+        return _tagged(document, ("title", "context"), parts)
 
+    def _search_result(self, block: Block) -> Steps[list[JSON]]:
+        result = block.checked(shapes.SearchResult)
+        parts = yield from self._inner_parts(result["content"], f"{block.place}.content")
+        self._note_citations(result)
+        return _tagged(result, ("source", "title"), parts)
 
-def _search_result(block: Block, changes: list[str]) -> Steps[list[JSON]]:
-    result = block.checked(shapes.SearchResult)
-    parts = yield from _inner_parts(result["content"], f"{block.place}.content", changes)
-    _note_citations(result, changes)
-    return _tagged(result, ("source", "title"), parts)
+    def _inner_parts(self, content: str | list[JSON], place: str) -> Steps[list[JSON]]:
+        parts = []
+        for block in blocks_in(content, place):
+            yield
+            parts.append(self._plain_part(block))
+        return parts
 
+    def _file(self, block: Block, source: JSON) -> JSON:
+        """Make a file part. Whether the model can have it is for the pipeline to say."""
+        match source["type"]:
+            case "base64":
+                return {"type": "file", "file_data": _data_url(source)}
+            case "url":
+                return {"type": "file", "file_url": source["url"]}
+            case "file" if source["file_id"].startswith(_ANTHROPIC_FILE_ID):
+                return self._unreadable(block, "a file that was uploaded to Anthropic")
+            case "file":
+                return {"type": "file", "file_id": source["file_id"]}
+        return self._unreadable(block, f"a source of type {source['type'][:100]!r}")
 
-def _inner_parts(content: str | list[JSON], place: str, changes: list[str]) -> Steps[list[JSON]]:
-    parts = []
-    for block in blocks_in(content, place):
-        parts += yield from parts_of(block, changes, is_new=False)
-    return parts
+    def _unreadable(self, block: Block, what: str) -> JSON:
+        if self._is_new:
+            message = f"The gateway can't give the model {what}, as at '{block.place}'."
+            raise unsupported(message, block.place)
+        self._changes.append(LEFT_OUT)
+        return text_part(UNREADABLE)
 
-
-def _note_citations(fields: JSON, changes: list[str]) -> None:
-    if (fields.get("citations") or {}).get("enabled"):
-        changes.append("ignored-citations")
+    def _note_citations(self, fields: JSON) -> None:
+        if (fields.get("citations") or {}).get("enabled"):
+            self._changes.append("ignored-citations")
 
 
 def _tagged(fields: JSON, labels: tuple[str, ...], parts: list[JSON]) -> list[JSON]:
@@ -121,14 +143,5 @@ def _tagged(fields: JSON, labels: tuple[str, ...], parts: list[JSON]) -> list[JS
     return [text_part(opening), *parts, text_part(closing)]
 
 
-def _file(source: JSON) -> JSON:
-    """Make a file part. Whether the model can have it is for the pipeline to say."""
-    if source["type"] == "file":
-        return {"type": "file", "file_id": source["file_id"]}
-    if source["type"] == "url":
-        return {"type": "file", "file_url": source["url"]}
-    return {"type": "file", "file_data": _data_url(source)}
-
-
 def _data_url(source: JSON) -> str:
-    return f"data:{source.get('media_type') or ''};base64,{source['data']}"
+    return f"data:{source['media_type']};base64,{source['data']}"

@@ -1,10 +1,11 @@
 """Errors in Anthropic's envelope, with its statuses and the words that its clients act on."""
 
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
-from deepseek_asgi.errors import GatewayError
+from deepseek_asgi.errors import GatewayError, UnreadablePart
 from deepseek_asgi.formats.overflow import overflow_in
 
 OVERLOADED = 529
@@ -23,13 +24,21 @@ _TYPES = {
     OVERLOADED: "overloaded_error",
 }
 _NO_CREDIT = ("insufficient_quota", "upstream_out_of_credit")
+# DeepSeek's error for an image that it can't decode.
+_REFUSED_IMAGE = re.compile(r"\.messages\[\d+\]\S*: .*image")
 
 
 class AnthropicError(GatewayError):
     """An error as Anthropic would send it. Its envelope is also a stream's `error` event."""
 
     def __init__(self, error: GatewayError, request_id: str | None = None) -> None:
-        super().__init__(_status(error), _message(error), code=error.code, headers=error.headers)
+        super().__init__(
+            _status(error),
+            _message(error),
+            code=error.code,
+            param=error.param,
+            headers=error.headers,
+        )
         self._request_id = request_id
         # Claude Code reads only whole seconds. A date stays as it is.
         with suppress(KeyError, ValueError, OverflowError):
@@ -40,7 +49,10 @@ class AnthropicError(GatewayError):
         return _TYPES.get(self.status, "invalid_request_error")
 
     def envelope(self) -> dict[str, Any]:
-        fields = {"type": self.type, "message": self.message}
+        fields: dict[str, Any] = {"type": self.type, "message": self.message}
+        if (self.code, self.param) == ("unsupported_value", "thread"):
+            # On this, the SDK's tool runner sends the whole history instead.
+            fields["details"] = {"error_code": "thread_unsupported_request"}
         return {"type": "error", "error": fields, "request_id": self._request_id}
 
 
@@ -55,8 +67,18 @@ def _status(error: GatewayError) -> int:
 
 
 def _message(error: GatewayError) -> str:
-    if error.code != "context_length_exceeded":
-        return error.message
+    if error.code == "context_length_exceeded":
+        return _overflow_message(error)
+    # On these words Claude Code drops the attachment. On any others it sends it with every turn.
+    part_type = error.part_type if isinstance(error, UnreadablePart) else None
+    if part_type == "image_url" or _REFUSED_IMAGE.match(error.message):
+        return f"Could not process image. {error.message}"
+    if part_type == "file" or error.code == "invalid_file":
+        return f"Could not process PDF. {error.message}"
+    return error.message
+
+
+def _overflow_message(error: GatewayError) -> str:
     overflow = overflow_in(error)
     if overflow and overflow.prompt >= overflow.limit:
         # Claude Code compacts on exactly these words, and leaves out as much as the figures say.

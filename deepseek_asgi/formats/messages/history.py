@@ -11,9 +11,9 @@ from deepseek_asgi.formats.messages import shapes
 from deepseek_asgi.formats.messages.blocks import (
     LEFT_OUT,
     Block,
+    PartReader,
     as_content,
     blocks_in,
-    parts_of,
     text_part,
 )
 from deepseek_asgi.formats.messages.tools import Toolbox
@@ -22,6 +22,7 @@ from deepseek_asgi.formats.steps import Steps
 # Claude Code's first system block. It is for Anthropic's accounts, and differs between sessions.
 _BILLING_LINE = "x-anthropic-billing-header:"
 _FAILED = "The tool call failed."
+_MESSAGE_FIELDS = frozenset({"role", "content", "clear_at", "output_config"})
 
 
 class History:
@@ -35,14 +36,19 @@ class History:
         self._turn: list[Block] = []
         # The tools that the message being read has loaded.
         self._loaded: list[JSON] = []
+        self._removed: set[str | None] = set()
 
     def translate(self, request: JSON) -> Steps[list[JSON]]:
         """Return the chat messages."""
         yield from self._add_system(blocks_in(request.get("system"), "system"))
         messages = request["messages"]
-        last_of = {message["role"]: position for position, message in enumerate(messages)}
+        # A closing assistant message is not an answer, but the start of one.
+        asked = messages[:-1] if messages[-1]["role"] == "assistant" else messages
+        last_of = {message["role"]: position for position, message in enumerate(asked)}
         for position, message in enumerate(messages):
             yield
+            if not _MESSAGE_FIELDS.issuperset(message):
+                self._changes.append("fields-left-out")
             blocks = blocks_in(message.get("content"), f"messages[{position}].content")
             if message["role"] == "assistant":
                 self._turn += blocks
@@ -73,15 +79,21 @@ class History:
             self._add_with_loaded_tools(as_content(parts))
 
     def _change_tools(self, block: Block) -> list[JSON]:
+        """Take a tool's addition or removal, and return what the model is to be told of it."""
         tool = block.checked(shapes.ToolChange)["tool"]
+        name = (tool.get("definition") or tool).get("name")
         if block.kind == "tool_removal":
             # To take it out of `tools` would change the prompt's start.
-            name = tool.get("name")
+            self._removed.add(name)
+            self._changes.append("tool-removal-told")
             return [text_part(f"The tool {name} is no longer available.")] if name else []
         if tool.get("definition"):
             self._loaded += self._toolbox.define(tool["definition"])
         else:
-            self._loaded += self._toolbox.load(tool.get("name"))
+            self._loaded += self._toolbox.load(name)
+        if name and name in self._removed:
+            self._removed.remove(name)
+            return [text_part(f"The tool {name} is available again.")]
         return []
 
     def _add_with_loaded_tools(self, content: str | list[JSON]) -> None:
@@ -93,6 +105,7 @@ class History:
         self._messages.append(message)
 
     def _add_user(self, blocks: Iterable[Block], is_new: bool) -> Steps[None]:
+        reader = PartReader(self._changes, is_new=is_new)
         parts = []
         has_results = False
         for block in blocks:
@@ -101,7 +114,7 @@ class History:
                 yield from self._add_result(block)
                 has_results = True
             else:
-                parts += yield from parts_of(block, self._changes, is_new=is_new)
+                parts += yield from reader.parts(block)
         if parts or not has_results:
             self._messages.append({"role": "user", "content": as_content(parts)})
         if self._loaded:
@@ -109,6 +122,7 @@ class History:
 
     def _add_result(self, block: Block) -> Steps[None]:
         result = block.checked(shapes.ToolResult)
+        reader = PartReader(self._changes, is_new=False)
         has_failed = result.get("is_error") or result.get("status") == "failed"
         parts = [text_part(_FAILED)] if has_failed else []
         for inner in blocks_in(result.get("content"), f"{block.place}.content"):
@@ -116,7 +130,7 @@ class History:
                 name = inner.checked(shapes.ToolReference)["tool_name"]
                 self._loaded += self._toolbox.load(name)
                 inner = Block("text", text_part(name), inner.place)
-            parts += yield from parts_of(inner, self._changes, is_new=False)
+            parts += yield from reader.parts(inner)
         yield
         self._messages.append(
             {"role": "tool", "tool_call_id": result["tool_use_id"], "content": as_content(parts)}
@@ -134,6 +148,8 @@ class History:
                 case "tool_use":
                     calls.append(_call(block.checked(shapes.ToolUse)))
                 case "compaction" if block.checked(shapes.Compaction).get("content"):
+                    # The summary stands for the dialogue before it.
+                    self._messages = [each for each in self._messages if each["role"] == "system"]
                     texts.append(block.fields["content"])
                 case _:
                     self._changes.append(LEFT_OUT)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from deepseek_asgi.errors import bad_request, unsupported
-from deepseek_asgi.formats.codec import JSON, without_nulls
+from deepseek_asgi.formats.codec import JSON, without, without_nulls
 from deepseek_asgi.formats.messages.history import History
 from deepseek_asgi.formats.messages.shapes import MessagesRequest
 from deepseek_asgi.formats.messages.tools import Toolbox
@@ -22,8 +22,9 @@ _IGNORED: JSON = {
     "mcp_servers": ([],),
     "context_management": ({},),
     "thread": (),
+    "safeguards": (),
     "thinking.budget_tokens": (),
-    "thinking.display": ("summarized",),
+    "thinking.display": ("summarized", "updates"),
     "output_config.task_budget": (),
 }
 # DeepSeek caches every prompt unasked, so `cache_control` has its effect.
@@ -38,10 +39,13 @@ def to_chat(request: JSON) -> Steps[TranslatedRequest]:
     _refuse_server_state(request)
     changes = list(_unheeded_fields(request))
     toolbox = Toolbox(request, changes)
+    messages = yield from History(toolbox, changes).translate(request)
+    if not messages:
+        raise bad_request("`messages` holds nothing for the model to answer.", "messages")
     body = {
         **{field: request.get(field) for field in _SAME_IN_CHAT},
+        "messages": messages,
         **toolbox.request_fields(),
-        "messages": (yield from History(toolbox, changes).translate(request)),
         **_thinking_fields(request, changes),
         "max_tokens": _token_cap(request, changes),
         "stop": request.get("stop_sequences") or None,
@@ -50,8 +54,6 @@ def to_chat(request: JSON) -> Steps[TranslatedRequest]:
         # A message has no id to be resumed by.
         "store": False,
     }
-    if not body["messages"]:
-        raise bad_request("`messages` holds nothing for the model to answer.", "messages")
     return TranslatedRequest(without_nulls(body), tuple(dict.fromkeys(changes)))
 
 
@@ -73,7 +75,10 @@ def _unheeded_fields(request: JSON) -> Iterator[str]:
             yield f"ignored-{path}"
     if request.get("stop_sequences"):
         yield "stop-as-end-turn"
-    if not _KNOWN.issuperset(request):
+    other_output_config = without(
+        request.get("output_config", {}), "effort", "format", "task_budget"
+    )
+    if other_output_config or not _KNOWN.issuperset(request):
         # Not by their names, which are a client's text and would label a metric.
         yield "fields-left-out"
 

@@ -11,10 +11,19 @@ from msgspec import Meta
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.shapes import Name, Shape
 
+# The types of an image's or a document's source, and the fields that each needs.
+SOURCE_FIELDS = {
+    "base64": ("data", "media_type"),
+    "url": ("url",),
+    "file": ("file_id",),
+    "text": ("data",),
+    "content": ("content",),
+}
+
 # Blocks.
 
 
-class Block(Shape):
+class AnyBlock(Shape):
     type: str
 
 
@@ -30,36 +39,21 @@ class Compaction(Shape):
     content: str | None = None
 
 
-class InnerBlock(Shape):
-    """A block within a document or a search result."""
-
-    type: Literal["text", "image"]
-
-
 class Source(Shape):
-    type: Literal["base64", "url", "file", "text", "content"]
+    type: str
     data: str | None = None
     media_type: str | None = None
     url: str | None = None
     file_id: str | None = None
-    content: str | list[InnerBlock] | None = None
+    content: str | list[AnyBlock] | None = None
 
     def __post_init__(self) -> None:
-        fields = {"base64": "data", "text": "data", "file": "file_id"}
-        self.require(fields.get(self.type, self.type))
-
-
-class ImageSource(Source):
-    type: Literal["base64", "url", "file"]
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.type == "base64":
-            self.require("media_type")
+        for field in SOURCE_FIELDS.get(self.type, ()):
+            self.require(field)
 
 
 class Image(Shape):
-    source: ImageSource
+    source: Source
 
 
 class Citations(Shape):
@@ -74,7 +68,7 @@ class Document(Shape):
 
 
 class SearchResult(Shape):
-    content: list[InnerBlock]
+    content: list[AnyBlock]
     source: str
     title: str
     citations: Citations | None = None
@@ -88,7 +82,7 @@ class ToolUse(Shape):
 
 class ToolResult(Shape):
     tool_use_id: str
-    content: str | list[Block] | None = None
+    content: str | list[AnyBlock] | None = None
     is_error: bool | None = None
 
 
@@ -124,7 +118,7 @@ class ToolChange(Shape):
 
 class Message(Shape):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Block] | None = None
+    content: str | list[AnyBlock] | None = None
 
     def __post_init__(self) -> None:
         if self.role != "system":
@@ -166,7 +160,7 @@ class Thread(Shape):
 class MessagesRequest(Shape, kw_only=True):
     model: Annotated[str, Meta(min_length=1, max_length=65_536)]
     messages: Annotated[list[Message], Meta(min_length=1)]
-    system: str | list[Block] | None = None
+    system: str | list[AnyBlock] | None = None
     max_tokens: Annotated[float, Meta(ge=0, multiple_of=1)] | None = None
     stream: bool | None = None
     temperature: float | None = None

@@ -2,6 +2,7 @@
 
 from deepseek_asgi.errors import unsupported
 from deepseek_asgi.formats.codec import JSON, encode, without_nulls
+from deepseek_asgi.formats.limits import check_tool_count
 
 # The client runs these, but only Anthropic's models know their arguments.
 _SCHEMALESS_TYPES = ("bash_", "text_editor_", "computer_", "memory_", "browser_")
@@ -18,7 +19,11 @@ class Toolbox:
         self._functions: list[JSON] = []
         # The tools that Anthropic would run.
         self._hosted: list[JSON] = []
-        for position, tool in enumerate(request.get("tools") or ()):
+        # The names of the functions that only the history defines.
+        self._defined: list[str] = []
+        tools = request.get("tools") or ()
+        check_tool_count(len(tools))
+        for position, tool in enumerate(tools):
             if _is_function(tool):
                 self._functions.append(tool)
             elif tool["type"].startswith(_SCHEMALESS_TYPES):
@@ -30,6 +35,7 @@ class Toolbox:
             else:
                 self._hosted.append(tool)
         self._deferred = self._deferred_functions()
+        self._declared = [tool for tool in self._functions if tool["name"] not in self._deferred]
 
     def _deferred_functions(self) -> dict[str, JSON]:
         """Return the functions that the model is not shown until the history loads them."""
@@ -45,24 +51,25 @@ class Toolbox:
 
     def load(self, name: str | None) -> list[JSON]:
         """Return the tool that a reference names, unless the model has it or it is unknown."""
-        return [_function(self._deferred.pop(name))] if name in self._deferred else []
+        return [self._function(self._deferred.pop(name))] if name in self._deferred else []
 
     def define(self, tool: JSON) -> list[JSON]:
         """Return a tool that the history itself defines, unless Anthropic would run it."""
         if _is_function(tool):
-            return [_function(tool)]
+            self._defined.append(tool["name"])
+            return [self._function(tool)]
         self._changes.append("hosted-tools")
         return []
 
     def request_fields(self) -> JSON:
-        """Return the fields of the chat request. It is called before any tool is loaded."""
-        if not self._functions and len(self._hosted) == 1 and _is_search(self._hosted[0]):
+        """Return the fields of the chat request, once the history has been read."""
+        names = [tool["name"] for tool in self._functions] + self._defined
+        if not names and len(self._hosted) == 1 and _is_search(self._hosted[0]):
             return self._search_fields(self._hosted[0])
-        self._leave_out_hosted()
-        tools = [_function(tool) for tool in self._functions if tool["name"] not in self._deferred]
-        if not tools:
+        self._leave_out_hosted(names)
+        if not names:
             return {}
-        fields: JSON = {"tools": tools}
+        fields: JSON = {"tools": [self._function(tool) for tool in self._declared] or None}
         if self._choice["type"] == "tool":
             fields["tool_choice"] = {"type": "function", "function": {"name": self._choice["name"]}}
         elif self._choice["type"] != "auto":
@@ -80,8 +87,7 @@ class Toolbox:
         is_forced = self._choice["type"] != "auto"
         return {"web_search_options": options, "tool_choice": "required" if is_forced else None}
 
-    def _leave_out_hosted(self) -> None:
-        names = [tool["name"] for tool in self._functions]
+    def _leave_out_hosted(self, names: list[str]) -> None:
         is_forced = self._choice["type"] in ("any", "tool")
         if is_forced and not (names and self._choice.get("name") in (None, *names)):
             raise unsupported(
@@ -92,6 +98,21 @@ class Toolbox:
         if self._hosted:
             self._changes.append("hosted-tools")
 
+    def _function(self, tool: JSON) -> JSON:
+        if tool.get("allowed_callers") not in (None, ["direct"]):
+            self._changes.append("ignored-allowed_callers")
+        description = tool.get("description")
+        if tool.get("input_examples"):
+            examples = encode(tool["input_examples"]).decode()
+            description = f"{description or ''}\n\nExamples of its arguments: {examples}".lstrip()
+        function = {
+            "name": tool["name"],
+            "description": description,
+            "parameters": tool.get("input_schema"),
+            "strict": tool.get("strict") or None,
+        }
+        return {"type": "function", "function": without_nulls(function)}
+
 
 def _is_function(tool: JSON) -> bool:
     return tool.get("type") in (None, "custom") or tool.get("input_schema") is not None
@@ -99,17 +120,3 @@ def _is_function(tool: JSON) -> bool:
 
 def _is_search(tool: JSON) -> bool:
     return bool(tool["type"].startswith("web_search"))
-
-
-def _function(tool: JSON) -> JSON:
-    description = tool.get("description")
-    if tool.get("input_examples"):
-        examples = encode(tool["input_examples"]).decode()
-        description = f"{description or ''}\n\nExamples of its arguments: {examples}".lstrip()
-    function = {
-        "name": tool["name"],
-        "description": description,
-        "parameters": tool.get("input_schema"),
-        "strict": tool.get("strict") or None,
-    }
-    return {"type": "function", "function": without_nulls(function)}

@@ -31,7 +31,7 @@ def parse(text: str) -> Any:
 
 def are_usable(question: Question, name: str, text: str) -> bool:
     """Return whether a client can read a call's arguments."""
-    if parse(text) is not NOT_JSON:
+    if isinstance(parse(text), dict):
         return True
     if not text.strip():
         return not question.required_by(name)
@@ -41,7 +41,7 @@ def are_usable(question: Question, name: str, text: str) -> bool:
 
 def filled_in(question: Question, name: str, text: str) -> str:
     """Put an empty object for no arguments at all."""
-    return text if text.strip() or question.required_by(name) else "{}"
+    return "{}" if text.strip() in ("", "null") and not question.required_by(name) else text
 
 
 def without_closers(question: Question, name: str, text: str) -> str:

@@ -63,9 +63,9 @@ CODE_FENCE = AnswerRule(
 
 ARGUMENTS_INVALID = Fault(
     "arguments-invalid",
-    "Asks again after a call whose arguments are not JSON.",
+    "Asks again after a call whose arguments are not a JSON object.",
     faults.has_invalid_arguments,
-    "called a tool with arguments that are not JSON",
+    "called a tool with arguments that are not a JSON object",
 )
 MARKUP_UNUSABLE = Fault(
     "markup-unusable",
