@@ -5,6 +5,7 @@ import sys
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from typing import NamedTuple
 
 from deepseek_asgi.testing import Simulator
@@ -12,11 +13,11 @@ from tests.clients import documents, failures, isolation, reuse
 from tests.clients.catalogue import CLIENTS, CONTROLS, Client
 from tests.clients.failures import FailureScenario
 from tests.clients.installation import install
-from tests.clients.processes import FLASH, PRO, Failure, gateway, run_driver
+from tests.clients.processes import PRO, Failure, gateway, run_driver
 from tests.clients.reuse import CacheMiss, Turn
 from tests.clients.scenarios import Scenario, check
 from tests.clients.tap import tap
-from tests.support.judge import judge
+from tests.search.searching import judge
 
 # Failures are mostly pauses between retries, so a few are played at a time.
 FAILURES_AT_ONCE = 5
@@ -46,9 +47,11 @@ def main() -> int:
     outcomes: list[bool] = []
     turns: list[Turn] = []
     with Simulator(judge=judge) as upstream:
-        with gateway(upstream.url) as base_url:
-            for client in clients:
-                outcomes += play_all(client, Stage(upstream, base_url, client.upstream_api), turns)
+        for settings, group in groupby(clients, lambda client: client.settings):
+            with gateway(upstream.url, settings=settings) as base_url:
+                for client in group:
+                    stage = Stage(upstream, base_url, client.upstream_api)
+                    outcomes += play_all(client, stage, turns)
         print("Responses, from an upstream that is sent only chat:", flush=True)
         with gateway(upstream.url, "--responses-via-chat") as base_url:
             for client in clients:
@@ -93,8 +96,7 @@ def play_all(client: Client, stage: Stage, all_turns: list[Turn]) -> list[bool]:
     """Play a client's scenarios, and add the turns that follow another to `all_turns`."""
     outcomes = []
     for scenario in client.scenarios:
-        # The models differ in how they render a history, so a single request is played on one.
-        for model in (FLASH, PRO) if len(scenario.replies) > 1 else (FLASH,):
+        for model in scenario.models:
             started, turns, failure = time.monotonic(), [], None
             try:
                 turns = play(client, scenario, model, stage)
@@ -118,15 +120,16 @@ def play(client: Client, scenario: Scenario, model: str, stage: Stage) -> list[T
     # Codex would turn to HTTP without a word.
     if client.api == "websocket" and any(each.get("type") != "response.create" for each in sent):
         raise Failure("The client sent a request over HTTP.")
-    return reuse.measure(sent, received)
+    return reuse.measure(sent, received, client.least_share)
 
 
 def play_control(client: Client, scenario: Scenario, upstream: Simulator, repair: str) -> bool:
     """Show that the measure of reuse can fail, and that this repair is what keeps it from that."""
     started, finding, failure = time.monotonic(), "", None
-    with gateway(upstream.url, settings={"DEEPSEEK_ASGI_DISABLED_REPAIRS": repair}) as base_url:
+    settings = {**client.settings, "DEEPSEEK_ASGI_DISABLED_REPAIRS": repair}
+    with gateway(upstream.url, settings=settings) as base_url:
         try:
-            play(client, scenario, PRO, Stage(upstream, base_url, client.api))
+            play(client, scenario, PRO, Stage(upstream, base_url, client.upstream_api))
             failure = Failure("The cache was not lost.")
         except CacheMiss as miss:
             finding = str(miss).partition(":")[0]
@@ -150,9 +153,10 @@ def play_failure(
 ) -> tuple[str, Failure | None]:
     """Play a scenario with an upstream and a gateway of its own. Return its line and failure."""
     started, failure = time.monotonic(), None
+    settings = {**client.settings, **scenario.settings}
     with (
         Simulator(answer=lambda request: scenario.reply, judge=judge) as upstream,
-        gateway(upstream.url, *flags, settings=scenario.settings) as base_url,
+        gateway(upstream.url, *flags, settings=settings) as base_url,
     ):
         try:
             result = run_driver([*client.command, client.api, scenario.action], base_url)

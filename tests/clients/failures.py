@@ -88,12 +88,22 @@ CUT_STREAM = FailureScenario(
 # Codex asks again five times for any stream that fails.
 CODEX_CUT_STREAM = replace(CUT_STREAM, max_calls=6)
 
+# The Messages route is sent chat, where four events end in the answer's text, with thinking or not.
+MESSAGES_CUT_STREAM = replace(CUT_STREAM, reply=replace(CUT_STREAM.reply, after=4))
+CLAUDE_CODE_FAILURES = (
+    *REFUSALS,
+    # It has its own words for a cut stream, and asks again.
+    replace(MESSAGES_CUT_STREAM, max_calls=3, shows="mid-response", action="two_retries"),
+)
+
+TOO_LONG = exactly(_TOO_LONG, status=400)
 _OVERFLOW = FailureScenario(
-    "overflow-stream",
-    exactly(_TOO_LONG, status=400),
-    1,
-    "maximum context length",
-    "ContextOverflowError",
+    "overflow-stream", TOO_LONG, 1, "maximum context length", "ContextOverflowError"
+)
+MESSAGES_OVERFLOW = replace(
+    _OVERFLOW,
+    shows="prompt is too long: 1100000 tokens > 1048576 maximum",
+    error_class="BadRequestError",
 )
 OVERFLOWS = (
     replace(_OVERFLOW, name="overflow-whole", action="whole"),

@@ -14,7 +14,7 @@ NODE_MODULES = HERE / "node_modules"
 
 def install() -> None:
     if not (shutil.which("node") and shutil.which("npm")):
-        sys.exit("Three of the clients need Node.js: put node and npm on the PATH.")
+        sys.exit("Four of the clients need Node.js: put node and npm on the PATH.")
     requirements = HERE / "requirements.txt"
     _install(
         requirements,

@@ -19,7 +19,7 @@ CALLER_KEY = "key-of-the-caller"
 UPSTREAM_KEY = "key-of-the-gateway"
 TIMEOUT_SECONDS = 120
 
-# Codex has its switches in drivers/*.toml. The other clients have nothing to turn off.
+# Codex and Claude Code have their switches in drivers/. The others have nothing to turn off.
 _NO_CALLING_HOME = {
     "LANGSMITH_TRACING": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",

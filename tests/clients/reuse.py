@@ -7,18 +7,19 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.testing.script import Received
-from tests.clients.processes import Failure
+from tests.clients.processes import PRO, Failure
+from tests.search.searching import declares_search
 from tests.support.judge import rendered_prompt
 
 LEAST_SHARE = 0.99
 # The fields, other than tools and the history, that DeepSeek writes into a prompt's start.
 _PROMPT_FIELDS = (
     *("model", "instructions", "thinking", "reasoning", "reasoning_effort"),
-    *("tool_choice", "response_format", "text"),
+    *("tool_choice", "response_format", "text", "system", "output_config"),
 )
 
 
@@ -35,23 +36,30 @@ class Turn(NamedTuple):
     excuses: Sequence[str] = ()
 
 
-def measure(sent: Sequence[JSON], received: Sequence[Received]) -> list[Turn]:
+def measure(
+    sent: Sequence[JSON], received: Sequence[Received], least_share: float = LEAST_SHARE
+) -> list[Turn]:
     """Compare each turn with the one before. `sent` has the client's own requests."""
     if len(sent) != len(received):
         raise Failure(f"The client sent {len(sent)} requests, for {len(received)} upstream.")
-    prompts = [rendered_prompt(request.path, request.body) for request in received]
+    # An agent's web search is a request on the side, and no turn of its conversation.
+    prompts = {
+        position: rendered_prompt(request.path, request.body)
+        for position, request in enumerate(received)
+        if not declares_search(request.body)
+    }
     turns = []
-    for number, (earlier, later) in enumerate(pairwise(prompts), start=1):
+    for (before, earlier), (position, later) in pairwise(prompts.items()):
         shared = len(os.path.commonprefix([earlier, later]))
         share = shared / len(earlier)
-        if share >= LEAST_SHARE:
+        if share >= least_share:
             turns.append(Turn(share))
-        elif excuses := list(client_changes(sent[number - 1], sent[number])):
+        elif excuses := list(client_changes(sent[before], sent[position])):
             turns.append(Turn(share, excuses))
         else:
             around = slice(max(0, shared - 40), shared + 80)
             raise CacheMiss(
-                f"Request {number + 1} reuses {share:.1%} of the prompt before it:\n"
+                f"Request {position + 1} reuses {share:.1%} of the prompt before it:\n"
                 f"  before {earlier[around]!r}\n  now    {later[around]!r}"
             )
     return turns
@@ -62,10 +70,11 @@ def client_changes(earlier: JSON, later: JSON) -> Iterator[str]:
 
     Adding to the history is no change, whatever the role, and nor is another order of the tools.
     """
+    earlier, later = _without_cache_marks(earlier), _without_cache_marks(later)
     for field in _PROMPT_FIELDS:
         if earlier.get(field) != later.get(field):
             yield field
-    if _as_set(earlier.get("tools")) != _as_set(later.get("tools")):
+    if _as_set(_leading_tools(earlier)) != _as_set(_leading_tools(later)):
         yield "tools"
     if any(map(later.get, ("previous_response_id", "conversation", "conversation_id"))):
         return
@@ -75,6 +84,25 @@ def client_changes(earlier: JSON, later: JSON) -> Iterator[str]:
             if new[position : position + 1] != [item]:
                 yield f"{field}[{position}]"
                 break
+
+
+def _without_cache_marks(value: Any) -> Any:
+    """Claude Code moves `cache_control` every turn, and makes a block of a string to carry it."""
+    match value:
+        case [{"type": "text", "text": text}]:
+            return text
+        case list():
+            return [_without_cache_marks(each) for each in value]
+        case dict():
+            fields = without(value, "cache_control")
+            return {name: _without_cache_marks(each) for name, each in fields.items()}
+    return value
+
+
+def _leading_tools(request: JSON) -> list[JSON]:
+    """The tools that belong in the prompt's start. Only Flash can be shown one later on."""
+    is_pro = request.get("model") == PRO
+    return [tool for tool in request.get("tools") or () if is_pro or not tool.get("defer_loading")]
 
 
 def _as_set(tools: list[JSON] | None) -> frozenset[object]:

@@ -4,15 +4,20 @@ Upstream requests are read through DeepSeek's own validator, not through the gat
 gives one view of both APIs: the conversation as the model would get it.
 """
 
+import base64
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from deepseek_asgi.formats.content import UNREADABLE
 from deepseek_asgi.testing import Reply, ToolCall
 from deepseek_asgi.testing.script import Received
-from tests.clients.processes import UPSTREAM_KEY, Failure, Raised
-from tests.support.judge import convert, refusal, rendered_prompt
+from tests.clients.failures import MESSAGES_CUT_STREAM, TOO_LONG
+from tests.clients.installation import HERE
+from tests.clients.processes import FLASH, PRO, UPSTREAM_KEY, Failure, Raised
+from tests.search import searching
+from tests.support.judge import convert, rendered_prompt
 
 _PATHS = {"chat": "/chat/completions", "responses": "/responses"}
 
@@ -29,13 +34,19 @@ class Scenario:
     unwrap: Callable[[str], str] = str
     # The driver's function, if it isn't named after the scenario.
     action: str = ""
+    needs_flash: bool = False
+
+    @property
+    def models(self) -> Sequence[str]:
+        """The models differ in how they render a history, so a single request is played on one."""
+        return (FLASH,) if self.needs_flash or len(self.replies) < 2 else (FLASH, PRO)
 
 
 def check(
     scenario: Scenario, api: str, model: str, requests: list[Received], result: object
 ) -> None:
-    refusals = [refusal(request.path, request.body) for request in requests]
-    expect("The judge's refusals", list(filter(None, refusals)), [])
+    refusals = [refusal.text for refusal in map(searching.judge, requests) if refusal]
+    expect("The judge's refusals", refusals, [])
     if isinstance(result, Raised):
         raise Failure(f"The client raised {result.classes[0]}: {result.message}")
     expect("The number of upstream requests", len(requests), len(scenario.replies))
@@ -129,7 +140,7 @@ def _messages_in(request: Received) -> list[tuple[str, str, str]]:
 
 def _first_turn_came_back(scenario: Scenario, requests: list[Received]) -> None:
     _each_step_came_back(replace(scenario, replies=scenario.replies[:-1]), requests[:-1])
-    _, answer, _ = scenario.replies
+    answer = scenario.replies[-2]
     news = [("assistant", answer.reasoning, answer.text), ("user", "", "And now?")]
     expect("The second turn", _messages_in(requests[-1]), _messages_in(requests[-2]) + news)
 
@@ -154,6 +165,60 @@ def _summary_took_over(scenario: Scenario, requests: list[Received]) -> None:
     expect("What is left of the old turn", [text for text in old_turn if text in prompt], [])
 
 
+def _did_not_think(scenario: Scenario, requests: list[Received]) -> None:
+    conversation = convert(requests[0].path, requests[0].body).conversation
+    expect("Thinking", conversation.thinking_mode, False)
+
+
+def _nothing_to_check(scenario: Scenario, requests: list[Received]) -> None:
+    """For a scenario with no replies, which has been found to make no upstream call."""
+
+
+def _picture_reached_flash(scenario: Scenario, requests: list[Received]) -> None:
+    body = requests[-1].body
+    contents = [each["content"] for each in body["messages"] if isinstance(each["content"], list)]
+    urls = [part["image_url"]["url"] for each in contents for part in each if "image_url" in part]
+    picture = base64.b64encode((HERE / "drivers" / "snow.png").read_bytes()).decode()
+    if body["model"] == FLASH:
+        expect("The images", urls, [f"data:image/png;base64,{picture}"])
+    else:
+        expect("The images for a model without vision", urls, [])
+        _model_was_shown(UNREADABLE)(scenario, requests)
+
+
+def _summary_followed_the_overflow(scenario: Scenario, requests: list[Received]) -> None:
+    """Claude Code sums up the oldest steps, and keeps the latest as they are."""
+    oldest, _, answer = scenario.replies[:3]
+    _model_was_shown(oldest.reasoning)(scenario, requests[:-1])
+    _model_was_shown(_SUMMARY, answer.reasoning, "And now?")(scenario, requests)
+    prompt = rendered_prompt(requests[-1].path, requests[-1].body)
+    expect("Whether the oldest step is left", oldest.reasoning in prompt, False)
+
+
+def _cut_answer_was_dropped(scenario: Scenario, requests: list[Received]) -> None:
+    answers = [text for role, _, text in _messages_in(requests[-1]) if role == "assistant"]
+    expect("Earlier answers in the second try", answers, [])
+
+
+def _tool_was_loaded(scenario: Scenario, requests: list[Received]) -> None:
+    prompts = [rendered_prompt(request.path, request.body) for request in requests]
+    has_schema = ['"name": "WebSearch"' in prompt for prompt in prompts]
+    expect("Which prompts have the deferred tool's schema", has_schema, [False, True])
+
+
+def _search_came_back(scenario: Scenario, requests: list[Received]) -> None:
+    searches = [request.body for request in requests if searching.declares_search(request.body)]
+    queries = [_QUERY in search["messages"][-1]["content"] for search in searches]
+    expect("Which searches have the query", queries, [True])
+    # The address is only in the search's sources, and the words are only in its answer.
+    _model_was_shown(searching.URL, searching.CITED)(scenario, requests)
+
+
+def _file_tool_output(content: str) -> str:
+    """Claude Code numbers the lines that it reads, and follows an edit's outcome with advice."""
+    return content.removeprefix("1\t").partition(" (")[0]
+
+
 def _command_output(content: str) -> str:
     """Codex puts timings and the exit code above it."""
     return content.rpartition("\nOutput:\n")[2]
@@ -171,6 +236,8 @@ _ANSWER = "It snows in Zürich ❄"
 _STOPPED_AT = "Ada lives in"
 _PREAMBLE = "Let me look."
 _SECOND_ANSWER = "It still snows."
+_SUMMARY = "Ada's city is white."
+_QUERY = "Iceland population"
 _FORECAST = {"city": "Zürich", "celsius": -3, "warnings": ["ice", "wind"]}
 
 STREAM = Scenario(
@@ -265,7 +332,7 @@ SESSION = replace(
 # The client has a turn with a tool call compacted, and asks again.
 COMPACTION = Scenario(
     "compaction",
-    [*CONVERSATION.replies[:2], Reply("Ada's city is white."), Reply(_SECOND_ANSWER)],
+    [*CONVERSATION.replies[:2], Reply(_SUMMARY), Reply(_SECOND_ANSWER)],
     [_ANSWER, _SECOND_ANSWER],
     _summary_took_over,
     tool_results=["Zürich"],
@@ -297,4 +364,79 @@ STRUCTURED = Scenario(
 # pydantic-ai asks for structured output as a call to a tool of its own.
 STRUCTURED_BY_TOOL = replace(
     STRUCTURED, replies=[Reply(tool_calls=[ToolCall("final_result", _FORECAST)])]
+)
+
+# Anthropic's SDK names a model of Anthropic's, and doesn't ask for thinking.
+CLAUDE_MODEL = Scenario(
+    "claude-model",
+    [Reply(_ANSWER)],
+    {"model": "claude-opus-5-6", "blocks": ["text"], "text": _ANSWER, "stop reason": "end_turn"},
+    _did_not_think,
+    action="claude_model",
+)
+COUNT_TOKENS = Scenario(
+    "count-tokens", [], {"estimated": True, "grows": True}, _nothing_to_check, action="count_tokens"
+)
+MODELS = Scenario("models", [], [[FLASH, "model", 1970]] * 2, _nothing_to_check)
+
+# Claude Code brings its own tools. It would add `replace_all` to the history if it were left out.
+_READ = ToolCall("Read", {"file_path": "Ada.txt"})
+_MOVE = {"file_path": "Ada.txt", "old_string": "Zürich", "new_string": "Oslo", "replace_all": False}
+EDIT = Scenario(
+    "edit",
+    _tool_loop(_READ, ToolCall("Edit", _MOVE)),
+    {"answer": _ANSWER, "file": "Oslo"},
+    _each_step_came_back,
+    tool_results=["Zürich", "The file Ada.txt has been updated successfully."],
+    unwrap=_file_tool_output,
+)
+# A new process continues the session from its transcript.
+RESUME = replace(
+    EDIT,
+    name="resume",
+    replies=[*EDIT.replies, Reply(_SECOND_ANSWER)],
+    result=[_ANSWER, _SECOND_ANSWER],
+    check_upstream=_first_turn_came_back,
+)
+OVERFLOW_COMPACTION = replace(
+    RESUME,
+    name="compaction",
+    replies=[*EDIT.replies, TOO_LONG, Reply(f"<summary>{_SUMMARY}</summary>"), RESUME.replies[-1]],
+    check_upstream=_summary_followed_the_overflow,
+    action="resume",
+)
+IMAGE = Scenario(
+    "image",
+    [Reply(tool_calls=[ToolCall("Read", {"file_path": "snow.png"})]), Reply(_ANSWER)],
+    _ANSWER,
+    _picture_reached_flash,
+)
+CUT_ONCE = Scenario(
+    "cut-once",
+    [MESSAGES_CUT_STREAM.reply, Reply(_SECOND_ANSWER)],
+    _SECOND_ANSWER,
+    _cut_answer_was_dropped,
+    action="answer",
+)
+_LOAD_SEARCH = Reply(tool_calls=[ToolCall("ToolSearch", {"query": "select:WebSearch"})])
+TOOL_SEARCH = Scenario(
+    "tool-search", [_LOAD_SEARCH, Reply(_ANSWER)], _ANSWER, _tool_was_loaded, action="search"
+)
+_SEARCH_REQUEST = {"messages": [], "tools": [searching.TOOL], "stream": True}
+WEB_SEARCH = Scenario(
+    "web-search",
+    [
+        _LOAD_SEARCH,
+        Reply(tool_calls=[ToolCall("WebSearch", {"query": _QUERY})]),
+        searching.Search()(Received(_PATHS["chat"], _SEARCH_REQUEST, {})),
+        Reply(_ANSWER),
+    ],
+    _ANSWER,
+    _search_came_back,
+    action="search",
+    needs_flash=True,
+)
+LEAKED_READ = _leak(_READ, "Zürich", action="tools", unwrap=_file_tool_output)
+STRUCTURED_OUTPUT = replace(
+    STRUCTURED, replies=[Reply(tool_calls=[ToolCall("StructuredOutput", _FORECAST)])]
 )

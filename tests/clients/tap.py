@@ -21,6 +21,7 @@ class _Bodies:
 
     def __init__(self, bodies: list[JSON]) -> None:
         self._bodies = bodies
+        self._url = b""
         self._body = b""
         self._parser = httptools.HttpRequestParser(self)
         self._websocket: Connection | None = None
@@ -42,15 +43,25 @@ class _Bodies:
                 if event.message_finished:
                     self.on_message_complete()
 
+    def on_url(self, data: bytes) -> None:
+        self._url += data
+
     def on_body(self, data: bytes) -> None:
         self._body += data
 
     def on_message_complete(self) -> None:
         body = json.loads(self._body or b"{}")
-        # Any other request, such as one that stores items, has no upstream call to compare with.
-        if "model" in body and body.get("generate") is not False:
+        if _goes_upstream(urlsplit(self._url).path, body):
             self._bodies.append(body)
-        self._body = b""
+        self._url = self._body = b""
+
+
+def _goes_upstream(path: bytes, body: JSON) -> bool:
+    """Any other request, such as one that stores items, has no upstream call to compare with."""
+    if path.endswith(b"/count_tokens") or body.get("generate") is False:
+        return False
+    # The gateway keeps no threads. It says so, and Anthropic's SDK sends the whole history instead.
+    return "model" in body and body.get("thread", {}).get("type") != "continue"
 
 
 def _pump(

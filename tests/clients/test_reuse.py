@@ -25,6 +25,25 @@ def test_what_counts_as_the_clients_own_change(fields, changes):
     assert list(client_changes(FIRST, FIRST | fields)) == changes
 
 
+def test_moving_a_cache_mark_is_no_change():
+    def marked(text):
+        return user([{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}])
+
+    earlier = {"messages": [marked("Bolts?")]}
+    later = {"messages": [user("Bolts?"), assistant(), marked("Nuts?")]}
+    assert list(client_changes(earlier, later)) == []
+    assert list(client_changes(earlier, {"messages": [marked("Nuts?")]})) == ["messages[0]"]
+
+
+@pytest.mark.parametrize(
+    ("model", "changes"), [("deepseek-flash", []), ("deepseek-v4-pro", ["tools"])]
+)
+def test_loading_a_deferred_tool_is_a_change_only_for_pro(model, changes):
+    earlier = {"model": model, "tools": [{"name": "a"}]}
+    later = {"model": model, "tools": [{"name": "a"}, {"name": "b", "defer_loading": True}]}
+    assert list(client_changes(earlier, later)) == changes
+
+
 def test_another_order_inside_a_namespace_is_no_change():
     def request(names):
         return {"tools": [{"type": "namespace", "name": "n", "tools": list(map(flat_tool, names))}]}
