@@ -13,7 +13,7 @@ from tests.clients import documents, failures, isolation, reuse
 from tests.clients.catalogue import CLIENTS, CONTROLS, Client
 from tests.clients.failures import FailureScenario
 from tests.clients.installation import install
-from tests.clients.processes import PRO, Failure, gateway, run_driver
+from tests.clients.processes import FLASH, PRO, Failure, gateway, run_driver
 from tests.clients.reuse import CacheMiss, Turn
 from tests.clients.scenarios import Scenario, check
 from tests.clients.tap import tap
@@ -96,7 +96,8 @@ def play_all(client: Client, stage: Stage, all_turns: list[Turn]) -> list[bool]:
     """Play a client's scenarios, and add the turns that follow another to `all_turns`."""
     outcomes = []
     for scenario in client.scenarios:
-        for model in scenario.models:
+        # The models differ in how they render a history, so a single request is played on one.
+        for model in (FLASH, PRO) if len(scenario.replies) > 1 else (FLASH,):
             started, turns, failure = time.monotonic(), [], None
             try:
                 turns = play(client, scenario, model, stage)

@@ -15,7 +15,7 @@ from deepseek_asgi.testing import Reply, ToolCall
 from deepseek_asgi.testing.script import Received
 from tests.clients.failures import MESSAGES_CUT_STREAM, TOO_LONG
 from tests.clients.installation import HERE
-from tests.clients.processes import FLASH, PRO, UPSTREAM_KEY, Failure, Raised
+from tests.clients.processes import FLASH, UPSTREAM_KEY, Failure, Raised
 from tests.search import searching
 from tests.support.judge import convert, rendered_prompt
 
@@ -34,12 +34,6 @@ class Scenario:
     unwrap: Callable[[str], str] = str
     # The driver's function, if it isn't named after the scenario.
     action: str = ""
-    needs_flash: bool = False
-
-    @property
-    def models(self) -> Sequence[str]:
-        """The models differ in how they render a history, so a single request is played on one."""
-        return (FLASH,) if self.needs_flash or len(self.replies) < 2 else (FLASH, PRO)
 
 
 def check(
@@ -52,7 +46,9 @@ def check(
     expect("The number of upstream requests", len(requests), len(scenario.replies))
     for request in requests:
         expect("The path", request.path.removeprefix("/beta"), _PATHS[api])
-        expect("The model", request.body["model"], model)
+        # Only Flash has a web search.
+        is_search = searching.declares_search(request.body)
+        expect("The model", request.body["model"], FLASH if is_search else model)
         expect("The key", request.headers["authorization"], f"Bearer {UPSTREAM_KEY}")
     scenario.check_upstream(scenario, requests)
     expect("The client's result", result, scenario.result)
@@ -434,7 +430,6 @@ WEB_SEARCH = Scenario(
     _ANSWER,
     _search_came_back,
     action="search",
-    needs_flash=True,
 )
 LEAKED_READ = _leak(_READ, "Zürich", action="tools", unwrap=_file_tool_output)
 STRUCTURED_OUTPUT = replace(
