@@ -1,0 +1,124 @@
+"""Seeded properties, with DeepSeek's own Messages format as the oracle.
+
+No generated request is filtered out, so a test fails if the oracle refuses one. What is kept from
+the oracle, and why, is said where `strategies.py` asks `is_plain`.
+"""
+
+import json
+from itertools import pairwise
+
+import deepseek_recipe as recipe
+from hypothesis import given, settings
+
+from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.codec import encode
+from deepseek_asgi.formats.messages.request import to_chat
+from deepseek_asgi.formats.messages.shapes import MessagesRequest
+from deepseek_asgi.formats.steps import finish
+from deepseek_asgi.repairs.profiles import DEEPSEEK
+from tests.messages.asking import PRO
+from tests.messages.strategies import conversations, thinks
+from tests.repairs.repairing import REPAIRS, path_of, read
+from tests.support.judge import OPTIONS, convert
+
+ANSWER_OPENING = "<｜Assistant｜>"
+NO_THINKING = {"type": "disabled"}
+
+many_examples = settings(max_examples=max(250, settings().max_examples))
+
+
+def through_the_gateway(request):
+    """What DeepSeek makes of our chat request, after the steps that `Preparation` takes."""
+    decoded = finish(REPAIRS.decode(json.dumps(request).encode(), MessagesRequest))
+    translated = finish(to_chat(decoded.request))
+    draft = read(CHAT, encode(translated.body)).replace(translated_from="messages")
+    draft = finish(REPAIRS.repair(REPAIRS.resolve_model(draft, DEEPSEEK), DEEPSEEK))
+    return model_input(convert(path_of(draft), draft.body), request["model"])
+
+
+def through_the_oracle(request):
+    converted = recipe.MessagesRequest(json.dumps(as_meant(request))).convert(OPTIONS)
+    return model_input(converted, request["model"])
+
+
+def model_input(converted, model):
+    encoding = recipe.DeepseekV4Encoding() if model == PRO else recipe.DeepseekV41Encoding()
+    rendered = encoding.render_conversation(converted.conversation)
+    options = converted.inference_options
+    return {
+        "prompt": rendered.prompt,
+        "images": [image.url or image.data_url for image in rendered.image_sources],
+        "sampling": (options.max_tokens, options.temperature, options.top_p),
+        "stop": converted.parsing_options.stop_sequences,
+        "stream": converted.stream,
+    }
+
+
+def as_meant(request):
+    """Spell out for the oracle what it would otherwise read differently."""
+    request = dict(request)
+    # It thinks unless it is told not to. It refuses to think before a forced call, where we keep
+    # the call.
+    if not thinks(request) or forces_a_call(request):
+        request["thinking"] = NO_THINKING
+    # It takes `any` for `auto`.
+    if choice_of(request) == "any":
+        [tool] = request["tools"]
+        request["tool_choice"] = {"type": "tool", "name": tool["name"]}
+    # It shows Pro every deferred tool from the start, and we only those that are loaded.
+    if request["model"] == PRO and "tools" in request:
+        by_name = {tool["name"]: tool for tool in request["tools"]}
+        declared = [tool for tool in request["tools"] if not tool.get("defer_loading")]
+        request["tools"] = declared + [by_name[name] for name in loaded_names(request)]
+    return request
+
+
+def choice_of(request):
+    return request.get("tool_choice", {"type": "auto"})["type"]
+
+
+def forces_a_call(request):
+    return choice_of(request) in ("any", "tool")
+
+
+def blocks_in(holders):
+    for holder in holders:
+        if isinstance(holder.get("content"), list):
+            yield from holder["content"]
+
+
+def loaded_names(request):
+    """The deferred tools that a history loads, in the order of their first references."""
+    names = []
+    for block in blocks_in(request["messages"]):
+        if block["type"] == "tool_addition":
+            names.append(block["tool"]["name"])
+        names += [each["tool_name"] for each in blocks_in([block]) if "tool_name" in each]
+    return list(dict.fromkeys(names))
+
+
+@many_examples
+@given(conversations(is_plain=True))
+def test_the_model_gets_what_it_would_on_deepseeks_own_route(requests):
+    for request in requests:
+        # Where no tool may be called, we still announce a loaded one to Flash, and it doesn't.
+        if request["model"] != PRO and choice_of(request) == "none" and loaded_names(request):
+            continue
+        assert through_the_gateway(request) == through_the_oracle(request)
+
+
+@many_examples
+@given(conversations(is_plain=False))
+def test_a_turns_prompt_stays_a_prefix_of_the_next(requests):
+    turns = [(request, through_the_gateway(request)) for request in requests]
+    for (request, earlier), (next_request, later) in pairwise(turns):
+        # Pro can't be told of a tool in mid-history, and DeepSeek forces a call only to a tool that
+        # is declared. So there a loaded tool joins the others, at the prompt's start.
+        declares_loaded = request["model"] == PRO or choice_of(request) == "any"
+        if declares_loaded and loaded_names(request) != loaded_names(next_request):
+            continue
+        # What follows the opening says how to answer: whether to think, or to begin with a call.
+        history, opening, _ = earlier["prompt"].rpartition(ANSWER_OPENING)
+        assert opening
+        assert later["prompt"].startswith(history + opening)
+        assert later["images"][: len(earlier["images"])] == earlier["images"]
