@@ -76,13 +76,9 @@ def _settings(draw, is_plain):
     thinking = one_of(
         [{"type": "disabled"}, {"type": "adaptive"}, {"type": "enabled", "budget_tokens": 1024}]
     )
-    system_blocks = st.builds(
-        list.__add__, one_of([[], [text(BILLING_LINE)]]), st.lists(_texts, max_size=2)
-    )
     request = draw(
         fields(
             {"model": one_of([FLASH, PRO]), "max_tokens": one_of([2048, 32_000])},
-            system=words | system_blocks,
             thinking=thinking,
             output_config=fields(effort=one_of(["low", "medium", "high", "xhigh", "max"])),
             stop_sequences=st.lists(words, max_size=2),
@@ -91,6 +87,8 @@ def _settings(draw, is_plain):
             stream=st.booleans(),
         )
     )
+    system = draw(one_of([[text(BILLING_LINE)], []])) + draw(st.lists(_texts, max_size=2))
+    request |= draw(one_of([{"system": system}, {"system": system}, {"system": draw(words)}, {}]))
     names = draw(one_of([["stock", "clock"], ["stock"], ["stock"], []]))
     if not names:
         return request
