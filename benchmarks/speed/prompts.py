@@ -1,4 +1,4 @@
-"""What the driver asks, in both formats."""
+"""What the driver asks, in each format."""
 
 import json
 from functools import cache
@@ -85,6 +85,12 @@ def _template(path: str, delivery: Delivery, turns: int, tool_count: int) -> lis
         items = [item for message in messages for item in _as_items(message)]
         body = {"model": MODEL, "input": items, "stream": delivery.is_stream}
         tools = responses_tools(tool_count)
+    elif path.endswith("/messages"):
+        body = {"model": MODEL, "max_tokens": 8192, "stream": delivery.is_stream}
+        if turns:
+            body["system"] = messages.pop(0)["content"]
+        body["messages"] = [_as_anthropic_message(message) for message in messages]
+        tools = [_as_anthropic_tool(_tool(number)) for number in range(tool_count)]
     else:
         body = {"model": MODEL, "messages": messages, "stream": delivery.is_stream}
         tools = [{"type": "function", "function": _tool(number)} for number in range(tool_count)]
@@ -143,3 +149,25 @@ def _as_items(message: JSON) -> list[JSON]:
         {"role": role, "content": text},
         {"type": "function_call", "call_id": call["id"], **call["function"]},
     ]
+
+
+def _as_anthropic_message(message: JSON) -> JSON:
+    role, text = message["role"], message["content"]
+    if role == "tool":
+        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": text}
+        return {"role": "user", "content": [result]}
+    if role != "assistant":
+        return message
+    [call] = message["tool_calls"]
+    name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+    blocks = [
+        {"type": "thinking", "thinking": message["reasoning_content"], "signature": "signed"},
+        {"type": "text", "text": text},
+        {"type": "tool_use", "id": call["id"], "name": name, "input": arguments},
+    ]
+    return {"role": role, "content": blocks}
+
+
+def _as_anthropic_tool(tool: JSON) -> JSON:
+    schema = tool["parameters"]
+    return {"name": tool["name"], "description": tool["description"], "input_schema": schema}

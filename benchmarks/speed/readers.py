@@ -118,6 +118,96 @@ class ChatReader(Reader):
             self.is_stored = True
 
 
+class Block(Struct):
+    type: str
+    text: str = ""
+    name: str = ""
+
+
+class MessageDelta(Struct):
+    type: str = ""
+    text: str = ""
+    partial_json: str = ""
+    stop_reason: str | None = None
+
+
+class OutputUsage(Struct):
+    output_tokens: int
+
+
+class Message(Struct):
+    content: list[Block]
+    stop_reason: str
+    usage: OutputUsage
+
+
+class MessageEvent(Struct):
+    type: str
+    index: int | None = None
+    content_block: Block | None = None
+    delta: MessageDelta | None = None
+    usage: OutputUsage | None = None
+
+
+class MessagesReader(Reader):
+    """An answer of one block. Each event must be one that may follow the one before it."""
+
+    path = "/v1/messages"
+    _decode_whole = msgspec.json.Decoder(Message).decode
+    _decode_event = msgspec.json.Decoder(MessageEvent).decode
+    _ORDER = frozenset(
+        {
+            ("", "message_start"),
+            ("message_start", "content_block_start"),
+            ("content_block_start", "content_block_delta"),
+            ("content_block_delta", "content_block_delta"),
+            ("content_block_delta", "content_block_stop"),
+            ("content_block_stop", "message_delta"),
+            ("message_delta", "message_stop"),
+        }
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_type = ""
+        self._stop_reason: str | None = None
+        self._misplaced: MessageEvent | None = None
+
+    def read_whole(self, body: bytes) -> None:
+        message = self._decode_whole(body)
+        self.texts = [block.text for block in message.content]
+        self.tokens = message.usage.output_tokens
+        self._stop_reason = message.stop_reason
+        self.has_ended = True
+
+    def read_event(self, data: bytes) -> None:
+        event = self._decode_event(data)
+        if event.type == "ping":
+            return
+        index = 0 if event.type.startswith("content_block") else None
+        if (self._last_type, event.type) not in self._ORDER or event.index != index:
+            self._misplaced = self._misplaced or event
+        self._last_type = event.type
+        self.has_ended = event.type == "message_stop"
+        if event.content_block:
+            self.call_pieces.append(event.content_block.name)
+        elif event.delta and event.delta.type == "text_delta":
+            self.texts.append(event.delta.text)
+        elif event.delta and event.delta.type == "input_json_delta":
+            self.call_pieces.append(event.delta.partial_json)
+        elif event.delta and event.usage:
+            self.tokens = event.usage.output_tokens
+            self._stop_reason = event.delta.stop_reason
+
+    def verify(self, order: Order, request_id: str, must_be_stored: bool) -> None:
+        super().verify(order, request_id, must_be_stored)
+        if self._misplaced:
+            raise BenchmarkError(f"An event is out of place: {self._misplaced}.")
+        reason = "tool_use" if order.answer == "call" else "end_turn"
+        if self._stop_reason != reason:
+            raise BenchmarkError(f"The stop reason is {self._stop_reason!r}, not {reason!r}.")
+
+
 class Part(Struct):
     text: str
 
@@ -127,16 +217,12 @@ class Item(Struct):
     name: str = ""
 
 
-class ResponseUsage(Struct):
-    output_tokens: int
-
-
 class Response(Struct):
     id: str
     status: str
     store: bool
     output: list[Item]
-    usage: ResponseUsage | None = None
+    usage: OutputUsage | None = None
     background: bool | None = None
 
 

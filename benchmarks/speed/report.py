@@ -22,6 +22,8 @@ CPU_TARGETS = {"U": 2.0, "S": 1.5, "B": 1.5, "P": 1.25, "L": 3.0}
 # The most that a background stream's event may cost, as a multiple of an ordinary stream's.
 RESPONSES, BACKGROUND_TARGETS = "responses", {"B": 2.0, "P": 2.0}
 MOST_DELAY_MS = 250
+# The most that a Messages stream's event may cost, as a multiple of a chat stream's.
+MESSAGES, MESSAGES_TARGETS = "messages", dict.fromkeys(("B", "P", "BT", "PT", "BC", "PC"), 1.5)
 # Each measure's heading, and what the gateway must stay under.
 FOOTPRINT = {
     "idle": ("Idle, MiB", 60),
@@ -38,7 +40,7 @@ PACKAGES = (
 
 def markdown(plan: Plan, results: Results) -> str:
     sections = (
-        *(_cpu, _database_cpu, _footprint, _targets, _background, _delay),
+        *(_cpu, _database_cpu, _footprint, _targets, _messages, _background, _delay),
         *(_since_release, _failures, _setup),
     )
     return "\n\n".join(block for section in sections for block in section(plan, results))
@@ -118,6 +120,18 @@ def _targets(plan: Plan, results: Results) -> Iterator[str]:
             rows.append(_verdict(label, limit, _value(results, GATEWAY, name)))
     yield "## Targets"
     yield _table(["", "At most", "Measured", "By round", "Verdict"], rows)
+
+
+def _messages(plan: Plan, results: Results) -> Iterator[str]:
+    rows = []
+    for name, limit in MESSAGES_TARGETS.items():
+        pair = (MESSAGES, name, GATEWAY)
+        if ratio := results.ratio(*pair):
+            label = f"{WORKLOADS[name].label} ({name})"
+            rows.append(_verdict(label, limit, ratio, _spread(results.ratios_by_round(*pair))))
+    if rows:
+        yield "## A Messages stream's CPU time over a chat stream's"
+        yield _table(["", "At most", "Measured", "By round", "Verdict"], rows)
 
 
 def _background(plan: Plan, results: Results) -> Iterator[str]:

@@ -9,7 +9,13 @@ from typing import Literal
 
 from benchmarks.speed import KEEP_ALIVE_SECONDS, KEY, ROOT, peers, released
 from benchmarks.speed.process import Command, Site
-from benchmarks.speed.readers import BackgroundReader, ChatReader, Reader, ResponsesReader
+from benchmarks.speed.readers import (
+    BackgroundReader,
+    ChatReader,
+    MessagesReader,
+    Reader,
+    ResponsesReader,
+)
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,13 @@ def all_subjects(commit: str) -> dict[str, Subject]:
         Subject("floor", "Floor (F2)", floor, stores_conversations=False),
         gateway,
         earlier("released", gateway),
+        Subject(
+            "messages",
+            "deepseek-asgi, Messages",
+            _serve,
+            MessagesReader,
+            stores_conversations=False,
+        ),
         Subject("hooks", "deepseek-asgi, with hooks", _with_hooks),
         Subject("portkey", "Portkey", peers.portkey, stores_conversations=False, has_jit=True),
         Subject("litellm", "LiteLLM", peers.litellm, stores_conversations=False),
