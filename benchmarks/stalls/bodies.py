@@ -32,6 +32,11 @@ def responses(items=(ASK,), **fields):
     return "/responses", {"model": "deepseek-flash", "input": items, **fields}, "Hi"
 
 
+def anthropic(messages=(ASK,), **fields):
+    _, body, answer = chat(messages, max_tokens=100, **fields)
+    return "/messages", body, answer
+
+
 def with_raw_field(value: bytes):
     path, body, answer = chat()
     return path, encode(body)[:-1] + b',"extra":%b}' % value, answer
@@ -64,6 +69,15 @@ def output_item(call_id, output="7"):
     return {"type": "function_call_output", "call_id": call_id, "output": output}
 
 
+def tool_use(call_id, **arguments):
+    block = {"type": "tool_use", "id": call_id, "name": "look", "input": arguments}
+    return {"role": "assistant", "content": [block]}
+
+
+def tool_result(call_id, content="7"):
+    return user([{"type": "tool_result", "tool_use_id": call_id, "content": content}])
+
+
 def tools(count, name="tool"):
     return [{"name": f"{name}{n}", "parameters": NO_ARGUMENTS} for n in range(count)]
 
@@ -84,6 +98,22 @@ def agent_chat():
 def agent_responses():
     steps = ((call_item(f"c{n}"), output_item(f"c{n}", CODE * 43)) for n in range(1000))
     return responses([ASK, *(each for step in steps for each in step)], tools=flat_tools(20))
+
+
+def agent_messages():
+    steps = ((tool_use(f"c{n}"), tool_result(f"c{n}", CODE * 43)) for n in range(1000))
+    declared = [{"name": f"tool{n}", "input_schema": NO_ARGUMENTS} for n in range(20)]
+    return anthropic([ASK, *(each for step in steps for each in step)], tools=declared)
+
+
+def nested_input():
+    nested = [{"a": {"a": {"a": 0}}}] * (MAX_VALUES // 4 - 100)
+    return anthropic([ASK, tool_use("a", nested=nested), tool_result("a")])
+
+
+def wide_document():
+    document = {"type": "document", "source": {"type": "text", "data": wide_text()}}
+    return anthropic([user([document, {"type": "text", "text": "Sum it up."}])])
 
 
 def broken_history():
@@ -126,7 +156,11 @@ def wide_text():
     return "x" * FULL + "🐋"
 
 
-ORDINARY = {"an agent's 4 MB, chat": agent_chat, "an agent's 4 MB, Responses": agent_responses}
+ORDINARY = {
+    "an agent's 4 MB, chat": agent_chat,
+    "an agent's 4 MB, Responses": agent_responses,
+    "an agent's 4 MB, Messages": agent_messages,
+}
 
 # These are over a limit.
 REFUSED = {
@@ -186,6 +220,8 @@ SERVED = {
     "the most blanks for a single prompt": lambda: chat(
         [ASK, user("\n" + "\u3000" * (MAX_PROMPT_CHARACTERS - 10))]
     ),
+    "the most nested objects in a call, Messages": nested_input,
+    "48 MiB of wide document, Messages": wide_document,
 }
 
 # Callers send these until the gateway is full.

@@ -16,6 +16,7 @@ from starlette.routing import Route
 from deepseek_asgi import DeepSeekMiddleware
 
 TICK_SECONDS = 0.001
+ROUTES = ("chat", "responses", "completions", "messages")
 
 
 class Gauge:
@@ -51,6 +52,6 @@ async def by_header(request: Request) -> str:
 if __name__ == "__main__":
     app = Starlette(
         routes=[Route("/gauge", Gauge().read)],
-        middleware=[Middleware(DeepSeekMiddleware, auth=by_header)],
+        middleware=[Middleware(DeepSeekMiddleware, auth=by_header, routes=ROUTES)],
     )
     uvicorn.run(app, port=int(sys.argv[1]), log_level="error", timeout_keep_alive=600)
