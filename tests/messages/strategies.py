@@ -87,7 +87,9 @@ def _settings(draw, is_plain):
             stream=st.booleans(),
         )
     )
-    system = draw(one_of([[text(BILLING_LINE)], []])) + draw(st.lists(_texts, max_size=2))
+    # Of a system prompt that is only the billing line, DeepSeek's own format leaves an empty one.
+    blocks = draw(st.lists(_texts, min_size=int(is_plain), max_size=2))
+    system = draw(one_of([[text(BILLING_LINE)], []])) + blocks
     request |= draw(one_of([{"system": system}, {"system": system}, {"system": draw(words)}, {}]))
     names = draw(one_of([["stock", "clock"], ["stock"], ["stock"], []]))
     if not names:
