@@ -71,7 +71,7 @@ def _tools(name, **more):
 
 
 @st.composite
-def _settings(draw, is_plain):
+def _settings(draw, choice, is_plain):
     """Draw all of a request but its messages."""
     thinking = one_of(
         [{"type": "disabled"}, {"type": "adaptive"}, {"type": "enabled", "budget_tokens": 1024}]
@@ -91,19 +91,18 @@ def _settings(draw, is_plain):
     blocks = draw(st.lists(_texts, min_size=int(is_plain), max_size=2))
     system = draw(one_of([[text(BILLING_LINE)], []])) + blocks
     request |= draw(one_of([{"system": system}, {"system": system}, {"system": draw(words)}, {}]))
-    names = draw(one_of([["stock", "clock"], ["stock"], ["stock"], []]))
-    if not names:
+    if choice == "auto" and draw(one_of([False, False, False, True])):
         return request
-    tools = [draw(_tools(name)) for name in names]
-    for name in draw(one_of([[], ["order"], ["order", "mcp__notes__save", "weigh"]])):
-        tools.append(draw(_tools(name, defer_loading=True)))
-    request["tools"] = draw(st.permutations(tools))
-    choices = [None, None, {"type": "auto"}, {"type": "none"}, {"type": "tool", "name": names[-1]}]
     # DeepSeek's own format takes `any` for `auto`. With one tool, it can be told the name instead.
-    if len(tools) == 1 or not is_plain:
-        choices.append({"type": "any"})
-    if choice := draw(one_of(choices)):
-        request["tool_choice"] = draw(fields(choice, disable_parallel_tool_use=st.booleans()))
+    tools = [draw(_tools("stock"))]
+    if not (is_plain and choice == "any"):
+        tools += draw(st.lists(_tools("clock"), max_size=1))
+        for name in draw(one_of([["order"], ["order", "mcp__notes__save", "weigh"], []])):
+            tools.append(draw(_tools(name, defer_loading=True)))
+    request["tools"] = draw(st.permutations(tools))
+    if choice != "auto" or draw(st.booleans()):
+        wanted = {"type": choice, "name": "stock"} if choice == "tool" else {"type": choice}
+        request["tool_choice"] = draw(fields(wanted, disable_parallel_tool_use=st.booleans()))
     return request
 
 
@@ -197,14 +196,14 @@ class _Dialogue:
 
 
 @st.composite
-def conversations(draw, is_plain):
-    """Draw the successive requests of one conversation.
+def conversations(draw, choice, is_plain):
+    """Draw the successive requests of one conversation, with this type of `tool_choice`.
 
     One that `is_plain` has only the blocks that DeepSeek's own Messages format reads, in the
     places where it takes them. None closes with an assistant's message, which that format doesn't
     take for a prefix.
     """
-    settings = draw(_settings(is_plain))
+    settings = draw(_settings(choice, is_plain))
     dialogue = _Dialogue(draw, settings, is_plain)
     # Chat can't tell an opening system message from the system prompt, and DeepSeek's own Messages
     # format sets it apart.

@@ -8,7 +8,9 @@ import json
 from itertools import pairwise
 
 import deepseek_recipe as recipe
-from hypothesis import given, settings
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import encode
@@ -24,7 +26,8 @@ from tests.support.judge import OPTIONS, convert
 ANSWER_OPENING = "<｜Assistant｜>"
 NO_THINKING = {"type": "disabled"}
 
-many_examples = settings(max_examples=max(250, settings().max_examples))
+# Left to the generator, a seeded run may never draw one of them.
+each_choice = pytest.mark.parametrize("choice", ["auto", "none", "any", "tool"])
 
 
 def through_the_gateway(request):
@@ -97,24 +100,25 @@ def loaded_names(request):
     return list(dict.fromkeys(names))
 
 
-@many_examples
-@given(conversations(is_plain=True))
-def test_the_model_gets_what_it_would_on_deepseeks_own_route(requests):
-    for request in requests:
+@each_choice
+@given(st.data())
+def test_the_model_gets_what_it_would_on_deepseeks_own_route(choice, data):
+    for request in data.draw(conversations(choice, is_plain=True)):
         # Where no tool may be called, we still announce a loaded one to Flash, and it doesn't.
-        if request["model"] != PRO and choice_of(request) == "none" and loaded_names(request):
+        if request["model"] != PRO and choice == "none" and loaded_names(request):
             continue
         assert through_the_gateway(request) == through_the_oracle(request)
 
 
-@many_examples
-@given(conversations(is_plain=False))
-def test_a_turns_prompt_stays_a_prefix_of_the_next(requests):
+@each_choice
+@given(st.data())
+def test_a_turns_prompt_stays_a_prefix_of_the_next(choice, data):
+    requests = data.draw(conversations(choice, is_plain=False))
     turns = [(request, through_the_gateway(request)) for request in requests]
     for (request, earlier), (next_request, later) in pairwise(turns):
         # Pro can't be told of a tool in mid-history, and DeepSeek forces a call only to a tool that
         # is declared. So there a loaded tool joins the others, at the prompt's start.
-        declares_loaded = request["model"] == PRO or choice_of(request) == "any"
+        declares_loaded = request["model"] == PRO or choice == "any"
         if declares_loaded and loaded_names(request) != loaded_names(next_request):
             continue
         # What follows the opening says how to answer: whether to think, or to begin with a call.
