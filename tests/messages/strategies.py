@@ -54,12 +54,12 @@ _further_blocks = st.one_of(
     st.just(text("")),
 )
 _unknown_blocks = st.just({"type": "hologram", "text": 7})
+# No compaction is among them, since it is meant to replace the history before it.
 _further_assistant_blocks = _unknown_blocks | one_of(
     [
         {"type": "redacted_thinking", "data": "sealed"},
         {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "q"}},
         {"type": "web_search_tool_result", "tool_use_id": "s", "content": []},
-        {"type": "compaction", "content": "So far, bolts."},
         text(""),
     ]
 )
