@@ -167,6 +167,9 @@ REFUSED = {
     "48 MiB of tiny messages": lambda: chat([user("a")] * (FULL // 30)),
     "4.7 MiB of unanswered calls": lambda: chat([calling(*map(str, range(65_000)))]),
     "4.7 MiB of tools": lambda: chat(tools=chat_tools(50_000)),
+    "4.3 MiB of tools, Messages": lambda: anthropic(
+        tools=[{"name": f"t{n}"} for n in range(MAX_VALUES // 2 - 100)]
+    ),
     "48 MiB of {}": partial(raw_list, b"{}", FULL // 3),
     "1 MB of large floats": partial(raw_list, b"1e308", 166_000),
     "48 MiB of long numbers": partial(raw_list, b"9" * 4000, FULL // 4001),
@@ -221,6 +224,9 @@ SERVED = {
         [ASK, user("\n" + "\u3000" * (MAX_PROMPT_CHARACTERS - 10))]
     ),
     "the most nested objects in a call, Messages": nested_input,
+    "the most blocks in a turn, Messages": lambda: anthropic(
+        [ASK, {"role": "assistant", "content": [{"type": "a"}] * (MAX_VALUES // 2 - 100)}, ASK]
+    ),
     "48 MiB of wide document, Messages": wide_document,
 }
 

@@ -90,7 +90,9 @@ def prompt_tokens(format: "Format", request: JSON) -> Steps[int]:
     tokens = tokens_in(text_size(str(request.get("instructions") or "")))
     tools = request.get("tools") or request.get("functions")
     if tools:
-        tokens += TOOLS_PREAMBLE_TOKENS + _json_tokens(tools)
+        # A deferred tool is counted where the history loads it.
+        shown = [tool for tool in tools if not tool.get("defer_loading")]
+        tokens += TOOLS_PREAMBLE_TOKENS + _json_tokens(shown)
     if dialect.thinking(request) is not False:
         tokens += THINKING_PREAMBLE_TOKENS
     output_format = dialect.output_format(request)

@@ -20,7 +20,6 @@ ITEM_FIELDS = frozenset(
     {
         "audio",
         "call_id",
-        "defer_loading",
         "encrypted_content",
         "function_call",
         "name",

@@ -68,11 +68,6 @@ def as_meant(request):
     if choice_of(request) == "any":
         [tool] = request["tools"]
         request["tool_choice"] = {"type": "tool", "name": tool["name"]}
-    # It shows Pro every deferred tool from the start, and we only those that are loaded.
-    if request["model"] == PRO and "tools" in request:
-        by_name = {tool["name"]: tool for tool in request["tools"]}
-        declared = [tool for tool in request["tools"] if not tool.get("defer_loading")]
-        request["tools"] = declared + [by_name[name] for name in loaded_names(request)]
     return request
 
 
@@ -84,29 +79,10 @@ def forces_a_call(request):
     return choice_of(request) in ("any", "tool")
 
 
-def blocks_in(holders):
-    for holder in holders:
-        if isinstance(holder.get("content"), list):
-            yield from holder["content"]
-
-
-def loaded_names(request):
-    """The deferred tools that a history loads, in the order of their first references."""
-    names = []
-    for block in blocks_in(request["messages"]):
-        if block["type"] == "tool_addition":
-            names.append(block["tool"]["name"])
-        names += [each["tool_name"] for each in blocks_in([block]) if "tool_name" in each]
-    return list(dict.fromkeys(names))
-
-
 @each_choice
 @given(st.data())
 def test_the_model_gets_what_it_would_on_deepseeks_own_route(choice, data):
     for request in data.draw(conversations(choice, is_plain=True)):
-        # Where no tool may be called, we still announce a loaded one to Flash, and it doesn't.
-        if request["model"] != PRO and choice == "none" and loaded_names(request):
-            continue
         assert through_the_gateway(request) == through_the_oracle(request)
 
 
@@ -114,13 +90,7 @@ def test_the_model_gets_what_it_would_on_deepseeks_own_route(choice, data):
 @given(st.data())
 def test_a_turns_prompt_stays_a_prefix_of_the_next(choice, data):
     requests = data.draw(conversations(choice, is_plain=False))
-    turns = [(request, through_the_gateway(request)) for request in requests]
-    for (request, earlier), (next_request, later) in pairwise(turns):
-        # Pro can't be told of a tool in mid-history, and DeepSeek forces a call only to a tool that
-        # is declared. So there a loaded tool joins the others, at the prompt's start.
-        declares_loaded = request["model"] == PRO or choice == "any"
-        if declares_loaded and loaded_names(request) != loaded_names(next_request):
-            continue
+    for earlier, later in pairwise(map(through_the_gateway, requests)):
         # What follows the opening says how to answer: whether to think, or to begin with a call.
         history, opening, _ = earlier["prompt"].rpartition(ANSWER_OPENING)
         assert opening

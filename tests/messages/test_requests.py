@@ -327,14 +327,29 @@ def test_the_answer_repairs_know_a_tool_that_was_loaded(gateway, upstream, strea
     [
         ({}, {"model": PRO}),
         ({"profile": "generic"}, {}),
-        ({}, {"tool_choice": {"type": "any"}}),
-        ({}, {"tool_choice": {"type": "tool", "name": "tide"}}),
+        ({}, {"tools": [{**each, "strict": True} for each in DEFERRED]}),
     ],
 )
-def test_elsewhere_it_is_declared_once_it_is_loaded(serve, send, settings, fields):
-    body, _ = send(*LOADING, through=serve(**settings), tools=DEFERRED, **fields)
-    assert declared(body) == ["find", "tide"]
-    assert [message["role"] for message in body["messages"]] == ["user", "assistant", "tool"]
+def test_elsewhere_it_is_declared_from_the_start(serve, send, settings, fields):
+    for history in (LOADING[:1], LOADING):
+        body, _ = send(*history, through=serve(**settings), **{"tools": DEFERRED} | fields)
+        assert declared(body) == ["find", "tide", "moon"]
+        assert "defer_loading" not in json.dumps(body)
+        assert "system" not in [message["role"] for message in body["messages"]]
+
+
+def test_a_deferred_tool_that_is_forced_is_declared(send):
+    body, _ = send(tools=DEFERRED, tool_choice={"type": "tool", "name": "moon"})
+    assert declared(body) == ["find", "moon"]
+
+
+def test_a_deferred_tool_is_counted_once_it_is_loaded(gateway):
+    tools = [tool("find"), tool("tide", description="word " * 800, defer_loading=True)]
+    replies = [
+        post(gateway, *history, tools=tools, path="/messages/count_tokens")
+        for history in (LOADING[:1], LOADING)
+    ]
+    assert [reply.json()["input_tokens"] // 1000 for reply in replies] == [0, 1]
 
 
 def test_deferred_tools_that_nothing_could_load_are_declared(send):
@@ -379,7 +394,7 @@ def test_a_system_message_can_add_and_remove_tools(send):
         {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "find"}},
     ]
     body, _ = send(user("Hello"), system(*changes), tools=DEFERRED, model=PRO)
-    assert declared(body) == ["find", "moon", "sun"]
+    assert declared(body) == ["find", "tide", "moon", "sun"]
     assert "The tool find is no longer available." in body["messages"][-1]["content"]
 
 

@@ -60,18 +60,6 @@ class Tool(Shape):
             self.require(self.type)
 
 
-class LoadedTool(Shape):
-    type: Literal["function"]
-    function: ToolDefinition
-
-
-class LoadingMessage(Shape):
-    """A system message with `defer_loading`, from which on the model has further tools."""
-
-    content: str
-    tools: list[LoadedTool]
-
-
 class ToolMention(Shape):
     type: str
 

@@ -51,7 +51,9 @@ class History:
                 self._changes.append("fields-left-out")
             blocks = blocks_in(message.get("content"), f"messages[{position}].content")
             if message["role"] == "assistant":
-                self._turn += blocks
+                for block in blocks:
+                    yield
+                    self._turn.append(block)
                 continue
             yield from self._add_turn()
             if message["role"] == "user":
@@ -100,7 +102,7 @@ class History:
         message: JSON = {"role": "system", "content": content}
         if self._loaded:
             # How the model gets them depends on the upstream, so that is left to a repair.
-            message |= {"tools": self._loaded, "defer_loading": True}
+            message["tools"] = self._loaded
             self._loaded = []
         self._messages.append(message)
 

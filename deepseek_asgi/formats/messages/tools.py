@@ -35,7 +35,7 @@ class Toolbox:
             else:
                 self._hosted.append(tool)
         self._deferred = self._deferred_functions()
-        self._declared = [tool for tool in self._functions if tool["name"] not in self._deferred]
+        self._loaded: set[str] = set()
 
     def _deferred_functions(self) -> dict[str, JSON]:
         """Return the functions that the model is not shown until the history loads them."""
@@ -51,7 +51,10 @@ class Toolbox:
 
     def load(self, name: str | None) -> list[JSON]:
         """Return the tool that a reference names, unless the model has it or it is unknown."""
-        return [self._function(self._deferred.pop(name))] if name in self._deferred else []
+        if name not in self._deferred or name in self._loaded:
+            return []
+        self._loaded.add(name)
+        return [self._function(self._deferred[name])]
 
     def define(self, tool: JSON) -> list[JSON]:
         """Return a tool that the history itself defines, unless Anthropic would run it."""
@@ -69,7 +72,7 @@ class Toolbox:
         self._leave_out_hosted(names)
         if not names:
             return {}
-        fields: JSON = {"tools": [self._function(tool) for tool in self._declared] or None}
+        fields: JSON = {"tools": [self._declaration(tool) for tool in self._functions] or None}
         if self._choice["type"] == "tool":
             fields["tool_choice"] = {"type": "function", "function": {"name": self._choice["name"]}}
         elif self._choice["type"] != "auto":
@@ -97,6 +100,10 @@ class Toolbox:
             )
         if self._hosted:
             self._changes.append("hosted-tools")
+
+    def _declaration(self, tool: JSON) -> JSON:
+        function = self._function(tool)
+        return {**function, "defer_loading": True} if tool["name"] in self._deferred else function
 
     def _function(self, tool: JSON) -> JSON:
         if tool.get("allowed_callers") not in (None, ["direct"]):
