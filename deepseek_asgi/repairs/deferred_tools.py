@@ -18,14 +18,12 @@ _HEADING = "\n\n### Updated Tool Schemas\n\n"
 
 @rule(
     "deferred-tools",
-    "In a Messages request, shows Flash a deferred tool where the history loads it. Declares it "
+    "Shows Flash a deferred tool where the history loads it. Declares it "
     "to any other model from the start. Either way, the cache keeps hitting.",
-    formats=(CHAT,),
     when="tools .tools",
+    is_for_messages=True,
 )
 def deferred_tools(draft: Draft) -> Draft:
-    if not draft.translated_from:
-        return draft
     tools = draft.body.get("tools", [])
     at_hand = [CHAT.flat_tool(tool) for tool in tools if not tool.get("defer_loading")]
     loaded = [CHAT.flat_tool(tool) for each in draft.history for tool in each.get("tools", ())]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.profiles import FLASH, PRO
@@ -33,22 +32,22 @@ def alias(draft: Draft) -> Draft:
 
 @rule(
     "claude-model",
-    "In a Messages request, serves a `claude-*` model that has no alias as Flash.",
-    formats=(CHAT,),
+    "Serves a `claude-*` model that has no alias as Flash.",
+    is_for_messages=True,
 )
 def claude_model(draft: Draft) -> Draft:
-    is_claude = draft.translated_from and draft.body["model"].startswith("claude-")
+    is_claude = draft.body["model"].startswith("claude-")
     return draft.edit(model=FLASH) if is_claude and alias.name not in draft.changes else draft
 
 
 @rule(
     "search-on-flash",
-    "In a Messages request, has Flash make a web search that is asked of Pro, which has none.",
-    formats=(CHAT,),
+    "Has Flash make a web search that is asked of Pro, which has none.",
+    is_for_messages=True,
 )
 def search_on_flash(draft: Draft) -> Draft:
     # Claude Code asks its main model for a search, in a request of its own.
-    is_search = draft.translated_from and "web_search_options" in draft.body
+    is_search = "web_search_options" in draft.body
     return draft.edit(model=FLASH) if is_search and draft.body["model"] == PRO else draft
 
 

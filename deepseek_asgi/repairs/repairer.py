@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.base import Format
+from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, replace_lone_surrogates
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.limits import check_body
@@ -25,6 +26,9 @@ from deepseek_asgi.repairs.safeguards import with_safety_check
 from deepseek_asgi.repairs.schemas import SchemaChecker
 from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES
 from deepseek_asgi.repairs.text_files import with_files_as_text
+
+# A format, and the one that the request was translated from, if any.
+_KINDS_OF_REQUEST = (*((format, None) for format in ALL_FORMATS), (CHAT, "messages"))
 
 
 class Decoded(NamedTuple):
@@ -127,20 +131,24 @@ class Repairer:
 
 
 class _RuleSet:
-    """Rules in their order, sorted in advance by the format and profile that they are for."""
+    """Rules in their order, sorted in advance by the requests and profile that they are for."""
 
     def __init__(self, rules: Sequence[Rule], policy: Policy) -> None:
         enabled = [rule for rule in rules if rule.name not in policy.disabled]
         self._rules = {
-            (format, profile): [
-                rule for rule in enabled if format in rule.formats and profile.uses(rule.name)
+            (format, translated_from, profile): [
+                rule
+                for rule in enabled
+                if format in rule.formats
+                and profile.uses(rule.name)
+                and (translated_from or not rule.is_for_messages)
             ]
-            for format in ALL_FORMATS
+            for format, translated_from in _KINDS_OF_REQUEST
             for profile in (DEEPSEEK, GENERIC, PROMPT, TRANSLATOR)
         }
 
     def apply(self, draft: Draft, profile: Profile) -> Steps[Draft]:
-        for rule in self._rules[draft.format, profile]:
+        for rule in self._rules[draft.format, draft.translated_from, profile]:
             if rule.when and rule.when.isdisjoint(draft.traits):
                 continue
             yield

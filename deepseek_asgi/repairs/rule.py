@@ -33,6 +33,8 @@ class Rule:
     refusal: str | None
     # For a misread example: whether a reply shows that the upstream did understand it.
     understood: Callable[[JSON], bool] | None
+    # Whether it acts only on a chat request that was translated from a Messages request.
+    is_for_messages: bool
 
     def example_request(self, model: str) -> JSON:
         """Return the example as a whole request."""
@@ -53,11 +55,12 @@ def rule(
     example: JSON | None = None,
     refusal: str | None = None,
     understood: Callable[[JSON], bool] | None = None,
+    is_for_messages: bool = False,
 ) -> Callable[[Repair], Rule]:
     """Make a `Rule` of the decorated function. `when` lists traits, with spaces between."""
     traits = frozenset(when.split())
     return lambda repair: Rule(
-        name, repair, description, formats, traits, example, refusal, understood
+        name, repair, description, formats, traits, example, refusal, understood, is_for_messages
     )
 
 

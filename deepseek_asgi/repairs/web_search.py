@@ -97,13 +97,13 @@ def _is_forced(draft: Draft) -> bool:
 
 @rule(
     "lone-search",
-    "Refuses a Messages request whose only tool is a web search that can't run. Claude Code would "
+    "Refuses a request whose only tool is a web search that can't run. Claude Code would "
     "pass the model's guesses off as results.",
-    formats=(CHAT,),
     when="web_search_options",
+    is_for_messages=True,
 )
 def lone_search(draft: Draft) -> Draft:
-    obstacle = draft.translated_from and _obstacle(draft)
+    obstacle = _obstacle(draft)
     if obstacle:
         raise unsupported(f"This request is for a web search, but {obstacle}.", "tools")
     return draft

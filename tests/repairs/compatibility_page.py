@@ -17,7 +17,8 @@ def page():
         "|---|---|---|---|",
     ]
     for rule in TABLE:
-        routes = ", ".join(each.name for each in rule.formats)
+        names = ["messages"] if rule.is_for_messages else [each.name for each in rule.formats]
+        routes = ", ".join(names)
         error = f"…{rule.refusal}…" if rule.refusal else ""
         lines.append(f"| `{rule.name}` | {routes} | {rule.description} | {error} |")
     for title, table in (("refused requests", AMENDMENTS), ("answers", ANSWER_RULES)):
