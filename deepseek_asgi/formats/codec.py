@@ -3,12 +3,12 @@
 import hashlib
 import math
 import re
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import msgspec
 
 from deepseek_asgi.errors import malformed_answer
-from deepseek_asgi.formats.steps import Steps
+from deepseek_asgi.formats.steps import Steps, finish
 
 JSON: TypeAlias = dict[str, Any]
 
@@ -26,6 +26,7 @@ encode_lines = msgspec.json.Encoder().encode_lines
 decode = msgspec.json.Decoder(float_hook=_finite_float).decode
 decode_object = msgspec.json.Decoder(JSON, float_hook=_finite_float).decode
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+NOT_JSON: Final = object()
 
 # Any escape. A whole surrogate pair matches first, so that the group catches only lone halves.
 _ESCAPE = re.compile(
@@ -64,6 +65,14 @@ def replace_lone_surrogates(body: bytes) -> Steps[bytes]:
         if count % _ESCAPES_IN_A_STEP == 0:
             yield
     return bytes(mended)
+
+
+def parse(text: str) -> Any:
+    """Return the value of a JSON text, or `NOT_JSON`."""
+    try:
+        return decode(finish(replace_lone_surrogates(text.encode())))
+    except DECODE_ERRORS:
+        return NOT_JSON
 
 
 def without(source: JSON, *fields: str) -> JSON:

@@ -15,6 +15,8 @@ from deepseek_asgi.errors import bad_request, malformed_answer, nested_too_deepl
 from deepseek_asgi.formats.codec import JSON, decode_object
 
 Name = Annotated[str, Meta(min_length=1)]
+# The bound keeps the matching of aliases and allowed models quick.
+ModelName = Annotated[str, Meta(min_length=1, max_length=65_536)]
 
 _TEXT_PART_TYPES = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
 
@@ -49,8 +51,7 @@ class StreamOptions(Shape):
 class GenerationRequest(Shape, kw_only=True):
     """The fields that a request has in every format."""
 
-    # The bound keeps the matching of aliases and allowed models quick.
-    model: Annotated[str, Meta(min_length=1, max_length=65_536)]
+    model: ModelName
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     temperature: float | None = None

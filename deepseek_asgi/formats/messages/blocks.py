@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deepseek_asgi.errors import unsupported
+from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode
-from deepseek_asgi.formats.content import UNREADABLE
+from deepseek_asgi.formats.content import UNREADABLE, text_of
 from deepseek_asgi.formats.messages import shapes
 from deepseek_asgi.formats.shapes import Shape, check_request
 from deepseek_asgi.formats.steps import Steps
@@ -32,21 +33,16 @@ class Block(NamedTuple):
 def blocks_in(content: str | list[JSON] | None, place: str) -> Iterator[Block]:
     """Yield the blocks of a content. A string is one block of text."""
     if isinstance(content, str):
-        content = [text_part(content)]
+        content = [CHAT.text_part(content)]
     for position, fields in enumerate(content or ()):
         yield Block(fields["type"], fields, f"{place}[{position}]")
-
-
-def text_part(text: str) -> JSON:
-    """Make a part that holds text. It is a block of text too."""
-    return {"type": "text", "text": text}
 
 
 def as_content(parts: list[JSON]) -> str | list[JSON]:
     """Return parts as a message's content. Text alone is a string, which every server takes."""
     if all(part["type"] == "text" for part in parts):
         # As DeepSeek joins parts.
-        return "\n\n".join([part["text"] for part in parts])
+        return text_of(parts, "\n\n")
     return parts
 
 
@@ -72,7 +68,7 @@ class PartReader:
 
     def _plain_part(self, block: Block) -> JSON:
         if block.kind == "text":
-            return text_part(block.checked(shapes.Text)["text"])
+            return CHAT.text_part(block.checked(shapes.Text)["text"])
         if block.kind != "image":
             return self._unreadable(block, f"a block of type {block.kind[:100]!r}")
         source = block.checked(shapes.Image)["source"]
@@ -85,7 +81,7 @@ class PartReader:
         document = block.checked(shapes.Document)
         source = document["source"]
         if source["type"] == "text":
-            parts = [text_part(source["data"])]
+            parts = [CHAT.text_part(source["data"])]
         elif source["type"] == "content":
             parts = yield from self._inner_parts(source["content"], f"{block.place}.source.content")
         else:
@@ -124,7 +120,7 @@ class PartReader:
             message = f"The gateway can't give the model {what}, as at '{block.place}'."
             raise unsupported(message, block.place)
         self._changes.append(LEFT_OUT)
-        return text_part(UNREADABLE)
+        return CHAT.text_part(UNREADABLE)
 
     def _note_citations(self, fields: JSON) -> None:
         if (fields.get("citations") or {}).get("enabled"):
@@ -139,8 +135,8 @@ def _tagged(fields: JSON, labels: tuple[str, ...], parts: list[JSON]) -> list[JS
     opening, closing = f"<{fields['type']}{attributes}>", f"</{fields['type']}>"
     content = as_content(parts)
     if isinstance(content, str):
-        return [text_part(f"{opening}\n{content}\n{closing}")]
-    return [text_part(opening), *parts, text_part(closing)]
+        return [CHAT.text_part(f"{opening}\n{content}\n{closing}")]
+    return [CHAT.text_part(opening), *parts, CHAT.text_part(closing)]
 
 
 def _data_url(source: JSON) -> str:

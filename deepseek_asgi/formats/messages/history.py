@@ -6,6 +6,7 @@ of the next one's.
 
 from collections.abc import Iterable
 
+from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.messages import shapes
 from deepseek_asgi.formats.messages.blocks import (
@@ -14,7 +15,6 @@ from deepseek_asgi.formats.messages.blocks import (
     PartReader,
     as_content,
     blocks_in,
-    text_part,
 )
 from deepseek_asgi.formats.messages.tools import Toolbox
 from deepseek_asgi.formats.steps import Steps
@@ -76,7 +76,7 @@ class History:
             elif block.kind != "text":
                 self._changes.append(LEFT_OUT)
             elif text := _without_billing_line(block.checked(shapes.Text)["text"]):
-                parts.append(text_part(text))
+                parts.append(CHAT.text_part(text))
         if parts or self._loaded:
             self._add_with_loaded_tools(as_content(parts))
 
@@ -88,14 +88,14 @@ class History:
             # To take it out of `tools` would change the prompt's start.
             self._removed.add(name)
             self._changes.append("tool-removal-told")
-            return [text_part(f"The tool {name} is no longer available.")] if name else []
+            return [CHAT.text_part(f"The tool {name} is no longer available.")] if name else []
         if tool.get("definition"):
             self._loaded += self._toolbox.define(tool["definition"])
         else:
             self._loaded += self._toolbox.load(name)
         if name and name in self._removed:
             self._removed.remove(name)
-            return [text_part(f"The tool {name} is available again.")]
+            return [CHAT.text_part(f"The tool {name} is available again.")]
         return []
 
     def _add_with_loaded_tools(self, content: str | list[JSON]) -> None:
@@ -126,12 +126,12 @@ class History:
         result = block.checked(shapes.ToolResult)
         reader = PartReader(self._changes, is_new=False)
         has_failed = result.get("is_error") or result.get("status") == "failed"
-        parts = [text_part(_FAILED)] if has_failed else []
+        parts = [CHAT.text_part(_FAILED)] if has_failed else []
         for inner in blocks_in(result.get("content"), f"{block.place}.content"):
             if inner.kind == "tool_reference":
                 name = inner.checked(shapes.ToolReference)["tool_name"]
                 self._loaded += self._toolbox.load(name)
-                inner = Block("text", text_part(name), inner.place)
+                inner = Block("text", CHAT.text_part(name), inner.place)
             parts += yield from reader.parts(inner)
         yield
         self._messages.append(

@@ -1,14 +1,12 @@
 """Translates a whole chat completion into a message. A stream is made of the same pieces."""
 
 import secrets
-from contextlib import suppress
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.chat.tool_calls import arguments_text
-from deepseek_asgi.formats.codec import DECODE_ERRORS, JSON, decode_object, replace_lone_surrogates
+from deepseek_asgi.formats.codec import JSON, parse
 from deepseek_asgi.formats.endings import FILTERED
 from deepseek_asgi.formats.messages.search import Searches, steps_in
-from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.formats.tokens import Tokens
 
 _CUT_OFF = {"length": "max_tokens", FILTERED: "refusal"}
@@ -84,8 +82,9 @@ def tool_use(call: JSON) -> JSON:
 
 def tool_input(arguments: str, choice: JSON) -> JSON:
     """Return a call's input. It is empty if the choice's stop reason says that it was cut off."""
-    with suppress(*DECODE_ERRORS):
-        return decode_object(finish(replace_lone_surrogates(arguments.strip().encode() or b"{}")))
+    value = parse(arguments.strip() or "{}")
+    if isinstance(value, dict):
+        return value
     if choice["finish_reason"] in _CUT_OFF:
         return {}
     message = "The model called a tool with arguments that are not a JSON object."

@@ -58,7 +58,7 @@ def to_chat(request: JSON) -> Steps[TranslatedRequest]:
 
 
 def _refuse_server_state(request: JSON) -> None:
-    """Refuse in the words on which Claude Code leaves a field out and asks again."""
+    """Refuse in Anthropic's words for a field that it doesn't take."""
     if request.get("thread", {}).get("type") == "continue":
         message = "The gateway keeps no threads. Send the whole history."
         raise unsupported(f"thread: Extra inputs are not permitted. {message}", "thread")

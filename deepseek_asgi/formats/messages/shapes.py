@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.shapes import Name, Shape
+from deepseek_asgi.formats.shapes import ModelName, Name, Shape
 
 # The types of an image's or a document's source, and the fields that each needs.
 SOURCE_FIELDS = {
@@ -158,7 +158,7 @@ class Thread(Shape):
 
 
 class MessagesRequest(Shape, kw_only=True):
-    model: Annotated[str, Meta(min_length=1, max_length=65_536)]
+    model: ModelName
     messages: Annotated[list[Message], Meta(min_length=1)]
     system: str | list[AnyBlock] | None = None
     max_tokens: Annotated[float, Meta(ge=0, multiple_of=1)] | None = None

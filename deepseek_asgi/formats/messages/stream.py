@@ -29,7 +29,6 @@ class EventWriter:
         self._index = -1
         self._open_type: str | None = None
         self._calls: dict[int, _Call] = {}
-        self._first_call: _Call | None = None
         self._late_thinking = bytearray()
         self._late_text = bytearray()
         self._searches = Searches()
@@ -56,7 +55,7 @@ class EventWriter:
         calls = list(self._calls.values())
         for call in calls:
             tool_input(call.arguments.decode(), self._last_choice)
-        self._first_call = None
+        self._stop()
         if self._late_thinking:
             self._add_thinking(self._late_thinking.decode())
         if self._late_text:
@@ -75,7 +74,7 @@ class EventWriter:
     # Text.
 
     def _add_thinking(self, thinking: str) -> None:
-        if self._first_call:
+        if self._open_type == "tool_use":
             self._late_thinking += thinking.encode()
             return
         if self._open_type != "thinking":
@@ -83,7 +82,7 @@ class EventWriter:
         self._add({"type": "thinking_delta", "thinking": thinking})
 
     def _add_text(self, text: str) -> None:
-        if self._first_call:
+        if self._open_type == "tool_use":
             self._late_text += text.encode()
             return
         if self._open_type != "text":
@@ -105,12 +104,11 @@ class EventWriter:
         call = self._calls.get(piece["index"])
         if call is None:
             call = self._calls[piece["index"]] = _Call(piece)
-        if self._first_call is None:
-            self._first_call = call
-            self._start(call.block)
+            if len(self._calls) == 1:
+                self._start(call.block)
         arguments = piece["function"].get("arguments") or ""
         call.arguments += arguments.encode()
-        if call is self._first_call:
+        if call is next(iter(self._calls.values())):
             self._add_input(arguments)
 
     def _add_input(self, arguments: str) -> None:
@@ -127,7 +125,7 @@ class EventWriter:
                 self._add({"type": "citations_delta", "citation": citation})
         for block in blocks:
             if "input" in block:
-                # Claude Code reads the query only from a delta.
+                # In a stream, any call's input comes as a delta.
                 self._start({**block, "input": {}})
                 self._add_input(encode(block["input"]).decode())
             else:

@@ -1,6 +1,7 @@
 """Translates a request's tools, and its choice among them."""
 
 from deepseek_asgi.errors import unsupported
+from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, encode, without_nulls
 from deepseek_asgi.formats.limits import check_tool_count
 
@@ -74,7 +75,9 @@ class Toolbox:
             return {}
         fields: JSON = {"tools": [self._declaration(tool) for tool in self._functions] or None}
         if self._choice["type"] == "tool":
-            fields["tool_choice"] = {"type": "function", "function": {"name": self._choice["name"]}}
+            fields["tool_choice"] = CHAT.wire_tool(
+                {"type": "function", "name": self._choice["name"]}
+            )
         elif self._choice["type"] != "auto":
             fields["tool_choice"] = _CHOICES[self._choice["type"]]
         if self._choice.get("disable_parallel_tool_use"):
@@ -113,12 +116,13 @@ class Toolbox:
             examples = encode(tool["input_examples"]).decode()
             description = f"{description or ''}\n\nExamples of its arguments: {examples}".lstrip()
         function = {
+            "type": "function",
             "name": tool["name"],
             "description": description,
             "parameters": tool.get("input_schema"),
             "strict": tool.get("strict") or None,
         }
-        return {"type": "function", "function": without_nulls(function)}
+        return CHAT.wire_tool(without_nulls(function))
 
 
 def _is_function(tool: JSON) -> bool:

@@ -2,14 +2,12 @@
 
 import re
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any
 
-from deepseek_asgi.formats.codec import DECODE_ERRORS, decode, encode, replace_lone_surrogates
-from deepseek_asgi.formats.steps import finish
+from deepseek_asgi.formats.codec import NOT_JSON, encode, parse
 from deepseek_asgi.repairs.answers.question import CannotValidate, Question
 from deepseek_asgi.repairs.answers.tags import MARKER
 
-NOT_JSON: Final = object()
 MAX_UNWRAPPINGS = 20
 
 _WRAPPERS = ("arguments", "input")
@@ -19,14 +17,6 @@ _CLOSER = rf"</{MARKER}\w*+>?"
 _CLOSERS_AFTER_JSON = re.compile(rf"(?<=\}})(?:\s*+{_CLOSER})++\s*+\Z")
 # After a space, a closer is more likely a word of a sentence.
 _CLOSERS_AFTER_VALUE = re.compile(rf"(?<=[^ ])</{MARKER}parameter>?(?:\s*+{_CLOSER}){{0,2}}\s*+\Z")
-
-
-def parse(text: str) -> Any:
-    """Return the value of a JSON text, or `NOT_JSON`."""
-    try:
-        return decode(finish(replace_lone_surrogates(text.encode())))
-    except DECODE_ERRORS:
-        return NOT_JSON
 
 
 def are_usable(question: Question, name: str, text: str) -> bool:

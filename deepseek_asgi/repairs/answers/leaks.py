@@ -1,7 +1,6 @@
 """`Leaks`, which decides what becomes of the markup in an answer."""
 
-from deepseek_asgi.formats.codec import JSON, encode
-from deepseek_asgi.repairs.answers.arguments import NOT_JSON, parse
+from deepseek_asgi.formats.codec import JSON, NOT_JSON, encode, parse
 from deepseek_asgi.repairs.answers.block import Block, Invocation
 from deepseek_asgi.repairs.answers.changes import Changes
 from deepseek_asgi.repairs.answers.faults import Call

@@ -3,9 +3,9 @@
 import secrets
 from collections.abc import Sequence
 
-from deepseek_asgi.formats.codec import digest, encode
+from deepseek_asgi.formats.codec import digest, encode, parse
 from deepseek_asgi.repairs.answers import table
-from deepseek_asgi.repairs.answers.arguments import are_usable, parse
+from deepseek_asgi.repairs.answers.arguments import are_usable
 from deepseek_asgi.repairs.answers.changes import Changes
 from deepseek_asgi.repairs.answers.faults import Call, Ending
 from deepseek_asgi.repairs.answers.leaks import Leaks
