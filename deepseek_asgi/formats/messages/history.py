@@ -32,6 +32,8 @@ class History:
         self._toolbox = toolbox
         self._changes = changes
         self._messages: list[JSON] = []
+        # How many of them come before the latest summary, which stands for their dialogue.
+        self._summed_up_count = 0
         # The blocks of the assistant's turn, which may span several messages.
         self._turn: list[Block] = []
         # The tools that the message being read has loaded.
@@ -65,7 +67,9 @@ class History:
             if not (is_followed and message.get("clear_at") == "next_user_message"):
                 yield from self._add_system(blocks)
         yield from self._add_turn(is_last=True)
-        return self._messages
+        count = self._summed_up_count
+        instructions = [each for each in self._messages[:count] if each["role"] == "system"]
+        return instructions + self._messages[count:]
 
     def _add_system(self, blocks: Iterable[Block]) -> Steps[None]:
         parts = []
@@ -150,8 +154,7 @@ class History:
                 case "tool_use":
                     calls.append(_call(block.checked(shapes.ToolUse)))
                 case "compaction" if block.checked(shapes.Compaction).get("content"):
-                    # The summary stands for the dialogue before it.
-                    self._messages = [each for each in self._messages if each["role"] == "system"]
+                    self._summed_up_count = len(self._messages)
                     texts.append(block.fields["content"])
                 case _:
                     self._changes.append(LEFT_OUT)
