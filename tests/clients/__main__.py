@@ -11,11 +11,11 @@ from typing import NamedTuple
 from deepseek_asgi.testing import Simulator
 from tests.clients import documents, failures, isolation, reuse
 from tests.clients.catalogue import CLIENTS, CONTROLS, Client
+from tests.clients.checks import Scenario, check
 from tests.clients.failures import FailureScenario
 from tests.clients.installation import install
 from tests.clients.processes import FLASH, PRO, Failure, gateway, run_driver
 from tests.clients.reuse import CacheMiss, Turn
-from tests.clients.scenarios import Scenario, check
 from tests.clients.tap import tap
 from tests.search.searching import judge
 

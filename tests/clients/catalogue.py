@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.clients.checks import Scenario
 from tests.clients.failures import (
     CLAUDE_CODE_FAILURES,
     CODEX_CUT_STREAM,
@@ -50,7 +51,6 @@ from tests.clients.scenarios import (
     TOOL_SEARCH,
     TOOLS,
     WEB_SEARCH,
-    Scenario,
 )
 
 _USUAL = (STREAM, TOOLS, FOLLOW_UP, LEAKED_CALL, STRUCTURED)

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 import httpx2
 
 from tests.clients.catalogue import Client
+from tests.clients.checks import expect
 from tests.clients.processes import gateway, run_driver
-from tests.clients.scenarios import expect
 from tests.support.servers import Process, free_port, is_listening
 from tests.support.shared import shared
 

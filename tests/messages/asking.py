@@ -37,6 +37,18 @@ def result(id="a", content="Noon.", **fields):
     return {"type": "tool_result", "tool_use_id": id, "content": content, **fields}
 
 
+PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/gif", "data": PIXEL}}
+NOTES = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "七"}}
+FOUND = {"type": "search_result", "source": "kb://1", "title": "Tides", "content": [text("High.")]}
+DEFERRED = [tool("find"), tool("tide", defer_loading=True), tool("moon", defer_loading=True)]
+LOADING = [
+    user("Tide?"),
+    assistant(use(name="find")),
+    user(result(content=[{"type": "tool_reference", "tool_name": "tide"}])),
+]
+
+
 def post(gateway, *messages, path="/messages", **body):
     """Send a request by plain HTTP."""
     body = {"model": MODEL, "max_tokens": 100, "messages": messages or [user("Hello")], **body}
@@ -50,6 +62,11 @@ def ask(gateway, stream, *messages, model=MODEL, **body):
         return gateway.anthropic.messages.create(**arguments, extra_body=body)
     with gateway.anthropic.messages.stream(**arguments, extra_body=body) as events:
         return events.get_final_message()
+
+
+def refusal(reply):
+    assert (reply.status_code, reply.json()["error"]["type"]) == (400, "invalid_request_error")
+    return reply.json()["error"]["message"]
 
 
 def blocks_of(message):
