@@ -284,3 +284,10 @@ def test_a_cut_stream_ends_in_an_error_event_on_which_the_sdk_raises(reply, gate
 def test_an_incomplete_response_passes_as_such(gateway, upstream, stream):
     upstream.script(Reply("a b", finish_reason="length"))
     assert checked(gateway.respond(stream=stream))["status"] == "incomplete"
+
+
+@pytest.mark.parametrize("via_chat", [False, True])
+def test_a_response_that_has_not_ended_has_a_null_usage(serve, via_chat):
+    events = events_of(serve(responses_via_chat=via_chat).respond(stream=True))
+    opening = [(event["type"], event["response"]["usage"]) for event in events[:2]]
+    assert opening == [("response.created", None), ("response.in_progress", None)]
