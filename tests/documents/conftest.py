@@ -29,7 +29,8 @@ def zipped(*names):
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as writer:
         for name in names:
-            writer.writestr(name, "<xml/>")
+            # A bare name would get the time of day, and workers would collect different test ids.
+            writer.writestr(zipfile.ZipInfo(name), "<xml/>")
     return archive.getvalue()
 
 
