@@ -1,45 +1,11 @@
 """The `deepseek-asgi` command. The library never imports it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from deepseek_asgi.cli import configuration, server
-from deepseek_asgi.errors import ConfigurationError
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-_config = click.option(
-    "--config",
-    type=click.Path(path_type=Path),
-    metavar="FILE.toml",
-    help="Read settings from here.",
-)
-_store = click.option(
-    "--store",
-    metavar="memory|sqlite:///FILE|redis://...|postgresql://...",
-    help="Keeps conversations. Default: SQLite in your data folder on loopback, else memory.",
-)
-_profile = click.option(
-    "--profile",
-    metavar="deepseek|generic",
-    help="generic, for vLLM or llama.cpp, turns off what is particular to DeepSeek's service.",
-)
-
-
-def _switch(name: str, help: str) -> Callable[[Command], Command]:
-    return click.option(name, is_flag=True, default=None, help=help)
-
-
-@contextmanager
-def _one_sentence_errors() -> Iterator[None]:
-    try:
-        yield
-    except ConfigurationError as error:
-        raise click.ClickException(str(error)) from None
+from deepseek_asgi.cli import configuration, options, server
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -59,11 +25,11 @@ def main() -> None:
 @click.option("--host", help="The address to listen on. Default: 127.0.0.1.")
 @click.option("--port", type=int, help="The port, or 0 for any free one. Default: 8000.")
 @click.option("--workers", type=int, help="How many processes serve. Default: 1.")
-@_store
+@options.store
 @click.option("--backend", metavar="chat|prompt", help="prompt is for models that take one string.")
-@_profile
-@_switch("--responses-via-chat", "Serve /responses from an upstream that has only chat.")
-@_config
+@options.profile
+@options.switch("--responses-via-chat", "Serve /responses from an upstream that has only chat.")
+@options.config
 @click.option(
     "--allow-origin",
     "allowed_origins",
@@ -73,12 +39,12 @@ def main() -> None:
 )
 @click.option("--before", metavar="MODULE:FUNCTION", help="A hook that is called before each turn.")
 @click.option("--after", metavar="MODULE:FUNCTION", help="A hook that is called with each answer.")
-@_switch("--own-keys", "Have each caller send their own DeepSeek key.")
-@_switch("--allow-anyone", "Ask for no key, even on an address that others can reach.")
-@_switch("--offline", "Answer from a simulated DeepSeek. Needs no key.")
+@options.switch("--own-keys", "Have each caller send their own DeepSeek key.")
+@options.switch("--allow-anyone", "Ask for no key, even on an address that others can reach.")
+@options.switch("--offline", "Answer from a simulated DeepSeek. Needs no key.")
 @click.option("--record", metavar="DIR", help="Save each upstream answer as a file here.")
 @click.option("--replay", metavar="DIR", help="Answer from such files, with no network and no key.")
-@_switch("--inspect", "Serve a page that shows each request. On loopback only.")
+@options.switch("--inspect", "Serve a page that shows each request. On loopback only.")
 @click.option("--log-format", metavar="text|json", help="The form of each request's line.")
 def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -> None:
     """Run the gateway.
@@ -99,16 +65,16 @@ def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -
       DEEPSEEK_ASGI_KEYS=web:s3cret deepseek-asgi serve --host 0.0.0.0 --store redis://localhost
       DEEPSEEK_BASE_URL=http://127.0.0.1:8081 deepseek-asgi serve --profile generic
     """
-    with _one_sentence_errors():
+    with options.one_sentence_errors():
         server.serve(
             configuration.load({**flags, "allowed_origins": allowed_origins or None}, config)
         )
 
 
 @main.command()
-@_config
-@_store
-@_profile
+@options.config
+@options.store
+@options.profile
 @click.option("--probe", is_flag=True, help="Also try each difference that the repairs assume.")
 @click.option("--model", default="deepseek-flash", show_default=True, help="The model to probe.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")

@@ -7,7 +7,6 @@ import signal
 import socket
 import tempfile
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,7 +35,6 @@ from deepseek_asgi.state.store import Store, StoreError
 HANDOVER_VARIABLE = "_DEEPSEEK_ASGI_CONFIGURATION"
 # After the grace period: time for the error events to go out before uvicorn cancels what is left.
 ERROR_EVENT_SECONDS = 4
-OFFLINE_PACE = 0.02
 
 _EXPOSED_HEADERS = (
     "x-request-id",
@@ -67,7 +65,9 @@ def serve(configuration: Configuration) -> None:
             # uvicorn binds for its workers, and would drop whoever had connected here meanwhile.
             listener.close()
         if settings.offline:
-            settings = _with_simulator(settings, stack)
+            from deepseek_asgi.cli.offline import simulated_upstream
+
+            settings = stack.enter_context(simulated_upstream(settings))
         configuration = configuration._replace(settings=settings)
         gateway_app = _gateway_app(configuration)
         anyio.run(_check_store, gateway_app.core.store)
@@ -146,18 +146,6 @@ def _listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. Without it, small events wait for the last one's acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _with_simulator(settings: CommandSettings, stack: ExitStack) -> CommandSettings:
-    from deepseek_asgi.testing import Simulator
-    from deepseek_asgi.testing.script import default_reply
-
-    simulator = Simulator(
-        answer=lambda asked: replace(default_reply(asked), pace=OFFLINE_PACE), keep=0
-    )
-    os.environ["no_proxy"] = "*"
-    url = stack.enter_context(simulator).url
-    return msgspec.structs.replace(settings, base_url=url, api_key="offline", upstreams=())
 
 
 def _gateway_app(configuration: Configuration) -> GatewayApp:
