@@ -104,7 +104,7 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
         r"|deepseek_asgi\.(hooks\.runner|asgi\.(fastapi_router|in_process|websocket))"
         r"|deepseek_asgi\.(pipeline\.(background|history\.(conversation|lanes))|state\.export)"
         r"|deepseek_asgi\.(pipeline\.files|state\.files|asgi\.upload_form)"
-        r"|deepseek_asgi\.pipeline\.compaction|cryptography"
+        r"|deepseek_asgi\.pipeline\.(compaction|cache_diagnosis)|cryptography"
         r"|fastapi|openai|httpx2|opentelemetry|wsproto"
         r"|deepseek_asgi\.state\.(\w+\.)?(logs|log_scripts|database_counters)\b"
         r"|asyncpg|limits|redis|prometheus_client|dotenv|platformdirs|<"

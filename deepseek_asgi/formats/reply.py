@@ -49,6 +49,8 @@ class ReplyBuilder(ABC):
     keeps_partial_output = False
     # Whether the client has been answered already, and no connection waits for the answer.
     is_background = False
+    # The id of an earlier reply, if the client asks why this prompt misses the cache of that one.
+    comparison_id: str | None = None
 
     def __init__(self, request: JSON) -> None:
         self.request = request
@@ -80,6 +82,10 @@ class ReplyBuilder(ABC):
     def mark_usage_estimated(self) -> None:
         """Say in the `usage` object that it is an estimate."""
         self._usage_fields = {"estimated": True}
+
+    def add_diagnostics(self, diagnostics: JSON) -> None:
+        """Put the verdict on `comparison_id` into the reply."""
+        raise NotImplementedError("only a response has a comparison")
 
     def outlives_client(self) -> bool:
         """Return whether a client that left now would have ids that it may name in a later turn."""

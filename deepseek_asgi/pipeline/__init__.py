@@ -26,6 +26,7 @@ from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks
+    from deepseek_asgi.pipeline.cache_diagnosis import RecentPrompts
     from deepseek_asgi.pipeline.files import Files
 
 # How long cancelled runs get to send their error and be reported.
@@ -41,6 +42,7 @@ class Pipeline:
     histories: Mapping[Format, History] = field(default_factory=dict)
     hooks: "Hooks | None" = None
     files: "Files | None" = None
+    recent_prompts: "RecentPrompts | None" = None
     quotas: Quotas = field(default_factory=lambda: Quotas({}, MemoryStore()))
     slots: Slots = field(default_factory=Slots)
     buffers: Buffers = field(default_factory=Buffers)

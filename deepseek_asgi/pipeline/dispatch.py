@@ -63,6 +63,8 @@ class Dispatch:
         self._upstream: Upstream | None = None
         self._changes: tuple[str, ...] = ()
         self._repeats: list[Repeats] = []
+        # How many attempts were made before it was turned to.
+        self._earlier_attempts = 0
         # The changes that were made for the run's earlier calls, such as for a summary.
         self._earlier_changes: list[str] = []
 
@@ -100,6 +102,11 @@ class Dispatch:
         upstreams = self._pipeline.failover.for_request(draft, self._has_own_key)
         await self._repair(upstreams[0], draft)
 
+    async def as_sent(self, draft: Draft) -> Draft:
+        """Return a request as the upstream that was asked last would get it."""
+        assert self._upstream
+        return await self._repair(self._upstream, draft)
+
     async def fetch(self, request: UpstreamRequest, read: Callable[[JSON], Any]) -> Any:
         """Send a request as it is, and return `read` of the first upstream's reply that works."""
         upstreams = self._pipeline.failover.for_path(request.path, self._has_own_key)
@@ -120,6 +127,7 @@ class Dispatch:
         self._upstream = upstream
         self._changes = ("failover",) if upstream.position else ()
         self._repeats = []
+        self._earlier_attempts = len(self.attempts)
 
     def _fails_over(
         self, upstream: Upstream, path: str, error: UpstreamUnavailable, has_fallback: bool
@@ -142,7 +150,12 @@ class Dispatch:
         steps = self._pipeline.repairer.repair(
             draft, backend.profile, backend.model_names, upstream.translators.get(draft.format)
         )
-        return await self._resources.paced(steps)
+        repaired = await self._resources.paced(steps)
+        image_owner = (self._caller.id, upstream.position)
+        repaired = self._pipeline.refused_images.left_out_of(image_owner, repaired)
+        if draft.policy.isolates_callers and backend.profile.has_safeguards:
+            repaired = with_own_user_id(repaired, account_hash(self._caller))
+        return repaired
 
     async def _ask(
         self,
@@ -153,13 +166,8 @@ class Dispatch:
         has_fallback: bool,
     ) -> Batches:
         """Repair the request for one upstream, and return the events of all its choices."""
-        backend = upstream.backend
         translator = upstream.translators.get(draft.format)
         repaired = await self._repair(upstream, draft)
-        image_owner = (self._caller.id, upstream.position)
-        repaired = self._pipeline.refused_images.left_out_of(image_owner, repaired)
-        if draft.policy.isolates_callers and backend.profile.has_safeguards:
-            repaired = with_own_user_id(repaired, account_hash(self._caller))
         self._changes += repaired.changes
         # Each choice sends a copy of its own.
         self._resources.cover(copies=len(repaired.fan_out))
@@ -185,7 +193,7 @@ class Dispatch:
             changes = (*self._changes, *repeats.changes)
             return self._begin_attempt(upstream, request, changes, repeats.choice, intake), intake
 
-        learn = partial(self._pipeline.refused_images.learn, image_owner)
+        learn = partial(self._pipeline.refused_images.learn, (self._caller.id, upstream.position))
         self._repeats = [Repeats(repaired, each, learn) for each in range(len(repaired.fan_out))]
         choices = [
             self._answer_choice(upstream, repeats, begin_attempt, has_fallback)
@@ -308,6 +316,15 @@ class Dispatch:
         for attempt in self._own_attempts():
             names += attempt.changes()
         return names
+
+    def main_attempt(self) -> Attempt | None:
+        """Return the attempt whose prompt the next turn is to start with.
+
+        That is the first that was answered in the run's last call, since a repeat adds messages.
+        """
+        attempts = self.attempts[self._earlier_attempts :]
+        answered = (attempt for attempt in attempts if attempt.has_received())
+        return next(answered, attempts[-1] if attempts else None)
 
     def usage_is_estimated(self) -> bool:
         """Return whether the reply's `usage` is a backend's estimate, and not a model's count."""

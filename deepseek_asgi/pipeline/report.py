@@ -22,6 +22,7 @@ def usage_of(run: "Run", prices: PriceTable) -> Usage:
     time_to_first_token = None
     if run.first_token_at is not None:
         time_to_first_token = run.first_token_at - run.started_at
+    comparison = run.cache_comparison
     return Usage(
         request_id=run.id,
         trace_id=total.trace_id,
@@ -43,6 +44,7 @@ def usage_of(run: "Run", prices: PriceTable) -> Usage:
         estimated=total.is_estimated,
         cost=total.cost,
         currency=prices.currency,
+        cache_miss=comparison.miss if comparison else None,
     )
 
 

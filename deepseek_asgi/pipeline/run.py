@@ -47,6 +47,7 @@ from deepseek_asgi.usage.record import Usage
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import RunHooks
     from deepseek_asgi.pipeline import Pipeline
+    from deepseek_asgi.pipeline.cache_diagnosis import Comparison
     from deepseek_asgi.pipeline.history.lanes import Lane
 
 Step: TypeAlias = Callable[[], Awaitable[None]]
@@ -117,6 +118,17 @@ class Run:
     def attempts(self) -> list[Attempt]:
         """The requests to upstreams that have been made so far."""
         return self._dispatch.attempts if self._dispatch else []
+
+    @property
+    def main_attempt(self) -> Attempt | None:
+        """The attempt whose prompt the next turn is to start with."""
+        return self._dispatch.main_attempt() if self._dispatch else None
+
+    @property
+    def cache_comparison(self) -> "Comparison | None":
+        """How the prompt compares with the previous turn's, if the pipeline keeps prompts."""
+        recent = self._pipeline.recent_prompts
+        return recent.compare(self, self._pipeline.prices) if recent else None
 
     # Before the attempts.
 
@@ -197,6 +209,11 @@ class Run:
                         events = events[1:]
                 yield reply.outgoing(events)
 
+        if reply.comparison_id and draft.format in self._pipeline.histories:
+            from deepseek_asgi.pipeline.cache_diagnosis.stored import StoredComparison
+
+            comparison = StoredComparison(self, self._pipeline)
+            reply.add_diagnostics(await comparison.diagnostics(reply.comparison_id))
         # Before the client sees the end, since its next request may follow at once.
         if draft.format in self._pipeline.histories:
             thread = StoredThread() if self._is_warm_up else dispatch.new_thread()
@@ -217,6 +234,11 @@ class Run:
         """Raise what `ask` would before it sends anything."""
         assert self._dispatch
         await self._dispatch.check(await self._outgoing(draft))
+
+    async def as_sent(self, draft: Draft) -> Draft:
+        """Return a request as the upstream that has answered would get it."""
+        assert self._dispatch
+        return await self._dispatch.as_sent(await self._outgoing(draft))
 
     async def _outgoing(self, draft: Draft) -> Draft:
         draft = additions.for_upstream(draft)
@@ -376,6 +398,8 @@ class Run:
             hooks = self._hooks
             if hooks:
                 hooks.start_after(self.reply, self.usage, error)
+            if self._pipeline.recent_prompts:
+                self._pipeline.recent_prompts.remember(self)
             if self._observers:
                 self._observers.run_ended(self.usage())
             del self._pipeline.runs[self.id]

@@ -13,6 +13,8 @@ from deepseek_asgi.repairs.profiles import FLASH, PRO
 from deepseek_asgi.repairs.rule import ALL_FORMATS, ASK, DIALECTS, Rule, a_tool, rule
 from deepseek_asgi.repairs.web_search import has_only_server_tools
 
+_COMPARISON = "comparison_response_id"
+
 
 def _ignored(
     path: str,
@@ -47,6 +49,11 @@ def _include_is_ignored(include: object, draft: Draft) -> bool:
         # DeepSeek's search gives these unasked.
         return not has_only_server_tools(draft)
     return bool(include)
+
+
+def _cache_options_are_ignored(options: Any, draft: Draft) -> bool:
+    # A response may have been translated to chat by now, so this goes by the field alone.
+    return bool(options) and not (isinstance(options, dict) and {*options} == {_COMPARISON})
 
 
 def _ignored_summary(field: str) -> Rule:
@@ -108,7 +115,13 @@ RULES = (
     ),
     _ignored("prompt_cache_key", "a", DIALECTS),
     _ignored("prompt_cache_retention", "24h", DIALECTS),
-    _ignored("prompt_cache_options", {"mode": "explicit"}, DIALECTS),
+    _ignored(
+        "prompt_cache_options",
+        {"mode": "explicit"},
+        DIALECTS,
+        _cache_options_are_ignored,
+        ", but for a response's `comparison_response_id`",
+    ),
     _ignored("safety_identifier", "a", (RESPONSES,)),
     _ignored("include", ["reasoning.encrypted_content"], (RESPONSES,), _include_is_ignored),
     _ignored(

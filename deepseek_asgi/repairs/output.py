@@ -13,7 +13,8 @@ from deepseek_asgi.repairs.schemas import TooCostly
 from deepseek_asgi.repairs.strict import check_strict_size, is_enforceable
 from deepseek_asgi.repairs.tool_schemas import has_strict_tools
 
-JSON_INSTRUCTION = "Give your final answer as JSON."
+_INSTRUCTION_START = "Give your final answer as JSON"
+JSON_INSTRUCTION = f"{_INSTRUCTION_START}."
 _NAMED_SCHEMA = {"name": "today", "schema": A_DAY}
 _WITHOUT_NUL = {"type": "object", "properties": {"path": {"pattern": r"^[^\0]+$"}}}
 
@@ -24,6 +25,12 @@ def with_instruction(draft: Draft, text: str) -> Draft:
     opening = list(takewhile(lambda item: item.get("role") in ("system", "developer"), history))
     instruction = {"role": "system", "content": text}
     return draft.with_history([*opening, instruction, *history[len(opening) :]])
+
+
+def is_format_instruction(item: JSON) -> bool:
+    """Return whether a message is one that these repairs have added."""
+    is_system = item.get("role") == "system"
+    return is_system and text_of(item.get("content")).startswith(_INSTRUCTION_START)
 
 
 def schema_param(draft: Draft) -> str:
@@ -51,7 +58,7 @@ def json_schema(draft: Draft) -> Draft:
     if wanted.get("type") != "json_schema":
         return draft
     schema = wanted.get("schema") or {}
-    instruction = "Give your final answer as JSON alone, with no code fence or other text."
+    instruction = f"{_INSTRUCTION_START} alone, with no code fence or other text."
     if wanted.get("description"):
         instruction += f" Its purpose: {wanted['description']}"
     instruction += f"\nIt must be valid against this JSON Schema:\n{encode(schema).decode()}"

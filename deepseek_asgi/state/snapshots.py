@@ -26,6 +26,19 @@ from deepseek_asgi.state.store import Reserve, Store, StoreError, get_in_batches
 BLOCK_LENGTHS = (1024, 32, 1)
 
 
+class PromptBasis(Struct, frozen=True, omit_defaults=True):
+    """What a response's prompt was made of, beside its history and the response itself."""
+
+    # The request's model, effort and the like, with any alias resolved.
+    fields: JSON
+    # Those of the last call alone. A response's `usage` is the sum of all its calls.
+    prompt_tokens: int = 0
+    # That of the host's hidden instructions, whose text is never stored.
+    instructions_digest: str = ""
+    # For how many tool calls the store had reasoning.
+    restored_count: int = 0
+
+
 class Record(Struct, omit_defaults=True):
     """A `Snapshot` as it is stored, with the names of its blocks in place of its items."""
 
@@ -41,6 +54,7 @@ class Record(Struct, omit_defaults=True):
     contexts: list[tuple[int, str]] = []
     # The conversation that its blocks belong to, if any.
     scope: str = ""
+    basis: PromptBasis | None = None
 
     def key_of(self, block_name: str) -> str:
         """Return the key of one of its blocks."""
@@ -65,6 +79,8 @@ class Snapshot(NamedTuple):
     output_length: int = 0
     # What the host has added. It is loaded only to resume, so that no client is ever shown it.
     contexts: tuple[Context, ...] = ()
+    # For Responses. Older records lack it.
+    basis: PromptBasis | None = None
 
     @property
     def input(self) -> list[JSON]:
@@ -101,6 +117,7 @@ class Snapshot(NamedTuple):
             response=self.response,
             output_length=self.output_length,
             scope=self.conversation_id,
+            basis=self.basis,
         )
         entries = dict(zip(map(record.key_of, record.blocks), blocks, strict=True))
         for position, text in self.contexts:
@@ -232,7 +249,12 @@ class Snapshots:
         if items is None:
             return None
         return Snapshot(
-            items, record.thread_id, record.thread_upstream, record.response, record.output_length
+            items,
+            record.thread_id,
+            record.thread_upstream,
+            record.response,
+            record.output_length,
+            basis=record.basis,
         )
 
     async def _load_blocks(

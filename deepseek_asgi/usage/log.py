@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.usage.observer import Observer
-from deepseek_asgi.usage.record import AttemptRecord, Usage
+from deepseek_asgi.usage.record import AttemptRecord, CacheMiss, Usage
 
 request_logger = logging.getLogger("deepseek_asgi.requests")
 attempt_logger = logging.getLogger("deepseek_asgi.attempts")
@@ -62,12 +62,22 @@ def _as_text(usage: Usage) -> str:
         words.append(f"cached={usage.cache_hit_tokens / usage.prompt_tokens:.0%}")
     if usage.cost:
         words.append(f"cost={usage.cost:.6f}{usage.currency}")
+    if usage.cache_miss:
+        words += _cache_miss_words(usage.cache_miss, usage.currency)
     if usage.changes:
         words.append(f"changes={','.join(usage.changes)}")
     words.append(f"caller={_word(usage.caller)} id={usage.request_id}")
     if usage.trace_id:
         words.append(f"trace={_word(usage.trace_id)}")
     return " ".join(words)
+
+
+def _cache_miss_words(miss: CacheMiss, currency: str) -> list[str]:
+    place = "" if miss.index is None else f"[{miss.index}]"
+    words = [f"cache_miss={miss.changed}{place}", f"lost_tokens=~{miss.tokens}"]
+    if miss.cost:
+        words.append(f"lost_cost=~{miss.cost:.6f}{currency}")
+    return words
 
 
 def _word(text: str) -> str:

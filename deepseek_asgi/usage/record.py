@@ -8,6 +8,7 @@ from msgspec import Struct
 from deepseek_asgi.formats.tokens import Tokens
 
 Outcome = Literal["completed", "failed", "cancelled", "refused"]
+PromptPart = Literal["model", "user", "effort", "instructions", "tools", "format", "message"]
 
 
 class AttemptRecord(Struct, frozen=True, kw_only=True):
@@ -33,6 +34,18 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
     finish_reasons: tuple[str, ...]
     time_to_first_chunk: float | None
     duration: float
+
+
+class CacheMiss(Struct, frozen=True, kw_only=True):
+    """The first thing in which a prompt differs from that of the turn which it continues."""
+
+    changed: PromptPart
+    # For a message: its position in the history that the upstream got.
+    index: int | None
+    description: str
+    # Estimates of the tokens that could have hit the cache, and of what that would have saved.
+    tokens: int
+    cost: float | None
 
 
 class Usage(Struct, frozen=True, kw_only=True):
@@ -63,3 +76,5 @@ class Usage(Struct, frozen=True, kw_only=True):
     estimated: bool
     cost: float | None
     currency: str
+    # Only the inspector has requests compared.
+    cache_miss: CacheMiss | None = None

@@ -230,3 +230,15 @@ def test_a_warm_up_is_told_of_a_wrong_file_id(serve, connect):
     question = [{"role": "user", "content": [{"type": "input_file", "file_id": "file-api-1"}]}]
     socket = connect(serve(allow_files=True))
     assert socket.error(question, generate=False) == (404, "file_not_found")
+
+
+def test_a_response_that_only_the_socket_keeps_can_be_compared_with(gateway, connect):
+    socket = connect(gateway)
+    first = socket.response(store=False)["id"]
+    second = socket.response(
+        store=False,
+        previous_response_id=first,
+        instructions="Be brief.",
+        prompt_cache_options={"comparison_response_id": first},
+    )
+    assert second["prompt_cache_diagnostics"]["reason"] == "input_changed"

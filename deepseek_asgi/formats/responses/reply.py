@@ -9,6 +9,7 @@ from deepseek_asgi.formats.ids import conversation_of, new_response_id
 from deepseek_asgi.formats.reply import Reader, ReplyBuilder
 from deepseek_asgi.formats.responses.endings import ending_events, unfinished
 from deepseek_asgi.formats.responses.reader import ResponsesReader
+from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.formats.tool_view import ToolView
 
 _OPENING_EVENTS = ("response.created", "response.queued")
@@ -40,6 +41,9 @@ class ResponsesReply(ReplyBuilder):
         self._events_sent = 0
         self._is_stored = request.get("store") is not False
         self._unfinished: JSON | None = None
+        options = request.get("prompt_cache_options")
+        self.comparison_id = options.get("comparison_response_id") if options else None
+        self._diagnostics: JSON | None = None
         # Whether it was aborted without the output that it had.
         self.is_withheld = False
         self.is_background = bool(request.get("background"))
@@ -109,6 +113,13 @@ class ResponsesReply(ReplyBuilder):
     def finish_reasons(self) -> list[str | None]:
         return self._latest_reader.finish_reasons() if self._latest_reader else []
 
+    def last_prompt_tokens(self) -> int:
+        """Return the prompt tokens of the last attempt, or 0 if the upstream has not said."""
+        return Tokens.read(self._latest_reader and self._latest_reader.usage).prompt
+
+    def add_diagnostics(self, diagnostics: JSON) -> None:
+        self._diagnostics = diagnostics
+
     def mark_stored(self, stored_id: str | None) -> None:
         self._is_stored = stored_id is not None
 
@@ -120,6 +131,8 @@ class ResponsesReply(ReplyBuilder):
         usage = self.usage()
         if usage:
             response["usage"] = _with_details(usage)
+        if self._diagnostics:
+            response["prompt_cache_diagnostics"] = self._diagnostics
         return response
 
     def outgoing(self, events: list[JSON]) -> list[JSON]:

@@ -96,6 +96,10 @@ class ContextManagement(Shape):
     compact_threshold: Annotated[float, Meta(ge=1)] | None = None
 
 
+class PromptCacheOptions(Shape):
+    comparison_response_id: str | None = None
+
+
 class ResponsesRequest(GenerationRequest, kw_only=True):
     input: str | list[Item] | None = None
     instructions: str | None = None
@@ -109,6 +113,7 @@ class ResponsesRequest(GenerationRequest, kw_only=True):
     tool_choice: Literal["none", "auto", "required"] | Tool | None = None
     metadata: JSON | None = None
     context_management: list[ContextManagement] | None = None
+    prompt_cache_options: PromptCacheOptions | None = None
 
 
 # The Conversations API, with OpenAI's limits.

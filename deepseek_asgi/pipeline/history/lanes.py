@@ -14,7 +14,7 @@ from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.history import Owner
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.erasure import Erased, Fence
-from deepseek_asgi.state.snapshots import Snapshot
+from deepseek_asgi.state.snapshots import PromptBasis, Snapshot
 from deepseek_asgi.state.store import Store, StoreError
 
 logger = logging.getLogger("deepseek_asgi")
@@ -31,13 +31,14 @@ class KeptResponse(NamedTuple):
     response_less_output: bytes
     output_length: int
     contexts: tuple[Context, ...]
+    basis: bytes
     # When its turn began, by the monotonic clock.
     started_at: float
 
     @property
     def size(self) -> int:
         contexts = sum(len(context.text.encode()) for context in self.contexts)
-        return len(self.items) + len(self.response_less_output) + contexts
+        return len(self.items) + len(self.response_less_output) + contexts + len(self.basis)
 
     def as_snapshot(self) -> Snapshot:
         """Return it as the store would."""
@@ -46,6 +47,7 @@ class KeptResponse(NamedTuple):
             response=decode(self.response_less_output),
             output_length=self.output_length,
             contexts=self.contexts,
+            basis=PromptBasis(**decode(self.basis)),
         )
 
 
@@ -104,7 +106,7 @@ class Lane(NamedTuple):
         await owner.pause()
         return kept.as_snapshot()
 
-    async def keep(self, owner: Owner, draft: Draft, response: JSON) -> None:
+    async def keep(self, owner: Owner, draft: Draft, response: JSON, basis: PromptBasis) -> None:
         """Keep a response for the next turn. Without room, that turn is told to send it all."""
         await owner.pause()
         kept = KeptResponse(
@@ -113,6 +115,7 @@ class Lane(NamedTuple):
             response_less_output=encode(without(response, "output")),
             output_length=len(response["output"]),
             contexts=draft.contexts,
+            basis=encode(basis),
             started_at=owner.started_at,
         )
         try:

@@ -14,9 +14,10 @@ from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.responses.compaction import ITEM_TYPE, TRIGGER_TYPE
 from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.pipeline.history import History, Owner, StoredThread, references
+from deepseek_asgi.pipeline.history.basis import basis_of
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.arrivals import announced
-from deepseek_asgi.state.snapshots import Snapshot
+from deepseek_asgi.state.snapshots import PromptBasis, Snapshot
 from deepseek_asgi.state.store import NoSuchConversation, StoreError
 
 if TYPE_CHECKING:
@@ -79,17 +80,21 @@ class ResponsesHistory(History):
 
         return await references.resolve(self.snapshots, owner, items, not_found)
 
+    async def find(self, owner: Owner, response_id: str) -> Snapshot | None:
+        """Return the history of one of the caller's responses, from its socket or the store."""
+        if owner.lane and (kept := await owner.lane.load(owner, self._store, response_id)):
+            return kept
+        snapshot = await self.snapshots.load(owner.caller_id, response_id, owner.reserve)
+        return snapshot if snapshot and snapshot.response is not None else None
+
     async def _load_to_resume(self, owner: Owner, stored_id: str) -> Snapshot:
         refuse_misplaced(stored_id, self.resume_field, CHAT_ID, CONVERSATION_ID)
-        if owner.lane and (kept := await owner.lane.load(owner, self._store, stored_id)):
-            return kept
-        snapshots = self.snapshots
-        snapshot = await snapshots.load(owner.caller_id, stored_id, owner.reserve)
-        if snapshot is None and await snapshots.response_arrives(owner.caller_id, stored_id):
-            snapshot = await snapshots.load(owner.caller_id, stored_id, owner.reserve)
-        if snapshot is not None and snapshot.response is not None:
+        snapshot = await self.find(owner, stored_id)
+        if snapshot is None and await self.snapshots.response_arrives(owner.caller_id, stored_id):
+            snapshot = await self.find(owner, stored_id)
+        if snapshot:
             return snapshot
-        if await snapshots.is_only_queued(owner.caller_id, stored_id):
+        if await self.snapshots.is_only_queued(owner.caller_id, stored_id):
             message = "That response is still being made, or was lost. Wait for it, or cancel it."
             raise bad_request(message, self.resume_field, "previous_response_not_finished")
         raise self.not_found("response", self.resume_field, "previous_response_not_found")
@@ -119,11 +124,13 @@ class ResponsesHistory(History):
         self, owner: Owner, draft: Draft, reply: ReplyBuilder, thread: StoredThread
     ) -> str | None:
         # A thread holds chat messages, which don't line up with items, so it is not kept.
+        assert isinstance(reply, ResponsesReply)
         response = reply.reply()
+        basis = basis_of(draft, response, reply.last_prompt_tokens())
         conversation_id = conversation_of(response)
         stored_id = None
         if owner.lane and not (conversation_id or self._is_kept(draft)):
-            await owner.lane.keep(owner, draft, response)
+            await owner.lane.keep(owner, draft, response, basis)
         # A cancellation between these few writes would leave the turn half stored. Each is bounded.
         with anyio.CancelScope(shield=True), suppress(NoSuchConversation):
             if conversation_id and response["status"] != "failed":
@@ -131,7 +138,7 @@ class ResponsesHistory(History):
             # A conversation has its reasoning among its items. A copy would outlast its deletion.
             await self._put_reasoning(owner, draft, [] if conversation_id else [response["output"]])
             if self._is_kept(draft):
-                await self._put_response(owner, draft, response)
+                await self._put_response(owner, draft, response, basis)
                 stored_id = response["id"]
         return stored_id
 
@@ -142,11 +149,14 @@ class ResponsesHistory(History):
             logger.error("%s: the turn was not stored: %s", owner.run_id, error)
             raise _turn_not_stored() from None
 
-    async def _put_response(self, owner: Owner, draft: Draft, response: JSON) -> None:
+    async def _put_response(
+        self, owner: Owner, draft: Draft, response: JSON, basis: PromptBasis | None = None
+    ) -> None:
         snapshot = Snapshot(
             draft.history + response["output"],
             response={**without(response, "output"), "store": True},
             output_length=len(response["output"]),
+            basis=basis,
         )
         entries = await self._entries(owner, draft, response["id"], snapshot)
         if conversation_id := conversation_of(response):
