@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeAlias
 
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
@@ -59,7 +60,7 @@ class Handler:
     ) -> None:
         """Answer one HTTP request."""
         route, path_params = match
-        run = self.start(route.name, is_observed=route.is_observed)
+        run = self.start(route.name, scope, is_observed=route.is_observed)
         connection = Connection(
             run, scope, receive, send, self._settings, path_params, route.conventions
         )
@@ -77,10 +78,11 @@ class Handler:
         """Return whether the server has been told to stop."""
         return self.forced_exit.has_begun or server_is_stopping()
 
-    def start(self, route: str, *, is_observed: bool = True) -> Run:
-        """Begin a run, which `serve` must then end."""
+    def start(self, route: str, scope: Scope, *, is_observed: bool = True) -> Run:
+        """Begin a run for a request or a socket's turn. `serve` must then end it."""
         self.watch_signals()
-        run = self._core.pipeline.start(route, is_observed=is_observed)
+        user_agent = Headers(scope=scope).get("user-agent", "")
+        run = self._core.pipeline.start(route, is_observed=is_observed, user_agent=user_agent)
         if self.forced_exit.has_begun:
             run.cancel(shutting_down())
         return run

@@ -22,6 +22,7 @@ from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.amendments import RefusedImages
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.usage.clients import client_name
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 
 if TYPE_CHECKING:
@@ -53,10 +54,12 @@ class Pipeline:
     # The runs that have not ended, by id.
     runs: dict[str, Run] = field(default_factory=dict, init=False)
 
-    def start(self, route: str, *, is_observed: bool = True, caller: Caller = NOBODY) -> Run:
+    def start(
+        self, route: str, *, is_observed: bool = True, caller: Caller = NOBODY, user_agent: str = ""
+    ) -> Run:
         """Begin a run, for a caller if that is known already. Whoever does so must end it."""
         observers = self.observers if is_observed else Observers()
-        run = Run(self, route, observers, caller)
+        run = Run(self, route, observers, caller, client_name(user_agent))
         self.runs[run.id] = run
         observers.run_started(run.id)
         return run

@@ -43,6 +43,7 @@ def usage_of(run: "Run", prices: PriceTable) -> Usage:
         estimated=total.is_estimated,
         cost=total.cost,
         currency=prices.currency,
+        client=run.client,
     )
 
 

@@ -69,10 +69,16 @@ class Run:
     """
 
     def __init__(
-        self, pipeline: "Pipeline", route: str, observers: Observers, caller: Caller
+        self,
+        pipeline: "Pipeline",
+        route: str,
+        observers: Observers,
+        caller: Caller,
+        client: str | None = None,
     ) -> None:
         self.id = new_request_id()
         self.route = route
+        self.client = client
         self.started_at = time.monotonic()
         self.first_token_at: float | None = None
         self.is_admitted = False

@@ -63,3 +63,5 @@ class Usage(Struct, frozen=True, kw_only=True):
     estimated: bool
     cost: float | None
     currency: str
+    # The program that sent the request, such as "codex". None if its User-Agent names none.
+    client: str | None = None

@@ -84,7 +84,7 @@ class WebSocketApp:
         async def fail() -> None:
             raise error
 
-        run = self._handler.start("websocket")
+        run = self._handler.start("websocket", request.scope)
         connection = Connection(run, request.scope, receive, send, self._settings, ())
         await self._handler.serve(connection, fail)
 

@@ -93,7 +93,7 @@ class Socket:
         if self._closing:
             message.release()
             return
-        run = self._run = self._handler.start(RESPONSES.name)
+        run = self._run = self._handler.start(RESPONSES.name, self._client.handshake.scope)
         exchange = Exchange(run, self._client, message, self._send_event)
         # In a task of its own, so that the next turn need not wait for this one's `on_usage`.
         tasks.create_task(self._handler.serve(exchange, exchange.answer))
