@@ -44,6 +44,7 @@ def usage_of(run: "Run", prices: PriceTable) -> Usage:
         estimated=total.is_estimated,
         cost=total.cost,
         currency=prices.currency,
+        client=run.client,
         cache_miss=comparison.miss if comparison else None,
     )
 

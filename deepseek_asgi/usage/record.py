@@ -76,5 +76,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     estimated: bool
     cost: float | None
     currency: str
+    # The program that sent the request, such as "codex". None if its User-Agent names none.
+    client: str | None = None
     # Only the inspector has requests compared.
     cache_miss: CacheMiss | None = None
