@@ -119,7 +119,7 @@ def test_the_hosts_additions_count_and_its_instructions_are_not_stored(serve):
     assert not any(b"It is" in value for value in anyio.run(stored, store).values())
 
 
-async def stored(store, caller_id=""):
+async def stored(store, caller_id="anyone"):
     keys = await store.keys(caller_id)
     assert keys
     return dict(zip(keys, await store.get(caller_id, keys), strict=True))
@@ -134,7 +134,7 @@ def test_restored_reasoning_counts_for_as_long_as_it_is_kept(serve, upstream):
     second = checked(gateway.respond(**dropped))
     assert verdict(gateway, second, **dropped) == HIT
     reasoning = [key for key in anyio.run(stored, store) if key[:2] not in ("r:", "b:", "i:")]
-    anyio.run(store.delete, "", reasoning)
+    anyio.run(store.delete, "anyone", reasoning)
     assert verdict(gateway, second, **dropped) == UNAVAILABLE
 
 
@@ -161,8 +161,8 @@ def test_a_response_of_an_earlier_release_cant_be_compared(serve):
     gateway = serve(store=store)
     first = checked(gateway.respond())
     [(key, record)] = [each for each in anyio.run(stored, store).items() if each[0][:2] == "r:"]
-    anyio.run(store.delete, "", [key])
-    anyio.run(store.put, "", {key: encode(without(decode(record), "basis"))}, 60)
+    anyio.run(store.delete, "anyone", [key])
+    anyio.run(store.put, "anyone", {key: encode(without(decode(record), "basis"))}, 60)
     assert resumed(gateway, first) == UNAVAILABLE
 
 
