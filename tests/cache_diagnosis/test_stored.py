@@ -119,6 +119,17 @@ def test_the_hosts_additions_count_and_its_instructions_are_not_stored(serve):
     assert not any(b"It is" in value for value in anyio.run(stored, store).values())
 
 
+def test_the_estimate_doesnt_tell_how_much_of_a_hidden_text_was_guessed(serve):
+    secret = prose("the password")
+    gateway = serve(before=lambda turn: turn.instruct(secret if turn.user_text == "Go" else ""))
+    estimates = set()
+    for known in (0, 1000):
+        guess = secret[:known].ljust(len(secret), "?")
+        earlier = checked(gateway.respond([{"role": "system", "content": guess}, user("Do")]))
+        estimates.add(verdict(gateway, earlier, "Go")["cache_missed_tokens"])
+    assert len(estimates) == 1
+
+
 async def stored(store, caller_id="anyone"):
     keys = await store.keys(caller_id)
     assert keys

@@ -48,12 +48,17 @@ class Difference(NamedTuple):
         return round(min(earlier_rest, later_rest))
 
 
-def first_difference(earlier: list[Section], later: list[Section]) -> Difference | None:
-    """Return the first difference, or None if one prompt starts with all of the other."""
+def first_difference(
+    earlier: list[Section], later: list[Section], *, is_coarse: bool = False
+) -> Difference | None:
+    """Return the first difference, or None if one prompt starts with all of the other.
+
+    A coarse one is placed at the start of its section.
+    """
     for number, (old, new) in enumerate(zip(earlier, later, strict=False)):
         if (old.part, old.is_reasoning, old.text) == (new.part, new.is_reasoning, new.text):
             continue
-        shared = _shared_length(old.text, new.text)
+        shared = 0 if is_coarse else _shared_length(old.text, new.text)
         if _ends_at(earlier, number, shared) or _ends_at(later, number, shared):
             return None
         if old.part != new.part:

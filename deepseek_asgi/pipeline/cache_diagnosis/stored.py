@@ -76,6 +76,8 @@ class StoredComparison:
         difference = first_difference(
             await self._outline(sent, sent.body),
             await self._outline(sent, attempt.request.body or {}),
+            # Or a client could guess what the host adds, a few letters at a time.
+            is_coarse=self._pipeline.hooks is not None,
         )
         if difference is None:
             return {"type": "cache_hit"}
