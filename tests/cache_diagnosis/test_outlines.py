@@ -20,6 +20,7 @@ from tests.support.judge import refusal, rendered_prompt
 from tests.support.junk import JUNK, places_in
 from tests.support.samples import user
 
+MISSING = object()
 requests = strategies.chat_requests | strategies.responses_requests
 
 
@@ -62,8 +63,10 @@ def test_any_request_that_is_sent_has_an_outline(profile, request, data):
     request = json.loads(json.dumps(request))
     wire_format = RESPONSES if "input" in request else CHAT
     holder, key = data.draw(st.sampled_from(list(places_in(request))))
-    for junk in JUNK:
+    for junk in [*JUNK, MISSING]:
         holder[key] = junk
+        if junk is MISSING:
+            del holder[key]
         try:
             draft = finish(REPAIRS.repair(read(wire_format, json.dumps(request).encode()), profile))
         except GatewayError:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from deepseek_asgi.formats.base import Dialect
 from deepseek_asgi.formats.codec import DECODE_ERRORS, JSON, decode, digest, encode, without
-from deepseek_asgi.formats.content import text_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.repairs.output import is_format_instruction
@@ -63,7 +62,7 @@ def outline_of(dialect: Dialect, request: JSON, upstream: int = 0) -> Steps[list
             if shows_reasoning:
                 sections.append(Section("message", reasoning[position], position, True))
         if is_format_instruction(item):
-            sections.append(Section("format", text_of(item["content"])))
+            sections.append(Section("format", _content_text(item["content"])))
         elif item.get("type") not in ("reasoning", "web_search_call"):
             sections.append(Section("message", _item_text(dialect, item), position))
     return sections
@@ -89,11 +88,13 @@ def _take_instructions(
     else:
         first = history[: not texts]
         leading = {at: item for at, item in first if item.get("role") in ("system", "developer")}
-    on_format = [item for item in leading.values() if is_format_instruction(item)]
-    texts += [_content_text(item["content"]) for item in leading.values() if item not in on_format]
+    on_format: list[str] = []
+    for item in leading.values():
+        text = _content_text(item.get("content"))
+        (on_format if is_format_instruction(item) else texts).append(text)
     sections = [
         Section("instructions", "\n\n".join(texts)),
-        Section("format", "".join(text_of(item["content"]) for item in on_format)),
+        Section("format", "".join(on_format)),
     ]
     return sections, [(at, item) for at, item in history if at not in leading]
 
