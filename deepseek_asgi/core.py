@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -24,13 +25,20 @@ from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
-from deepseek_asgi.settings import Quota, Settings, UpstreamSettings, library_settings
+from deepseek_asgi.settings import (
+    CommandSettings,
+    Quota,
+    Settings,
+    UpstreamSettings,
+    library_settings,
+)
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.postgres import PostgresStore
 from deepseek_asgi.state.postgres.url import is_postgres_url
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.redis import RedisStore
 from deepseek_asgi.state.sqlite import SQLiteStore
+from deepseek_asgi.state.sqlite.file import resolve_path
 from deepseek_asgi.state.store import Store
 from deepseek_asgi.state.tool_orders import ToolOrders
 from deepseek_asgi.usage.hook import OnUsage, UsageHook
@@ -44,6 +52,7 @@ if TYPE_CHECKING:
     from deepseek_asgi.hooks import After, Before
     from deepseek_asgi.hooks.runner import Hooks
     from deepseek_asgi.pipeline.background import Background
+    from deepseek_asgi.state.totals.writer import TotalsWriter
     from deepseek_asgi.usage.metrics import Metrics
 
 # With `own_keys` every request carries its caller's key, so this one is never sent.
@@ -106,6 +115,12 @@ class Core:
             raise ConfigurationError(
                 "store must be MemoryStore(), SQLiteStore(), RedisStore(url) or PostgresStore(url)."
             )
+        self.totals: TotalsWriter | None = None
+        if settings.usage_totals:
+            from deepseek_asgi.usage.daily import DailyTotals
+
+            self.totals = _totals(settings, self.store)
+            observers.append(DailyTotals(self.totals))
         reasoning = None
         profiles = [upstream.profile for upstream in failover.upstreams]
         if settings.reasoning_ttl and any(profile.needs_reasoning_back for profile in profiles):
@@ -218,10 +233,9 @@ def open_store(name: str | None) -> Store:
     """Return the store that a name or URL stands for."""
     if name is None or name == "memory":
         return MemoryStore()
-    if name == "sqlite":
-        return SQLiteStore()
-    if name.startswith("sqlite:///"):
-        return SQLiteStore(name.removeprefix("sqlite:///"))
+    file = sqlite_file(name)
+    if file:
+        return SQLiteStore(file)
     if name.startswith(_REDIS_SCHEMES):
         return RedisStore(name)
     if is_postgres_url(name):
@@ -230,6 +244,15 @@ def open_store(name: str | None) -> Store:
         "store must be memory, sqlite, sqlite:///FILE, redis://HOST:PORT or "
         "postgresql://HOST/DATABASE."
     )
+
+
+def sqlite_file(name: str | None) -> Path | None:
+    """Return the file that a store's name stands for, or None if it is not SQLite's."""
+    if name == "sqlite":
+        return resolve_path(None)
+    if name and name.startswith("sqlite:///"):
+        return resolve_path(name.removeprefix("sqlite:///"))
+    return None
 
 
 def _key_of(upstream: UpstreamSettings, number: int, variables: Mapping[str, str]) -> str:
@@ -290,6 +313,15 @@ def _hooks(settings: Settings, before: "Before | None", after: "After | None") -
     from deepseek_asgi.hooks.runner import Hooks
 
     return Hooks(given_before, given_after, settings.hook_timeout)
+
+
+def _totals(settings: Settings, store: Store) -> "TotalsWriter":
+    from deepseek_asgi.state.totals.writer import TotalsWriter
+
+    if not hasattr(store, "logs"):
+        raise ConfigurationError("usage_totals needs a store that has `logs`.")
+    is_simulated = isinstance(settings, CommandSettings) and (settings.offline or settings.replay)
+    return TotalsWriter(store, is_simulated=bool(is_simulated))
 
 
 def _metrics(settings: Settings, policy: Policy, registry: "CollectorRegistry | None") -> "Metrics":

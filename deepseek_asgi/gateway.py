@@ -71,6 +71,19 @@ class Gateway:
         with _store_errors("Spending can't be read"):
             return await self.core.pipeline.quotas.spending(_as_caller(caller))
 
+    async def daily_totals(self, days: int = 30) -> list[dict[str, Any]]:
+        """Return the rows of `deepseek-asgi usage --json`, for so many days ending with today."""
+        from deepseek_asgi.state.totals import sheets
+
+        if self.core.totals is None:
+            raise ConfigurationError("daily_totals needs Gateway(usage_totals=True).")
+        if not isinstance(days, int) or days < 1:
+            raise ConfigurationError(f"days must be a whole number above 0, not {days!r}.")
+        with _store_errors("The totals can't be read"):
+            await self.core.totals.flush()
+            totals = sheets.read(self.core.store.logs, sheets.last_days(days))
+            return [total.as_json() async for total in totals]
+
     async def export(self, caller: Caller | str) -> dict[str, Any]:
         """Return all that a caller has stored, as a value for `json.dumps`."""
         from deepseek_asgi.state.export import export
@@ -78,19 +91,25 @@ class Gateway:
         if not (hasattr(self.core.store, "keys") and hasattr(self.core.store, "logs")):
             raise ConfigurationError("export needs a store that has `keys` and `logs`.")
         with _store_errors("The caller's data can't be read"):
+            if self.core.totals:
+                await self.core.totals.flush()
             return await export(
-                self.core.store, _as_caller(caller).id, self.core.settings.allow_files
+                self.core.store,
+                _as_caller(caller).id,
+                allows_files=self.core.settings.allow_files,
+                keeps_totals=self.core.settings.usage_totals,
             )
 
     async def erase(self, caller: Caller | str) -> None:
         """Remove all that a caller has stored. If it raises, calling it again is safe.
 
         On every replica, the caller's turns in flight store nothing, and its background runs stop.
-        Its files are deleted at the upstream.
+        Its files are deleted at the upstream, and its daily totals lose its id.
         """
         caller = _as_caller(caller)
         with _store_errors("The caller's data may not all be erased"):
             await erasure.erase(self.core.store, caller.id, await self._file_deletion(caller))
+            await self._anonymize_totals(caller)
 
     async def aclose(self) -> None:
         """Close connections now. A mount's lifespan does this, and so does the event loop's end.
@@ -117,6 +136,17 @@ class Gateway:
         if core.settings.allow_files or await library.index.all():
             return library.delete_all
         return None
+
+    async def _anonymize_totals(self, caller: Caller) -> None:
+        """Take a caller's id off the totals. Another gateway on the store may have kept some."""
+        if not hasattr(self.core.store, "logs"):
+            return
+        from deepseek_asgi.state.totals import sheets
+
+        if self.core.totals:
+            # Or the caller's next requests would share a row with those that wait here.
+            await self.core.totals.flush()
+        await sheets.anonymize(self.core.store.logs, caller.id)
 
     @cached_property
     def _clients(self) -> "InProcessClients":

@@ -132,6 +132,7 @@ class GatewayKeywords(ClientKeywords, total=False):
     max_in_flight_per_caller: int | None
     queue_timeout: float | None
     log_format: Literal["text", "json"] | None
+    usage_totals: bool | None
 
 
 class MiddlewareKeywords(GatewayKeywords, total=False):

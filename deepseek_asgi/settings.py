@@ -119,6 +119,7 @@ class Settings(ClientSettings, frozen=True, kw_only=True):
 
     prices: PriceTable = DEEPSEEK_PRICES
     log_format: Literal["text", "json"] = "text"
+    usage_totals: bool = False
 
     @property
     def snapshot_ttl(self) -> float:
@@ -144,6 +145,8 @@ class CommandSettings(Settings, frozen=True, kw_only=True):
     record: str | None = None
     replay: str | None = None
     inspect: bool = False
+    # Unlike a host app, the command keeps them unless it is told not to.
+    usage_totals: bool = True
 
 
 FIELDS = CommandSettings.__struct_fields__

@@ -17,7 +17,13 @@ from starlette.types import Receive, Scope, Send
 from deepseek_asgi.asgi.client_errors import with_alias_hint
 from deepseek_asgi.asgi.connection import Connection
 from deepseek_asgi.asgi.routing import Match, Route
-from deepseek_asgi.asgi.shutdown import ForcedExit, SigtermWatch, server_is_stopping, shutting_down
+from deepseek_asgi.asgi.shutdown import (
+    ForcedExit,
+    SigtermWatch,
+    server_is_stopping,
+    shutting_down,
+    wait_at_shutdown,
+)
 from deepseek_asgi.caller import Caller
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError
@@ -54,6 +60,8 @@ class Handler:
         self._settings = settings
         self._is_in_process = is_in_process
         self._has_served = False
+        if core.totals:
+            core.totals.on_task = wait_at_shutdown
 
     async def handle(
         self, match: Match, identify: Identify, scope: Scope, receive: Receive, send: Send

@@ -90,6 +90,11 @@ def stop_at_shutdown(
             loop.call_later(TICK_SECONDS, check)
 
     loop.call_later(TICK_SECONDS, check)
+    wait_at_shutdown(task)
+
+
+def wait_at_shutdown(task: asyncio.Task[None]) -> None:
+    """Have the server wait for a task before it exits, as it does for a request."""
     # uvicorn waits for these. The lifespan waits too, but none reaches an app under a `Mount`.
     waited_for = getattr(getattr(_server(), "server_state", None), "tasks", None)
     if waited_for is not None and _is_main_thread():

@@ -6,17 +6,17 @@ it looks again afterwards, and takes back what it wrote.
 """
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import anyio
 
 from deepseek_asgi.errors import GatewayError, Refusal
-from deepseek_asgi.state.store import LONGEST_RUN_SECONDS, Store, StoreError, stored_name
+from deepseek_asgi.state.store import LONGEST_RUN_SECONDS, NO_CALLER, Store, StoreError, stored_name
 
-# The space that holds the marks. No caller has this id.
-MARKS = ""
+# The space that holds the marks.
+MARKS = NO_CALLER
 # What counts as a quick write.
 QUICK_SECONDS = 0.2
 # How long a slow write gets to look again and take itself back, even if it has failed.
@@ -52,6 +52,16 @@ async def _mark(store: Store, caller_id: str) -> None:
     await store.delete(MARKS, [key])
     await store.put(MARKS, {key: repr(time.time()).encode()}, LONGEST_RUN_SECONDS)
     await anyio.sleep(QUICK_SECONDS)
+
+
+async def erasure_times(store: Store, caller_ids: Sequence[str]) -> dict[str, float]:
+    """Return when each of these callers was erased, for those that were in the last day."""
+    marks = await store.get(MARKS, [_key(caller_id) for caller_id in caller_ids])
+    return {
+        caller_id: float(mark)
+        for caller_id, mark in zip(caller_ids, marks, strict=True)
+        if mark is not None
+    }
 
 
 class Fence:

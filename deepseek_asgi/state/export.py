@@ -13,9 +13,12 @@ from deepseek_asgi.state.logs import ALL, Logs
 from deepseek_asgi.state.reasoning import all_reasoning
 from deepseek_asgi.state.snapshots import Record, Snapshot, decode_record
 from deepseek_asgi.state.store import NoSuchConversation, Store, get_in_batches
+from deepseek_asgi.state.totals import sheets
 
 
-async def export(store: Store, caller_id: str, allows_files: bool) -> JSON:
+async def export(
+    store: Store, caller_id: str, allows_files: bool, keeps_totals: bool = False
+) -> JSON:
     """Read everything of a caller's. Histories that have the same items share those objects."""
     keys = await store.keys(caller_id)
     records, blocks = await _records_and_blocks(store, caller_id, keys)
@@ -31,6 +34,9 @@ async def export(store: Store, caller_id: str, allows_files: bool) -> JSON:
     files = await FileIndex(store.logs, caller_id).all()
     if files or allows_files:
         exported["files"] = [{**file.as_resource(), "inline": file.is_copy} for file in files]
+    totals = await sheets.read_caller(store.logs, caller_id)
+    if totals or keeps_totals:
+        exported["usage"] = [total.as_json() for total in totals]
     return exported
 
 

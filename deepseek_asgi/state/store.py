@@ -21,6 +21,8 @@ LOW_WATER = 0.95
 SWEEP_SECONDS = 60
 # Longer than any run takes. What is kept only for the sake of runs in flight lasts so long.
 LONGEST_RUN_SECONDS = 86400.0
+# The space for what is the gateway's own. No caller has this id.
+NO_CALLER = ""
 # How many values `get_in_batches` reads at a time.
 BATCH_LENGTH = 32
 PERIOD_SECONDS = MappingProxyType({"minute": 60, "hour": 3600, "day": 86400, "month": 30 * 86400})

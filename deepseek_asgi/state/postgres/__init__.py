@@ -100,5 +100,9 @@ class PostgresStore:
             return [f"{error}."]
         return []
 
+    async def exists(self) -> bool:
+        """Return whether the store's tables are there. Any other call would make them."""
+        return await self._database.exists()
+
     async def aclose(self) -> None:
         await self._database.aclose()

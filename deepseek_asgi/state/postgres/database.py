@@ -68,6 +68,12 @@ class Database:
         if not has_more:
             self._next_sweep = time.monotonic() + SWEEP_SECONDS
 
+    async def exists(self) -> bool:
+        """Return whether the schema has been set up, without doing so."""
+        query = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'store_format'"
+        async with self._connection() as connection:
+            return bool(await connection.fetch(query, self._schema))
+
     async def aclose(self) -> None:
         await self._pools.aclose()
 

@@ -8,14 +8,13 @@ import sqlite3
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
 
 from deepseek_asgi.state.sqlite import entries as entry_table
 from deepseek_asgi.state.sqlite.connection import CHECKPOINT_SECONDS, empty_wal, has_table
-from deepseek_asgi.state.sqlite.file import default_path, prepare_file
+from deepseek_asgi.state.sqlite.file import prepare_file, resolve_path
 from deepseek_asgi.state.sqlite.worker import WAIT_SECONDS, Worker
 from deepseek_asgi.state.store import (
     LOW_WATER,
@@ -46,7 +45,7 @@ class SQLiteStore:
     def __init__(
         self, path: str | os.PathLike[str] | None = None, *, max_bytes: int = 1 << 30
     ) -> None:
-        self.path = Path(path or default_path()).expanduser().absolute()
+        self.path = resolve_path(path)
         self._max_bytes = checked_bound("max_bytes", max_bytes)
         self.erasures = 0
         # Reads have their own, so that they go on while a write waits for another process.

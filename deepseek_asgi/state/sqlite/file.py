@@ -1,5 +1,6 @@
 """Finding, making and checking the store's file."""
 
+import os
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -33,6 +34,11 @@ def default_path() -> Path:
     from platformdirs import user_data_path
 
     return user_data_path("deepseek-asgi", appauthor=False) / "store.sqlite3"
+
+
+def resolve_path(path: str | os.PathLike[str] | None) -> Path:
+    """Return the absolute path of the file that is named, or else of the default one."""
+    return Path(path or default_path()).expanduser().absolute()
 
 
 def prepare_file(path: Path) -> None:
