@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from deepseek_asgi.hooks import After, Before
     from deepseek_asgi.hooks.runner import Hooks
     from deepseek_asgi.pipeline.background import Background
-    from deepseek_asgi.state.totals.writer import TotalsWriter
+    from deepseek_asgi.usage.daily import DailyTotals
     from deepseek_asgi.usage.metrics import Metrics
 
 # With `own_keys` every request carries its caller's key, so this one is never sent.
@@ -115,12 +115,10 @@ class Core:
             raise ConfigurationError(
                 "store must be MemoryStore(), SQLiteStore(), RedisStore(url) or PostgresStore(url)."
             )
-        self.totals: TotalsWriter | None = None
+        self.totals: DailyTotals | None = None
         if settings.usage_totals:
-            from deepseek_asgi.usage.daily import DailyTotals
-
             self.totals = _totals(settings, self.store)
-            observers.append(DailyTotals(self.totals))
+            observers.append(self.totals)
         reasoning = None
         profiles = [upstream.profile for upstream in failover.upstreams]
         if settings.reasoning_ttl and any(profile.needs_reasoning_back for profile in profiles):
@@ -315,13 +313,13 @@ def _hooks(settings: Settings, before: "Before | None", after: "After | None") -
     return Hooks(given_before, given_after, settings.hook_timeout)
 
 
-def _totals(settings: Settings, store: Store) -> "TotalsWriter":
-    from deepseek_asgi.state.totals.writer import TotalsWriter
+def _totals(settings: Settings, store: Store) -> "DailyTotals":
+    from deepseek_asgi.usage.daily import DailyTotals
 
     if not hasattr(store, "logs"):
         raise ConfigurationError("usage_totals needs a store that has `logs`.")
     is_simulated = isinstance(settings, CommandSettings) and (settings.offline or settings.replay)
-    return TotalsWriter(store, is_simulated=bool(is_simulated))
+    return DailyTotals(store, is_simulated=bool(is_simulated))
 
 
 def _metrics(settings: Settings, policy: Policy, registry: "CollectorRegistry | None") -> "Metrics":

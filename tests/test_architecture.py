@@ -60,7 +60,7 @@ PARTS = sorted(
         ("formats", IO, {"errors"}),
         ("repairs", IO, {"errors", "formats"}),
         ("state", ASGI | {"aiohttp"}, BASE),
-        ("usage", ASGI | {"aiohttp"}, BASE),
+        ("usage", ASGI | {"aiohttp"}, BASE | {"state"}),
         ("backends", ASGI, BASE | {"repairs", "settings"}),
         ("hooks", {"aiohttp"}, BASE | {"caller", "repairs", "usage"}),
         ("pipeline", ASGI | {"aiohttp"}, CORE | {"hooks"}),

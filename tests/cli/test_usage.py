@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse
 from deepseek_asgi import SQLiteStore
 from deepseek_asgi.cli import main
 from deepseek_asgi.formats.tokens import Tokens
-from deepseek_asgi.state.totals.writer import TotalsWriter
+from deepseek_asgi.usage.daily import DailyTotals
 from tests.state.test_totals import count
 from tests.support.servers import TIMEOUT, eventually, free_port
 
@@ -43,7 +43,7 @@ def fill(*requests):
 
     async def write():
         store = SQLiteStore()
-        totals = TotalsWriter(store)
+        totals = DailyTotals(store)
         for request in requests:
             count(totals, **request)
         await totals.aclose()

@@ -9,33 +9,46 @@ import anyio
 import pytest
 from redis import Redis
 
-from deepseek_asgi import MemoryStore, PostgresStore, RedisStore
+from deepseek_asgi import MemoryStore, PostgresStore, RedisStore, Usage
 from deepseek_asgi.core import open_store as store_named
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.state import erasure
 from deepseek_asgi.state.logs import Change, LogId
 from deepseek_asgi.state.store import StoreError
-from deepseek_asgi.state.totals import rows, sheets, writer
-from deepseek_asgi.state.totals.writer import TotalsWriter
+from deepseek_asgi.state.totals import rows, sheets
+from deepseek_asgi.usage import daily
+from deepseek_asgi.usage.daily import DailyTotals
 from tests.state.conftest import BOUND, ODD_CALLER
 from tests.state.test_format import FIXTURES
 from tests.support.servers import TIMEOUT
 
+TOKENS = Tokens(100, 60, 20, 5)
 
-def count(totals, days_ago=0, **fields):
-    request = {
+
+def count(
+    totals,
+    days_ago=0,
+    caller_id="ann",
+    tokens=TOKENS,
+    is_estimated=False,
+    has_failed=False,
+    **fields,
+):
+    record = {
+        **dict.fromkeys(Usage.__struct_fields__),
         "ended_at": datetime.now(UTC) - timedelta(days_ago),
         "duration": 0,
-        "caller_id": "ann",
+        "caller": caller_id,
         "client": "curl",
         "model": "flash",
-        "tokens": Tokens(100, 60, 20, 5),
+        "outcome": "failed" if has_failed else "completed",
+        "attempts": 1,
+        **{f"{kind}_tokens": amount for kind, amount in tokens._asdict().items()},
+        "estimated": is_estimated,
         "cost": 0.25,
         "currency": "USD",
-        "is_estimated": False,
-        "has_failed": False,
     }
-    totals.count(**request | fields)
+    totals.run_ended(Usage(**record | fields))
 
 
 async def stored(store, days=10):
@@ -56,7 +69,7 @@ async def until(condition):
 
 
 async def test_requests_add_up_by_day_caller_client_model_and_currency(store):
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     count(totals)
     await totals.flush()
     count(totals, is_estimated=True, has_failed=True)
@@ -91,7 +104,7 @@ async def test_requests_add_up_by_day_caller_client_model_and_currency(store):
 
 async def test_replicas_that_write_at_once_add_up(replicas):
     async def serve(store):
-        totals = TotalsWriter(store)
+        totals = DailyTotals(store)
         for _ in range(20):
             count(totals)
             count(totals, caller_id="bob")
@@ -112,7 +125,7 @@ async def test_a_write_that_fails_counts_once(replicas, monkeypatch, is_made):
             await write(changes)
         raise StoreError("down")
 
-    totals, other = TotalsWriter(store), TotalsWriter(replicas[1])
+    totals, other = DailyTotals(store), DailyTotals(replicas[1])
     count(totals)
     count(totals, caller_id="bob")
     with monkeypatch.context() as patch, pytest.raises(StoreError):
@@ -132,7 +145,7 @@ async def test_a_write_that_arrives_after_its_repeat_counts_once(store, monkeypa
         delayed.extend(changes)
         raise StoreError("no answer in time")
 
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     count(totals)
     with monkeypatch.context() as patch, pytest.raises(StoreError):
         patch.setattr(store.logs, "write", delaying)
@@ -144,7 +157,7 @@ async def test_a_write_that_arrives_after_its_repeat_counts_once(store, monkeypa
 
 
 async def test_totals_outlive_eviction_and_are_written_to_a_full_store(store):
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     count(totals)
     await totals.flush()
     for number in range(20):
@@ -157,7 +170,7 @@ async def test_totals_outlive_eviction_and_are_written_to_a_full_store(store):
 
 
 async def test_a_day_expires_after_the_retention(store):
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     for days_ago in (sheets.RETENTION_DAYS - 2, sheets.RETENTION_DAYS):
         count(totals, days_ago)
     await totals.aclose()
@@ -168,7 +181,7 @@ async def test_a_day_expires_after_the_retention(store):
 
 async def test_any_name_is_kept_short_printable_and_apart(store):
     callers = [ODD_CALLER, ODD_CALLER + "\x1b", "\ud800", "x" * 9000 + "1", "x" * 9000 + "2"]
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     for caller in callers:
         count(totals, caller_id=caller, model=caller)
     await totals.aclose()
@@ -181,7 +194,7 @@ async def test_any_name_is_kept_short_printable_and_apart(store):
 
 async def test_one_caller_can_make_only_so_many_rows():
     store = MemoryStore()
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     for number in range(1000):
         count(totals, client=f"client{number}")
         if number % 300 == 0:
@@ -196,7 +209,7 @@ async def test_one_caller_can_make_only_so_many_rows():
 
 async def test_all_callers_together_can_make_only_so_many_rows():
     store = MemoryStore()
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     for number in range(12_000):
         count(totals, caller_id=f"caller{number}")
         if number == 6000:
@@ -210,7 +223,7 @@ async def test_all_callers_together_can_make_only_so_many_rows():
 async def test_receipts_are_bounded():
     store = MemoryStore()
     for _ in range(sheets.MAX_RECEIPTS + 5):
-        totals = TotalsWriter(store)
+        totals = DailyTotals(store)
         count(totals)
         await totals.aclose()
     [sheet] = await store.logs.recent("", sheets.KIND, 10, None)
@@ -219,7 +232,7 @@ async def test_receipts_are_bounded():
 
 async def test_an_erased_caller_is_not_named_again_by_another_replica(replicas):
     store = replicas[0]
-    totals = TotalsWriter(replicas[1])
+    totals = DailyTotals(replicas[1])
     count(totals, days_ago=3)
     count(totals, caller_id="bob")
     await totals.flush()
@@ -239,7 +252,7 @@ async def test_an_erased_caller_is_not_named_again_by_another_replica(replicas):
 async def test_nothing_is_lost_while_the_server_is_down(request, server_name, caplog):
     server = request.getfixturevalue(server_name)
     store = store_named(server.url)
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     count(totals)
     await totals.flush()
     server.stop()
@@ -267,18 +280,18 @@ async def test_a_store_that_stays_down_bounds_the_backlog_and_the_shutdown(
     monkeypatch.setattr(writer, "CLOSE_SECONDS", 0.2)
     redis.stop()
     store = RedisStore(redis.url)
-    totals = TotalsWriter(store)
-    for days_ago in range(writer.MAX_PENDING_SHEETS + 3, 0, -1):
+    totals = DailyTotals(store)
+    for days_ago in range(daily.MAX_PENDING_SHEETS + 3, 0, -1):
         count(totals, days_ago)
     await totals.aclose()
     await store.aclose()
     assert caplog.text.count("are lost") == 3
-    assert f"lack {writer.MAX_PENDING_SHEETS} request" in caplog.text
+    assert f"lack {daily.MAX_PENDING_SHEETS} request" in caplog.text
 
 
 def test_a_loop_that_ends_unclosed_writes_what_it_has_counted(url):
     store = store_named(url)
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
 
     async def request():
         count(totals)
@@ -302,7 +315,7 @@ async def test_postgres_needs_only_the_rights_on_rows(postgres):
     rights = "SELECT, INSERT, UPDATE, DELETE"
     postgres.query(f"GRANT {rights} ON ALL TABLES IN SCHEMA deepseek_asgi TO counter")
     store = PostgresStore(postgres.url.replace("//gateway:", "//counter:"))
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     count(totals)
     await totals.aclose()
     assert await store.exists()
@@ -323,7 +336,7 @@ async def test_a_store_of_the_first_release_takes_totals(kind, request, tmp_path
     keys = await store.keys("anyone")
     assert keys
     assert await stored(store) == []
-    totals = TotalsWriter(store)
+    totals = DailyTotals(store)
     count(totals)
     await totals.aclose()
     assert await requests_by("caller", store) == {"ann": 1}

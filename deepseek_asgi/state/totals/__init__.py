@@ -6,5 +6,4 @@ on one of them. A sheet is the head of a log that has no entries.
 
     rows.py     what a row counts, and the bounds on rows
     sheets.py   reading and changing sheets in the store
-    writer.py   adds requests up in the process, and writes them in batches
 """

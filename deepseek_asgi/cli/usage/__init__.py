@@ -59,9 +59,11 @@ def command(
       deepseek-asgi usage --days 1 --by client
       deepseek-asgi usage --store redis://localhost --by caller,model --json
     """
-    from deepseek_asgi.cli import configuration, usage_report, usage_table
+    from deepseek_asgi.cli import configuration
+    from deepseek_asgi.cli.usage.report import make_report
+    from deepseek_asgi.cli.usage.table import render
 
     with options.one_sentence_errors():
         loaded = configuration.load({"store": store}, config)
-        report = usage_report.make(loaded, days, groups, wants_balance=not no_balance)
-    click.echo(report.as_json() if as_json else usage_table.render(report))
+        report = make_report(loaded, days, groups, wants_balance=not no_balance)
+    click.echo(report.as_json() if as_json else render(report))

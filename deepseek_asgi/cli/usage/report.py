@@ -15,8 +15,8 @@ from typing import Any
 import anyio
 
 from deepseek_asgi.backends.remote import RemoteBackend
+from deepseek_asgi.cli.balance import Balance, read_balance
 from deepseek_asgi.cli.configuration import Configuration
-from deepseek_asgi.cli.usage_balance import Balance, read_balance
 from deepseek_asgi.core import open_store, servers_for, sqlite_file
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.pipeline import Pipeline
@@ -79,7 +79,7 @@ class Report:
         return json.dumps(report, indent=2)
 
 
-def make(
+def make_report(
     configuration: Configuration, days: int, groups: Sequence[str], *, wants_balance: bool
 ) -> Report:
     """Return the report. A store that can't be read raises `ConfigurationError`."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from unicodedata import combining, east_asian_width
 
-from deepseek_asgi.cli.usage_report import Report
+from deepseek_asgi.cli.usage.report import Report
 from deepseek_asgi.state.totals.rows import Counts
 
 _FIGURES = ("requests", "prompt", "cached", "output", "cost")
