@@ -277,7 +277,7 @@ async def test_nothing_is_lost_while_the_server_is_down(request, server_name, ca
 async def test_a_store_that_stays_down_bounds_the_backlog_and_the_shutdown(
     redis, monkeypatch, caplog
 ):
-    monkeypatch.setattr(writer, "CLOSE_SECONDS", 0.2)
+    monkeypatch.setattr(daily, "CLOSE_SECONDS", 0.2)
     redis.stop()
     store = RedisStore(redis.url)
     totals = DailyTotals(store)
