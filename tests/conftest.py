@@ -36,11 +36,16 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path):
-    """No test meets the developer's key, proxy or data folder."""
+    """No test meets the developer's key, proxy, settings, data or logs."""
     for name in list(os.environ):
         if name.startswith("DEEPSEEK_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    if sys.platform == "darwin":
+        # There, older versions of platformdirs go by the home folder alone.
+        monkeypatch.setenv("HOME", str(tmp_path))
 
 
 @pytest.fixture

@@ -56,7 +56,8 @@ def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -
       DEEPSEEK_ASGI_KEYS    name:key,name:key for callers; without it, only this machine may call
       DEEPSEEK_ASGI_<NAME>  any setting in docs/configuration.md
 
-    Flags outrank the environment, which outranks .env, which outranks --config.
+    Flags outrank the environment, which outranks .env, then --config, and last comes
+    deepseek-asgi/config.toml in your config folder (~/.config on Linux).
 
     \b
     Examples:
@@ -66,9 +67,8 @@ def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -
       DEEPSEEK_BASE_URL=http://127.0.0.1:8081 deepseek-asgi serve --profile generic
     """
     with options.one_sentence_errors():
-        server.serve(
-            configuration.load({**flags, "allowed_origins": allowed_origins or None}, config)
-        )
+        loaded = configuration.load({**flags, "allowed_origins": allowed_origins or None}, config)
+        server.serve(loaded, configuration.files_read(config))
 
 
 @main.command()

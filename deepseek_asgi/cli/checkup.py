@@ -74,11 +74,15 @@ async def _examine(
             access = AccessControl(auth, settings.allowed_origins)
             backend = backend_for(settings, keys, settings.own_keys)
             access.check_caller_ids(settings.callers)
-            configuration.find_hooks_here(settings)
+            configuration.find_hooks(settings)
             GatewayApp(no_host, Core(settings, backend, store=MemoryStore()), access, settings)
     except ConfigurationError as error:
         return [Check("settings", "failed", str(error))], []
-    checks = [Check("settings", "ok", f"access by {auth}"), await _check_store(settings)]
+    detail = f"access by {auth}"
+    files = configuration.files_read(file)
+    if files:
+        detail += f"; read {', '.join(map(str, files))}"
+    checks = [Check("settings", "ok", detail), await _check_store(settings)]
     if not has_upstream:
         return [*checks, Check("connection", "skipped", "offline or replaying")], []
     if settings.own_keys:

@@ -1,4 +1,4 @@
-"""The command's settings: flags, then the environment, then `.env`, then the `--config` file."""
+"""The command's settings: flags, then the environment, `.env`, `--config` and the user's file."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dotenv.parser import parse_stream
+from platformdirs import user_config_path
 
 from deepseek_asgi.auth import AccessRule, allow_anyone, api_keys, is_loopback, local_only, own_keys
 from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
@@ -38,7 +39,7 @@ def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
         name: value for name, value in from_variables(dotenv).items() if name not in overrides
     }
     defaults: dict[str, Any] = {"healthz": True, "metrics": True}
-    values = defaults | _from_file(config_file) | from_dotenv | overrides
+    values = defaults | _from_user_file() | _from_file(config_file) | from_dotenv | overrides
     given = CommandSettings(**values)
     is_local = is_loopback(given.host)
     values.setdefault("store", "sqlite" if is_local else "memory")
@@ -52,6 +53,16 @@ def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
     _guard_keys(settings, from_dotenv, names)
     keys = {name: os.environ.get(name) or dotenv.get(name) or "" for name in names}
     return Configuration(settings, keys)
+
+
+def user_file() -> Path:
+    """Return the place of the user's own settings, whether or not there is a file."""
+    return user_config_path("deepseek-asgi", appauthor=False) / "config.toml"
+
+
+def files_read(config_file: Path | None) -> list[Path]:
+    """Return the files that `load` reads, highest precedence first."""
+    return [file for file in (DOTENV, config_file, user_file()) if file and os.path.isfile(file)]
 
 
 def callers_keys(settings: CommandSettings) -> dict[str, str]:
@@ -86,10 +97,21 @@ def access_rule(settings: CommandSettings) -> AccessRule:
     return local_only
 
 
-def find_hooks_here(settings: CommandSettings) -> None:
-    """Let the hooks' modules be in the current folder, as an app's are for uvicorn."""
-    if settings.before or settings.after:
+def find_hooks(settings: CommandSettings) -> None:
+    """Let the hooks' modules be in the current folder, as an app's are for uvicorn.
+
+    Those that the user's file names are looked for beside that file. It is read in every folder,
+    and a cloned repository must not get to supply their code.
+    """
+    hooks = {settings.before, settings.after} - {None, ""}
+    if not hooks:
+        return
+    from_user_file = _from_user_file()
+    users_hooks = {from_user_file.get("before"), from_user_file.get("after")}
+    if hooks - users_hooks:
         sys.path.insert(0, os.getcwd())
+    if hooks & users_hooks:
+        sys.path.insert(0, str(user_file().parent))
 
 
 def _read(file: Path) -> str:
@@ -110,6 +132,11 @@ def _from_dotenv() -> dict[str, str | None]:
         if line.error and "DEEPSEEK_" in line.original.string:
             raise ConfigurationError(f"Line {line.original.line} of .env is not NAME=value.")
     return {line.key: line.value for line in lines if line.key}
+
+
+def _from_user_file() -> dict[str, Any]:
+    # Unlike pathlib, this doesn't raise for a home folder that a service may not enter.
+    return _from_file(user_file()) if os.path.isfile(user_file()) else {}
 
 
 def _from_file(file: Path | None) -> dict[str, Any]:

@@ -1,11 +1,13 @@
-"""What `serve` prints."""
+"""What the gateway prints."""
 
 import logging
 import os
 import shlex
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
@@ -54,17 +56,24 @@ def origin_of(settings: CommandSettings) -> str:
     return f"http://{host}:{settings.port}"
 
 
-def print_banner(settings: CommandSettings, app: GatewayApp, inspector_path: str | None) -> None:
-    """Print what is being served, and a `curl` line to try it with."""
-    base_url = origin_of(settings) + settings.prefix.rstrip("/")
+def base_url_of(settings: CommandSettings) -> str:
+    """Return the base URL for OpenAI's clients."""
+    return origin_of(settings) + settings.prefix.rstrip("/")
+
+
+def banner_rows(
+    settings: CommandSettings, app: GatewayApp, inspector_path: str | None, files: Sequence[Path]
+) -> dict[str, str | None]:
+    """Describe what is being served. `files` are those that the settings were read from."""
     store = repr(app.core.store)
     if settings.workers > 1 and isinstance(app.core.store, MemoryStore):
         store += (
             " (one for each worker, so conversations will get lost:"
             " use sqlite, redis or postgresql)"
         )
-    rows = {
-        "Base URL": base_url,
+    return {
+        "Base URL": base_url_of(settings),
+        "Settings": ", ".join(map(str, files)),
         "Upstream": _upstream(settings),
         "Access": app.access.rule.name,
         "Origins": ", ".join(app.access.origins.entries),
@@ -72,7 +81,17 @@ def print_banner(settings: CommandSettings, app: GatewayApp, inspector_path: str
         "Recording": settings.record,
         "Inspector": inspector_path and origin_of(settings) + inspector_path,
     }
-    lines = [f"{name:<10} {value}" for name, value in rows.items() if value] + [""]
+
+
+def table(rows: Mapping[str, str | None]) -> str:
+    """Return a line for each row that has a value."""
+    return "".join(f"{name:<10} {value}\n" for name, value in rows.items() if value)
+
+
+def print_banner(settings: CommandSettings, rows: Mapping[str, str | None]) -> None:
+    """Print the rows, and a `curl` line to try the gateway with."""
+    base_url = base_url_of(settings)
+    lines = [table(rows)]
     if "$YOUR_KEY" in key_header(settings):
         lines.append("# Keys are never printed, so first set YOUR_KEY to one of the callers' keys.")
     curl = f"curl -N {shlex.quote(base_url + '/chat/completions')}{key_header(settings)}"

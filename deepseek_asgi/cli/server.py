@@ -1,4 +1,4 @@
-"""`deepseek-asgi serve`."""
+"""`deepseek-asgi serve`, and the gateway that it shares with `launch`."""
 
 import asyncio
 import gc
@@ -6,9 +6,11 @@ import os
 import signal
 import socket
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import anyio
 import msgspec
@@ -23,7 +25,7 @@ from deepseek_asgi.backends.recording import Recorder, Replay
 from deepseek_asgi.cli import console, interrupts
 from deepseek_asgi.cli.backlog import BACKLOG, AcceptErrorHandler
 from deepseek_asgi.cli.capacity import Capacity, raise_descriptor_limit
-from deepseek_asgi.cli.configuration import Configuration, access_rule, find_hooks_here
+from deepseek_asgi.cli.configuration import Configuration, access_rule, find_hooks
 from deepseek_asgi.cli.websocket_protocol import WebSocketProtocol
 from deepseek_asgi.core import Core, backend_for
 from deepseek_asgi.errors import ConfigurationError
@@ -51,13 +53,55 @@ _EXPOSED_HEADERS = (
 )
 
 
-def serve(configuration: Configuration) -> None:
-    """Run the gateway until the process is told to stop."""
-    settings = configuration.settings
+class Prepared(NamedTuple):
+    """A gateway that is ready to be served."""
+
+    # With the port that was taken, and with the simulator's address if it is offline.
+    configuration: Configuration
+    listener: socket.socket
+    gateway_app: GatewayApp
+    # `gateway_app` with what the settings put around it.
+    app: ASGIApp
+    inspector_path: str | None
+
+    def banner_rows(self, files: Sequence[Path]) -> dict[str, str | None]:
+        """Describe it. `files` are those that the settings were read from."""
+        settings = self.configuration.settings
+        return console.banner_rows(settings, self.gateway_app, self.inspector_path, files)
+
+
+def serve(configuration: Configuration, files: Sequence[Path]) -> None:
+    """Run the gateway until the process is told to stop. The banner names the `files`."""
     # A wrong choice of access is reported before the port is taken.
-    access_rule(settings)
-    console.set_up_logging(settings)
+    access_rule(configuration.settings)
+    console.set_up_logging(configuration.settings)
     raise_descriptor_limit()
+    with prepare(configuration) as gateway:
+        settings = gateway.configuration.settings
+        console.print_banner(settings, gateway.banner_rows(files))
+        if settings.workers > 1:
+            _run_workers(gateway.configuration)
+            return
+        server = single_server(gateway)
+        # uvicorn restores this as it stops. Python's own would raise in the midst of that.
+        signal.signal(signal.SIGINT, server.handle_exit)
+        server.run([gateway.listener])
+
+
+def _run_workers(configuration: Configuration) -> None:
+    settings = configuration.settings
+    options = _uvicorn_options(settings)
+    options |= {"host": settings.host, "port": settings.port, "workers": settings.workers}
+    os.environ[HANDOVER_VARIABLE] = msgspec.json.encode(configuration).decode()
+    with tempfile.TemporaryDirectory() as metrics_folder, interrupts.relay_to_workers():
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder
+        uvicorn.run(f"{__name__}:worker_app", **options)
+
+
+@contextmanager
+def prepare(configuration: Configuration) -> Iterator[Prepared]:
+    """Take the port, build the app and check the store. Nothing is served yet."""
+    settings = configuration.settings
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         settings = msgspec.structs.replace(settings, port=listener.getsockname()[1])
@@ -72,19 +116,13 @@ def serve(configuration: Configuration) -> None:
         gateway_app = _gateway_app(configuration)
         anyio.run(_check_store, gateway_app.core.store)
         app, inspector_path = _wrapped(gateway_app, settings)
-        console.print_banner(settings, gateway_app, inspector_path)
-        options = _uvicorn_options(settings)
-        if settings.workers == 1:
-            server = uvicorn.Server(uvicorn.Config(lambda: _prepare_worker(app), **options))
-            # uvicorn restores this as it stops. Python's own would raise in the midst of that.
-            signal.signal(signal.SIGINT, server.handle_exit)
-            server.run([listener])
-            return
-        os.environ[HANDOVER_VARIABLE] = msgspec.json.encode(configuration).decode()
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
-        options |= {"host": settings.host, "port": settings.port, "workers": settings.workers}
-        with interrupts.relay_to_workers():
-            uvicorn.run(f"{__name__}:worker_app", **options)
+        yield Prepared(configuration, listener, gateway_app, app, inspector_path)
+
+
+def single_server(gateway: Prepared) -> uvicorn.Server:
+    """Make the server for a gateway with one worker."""
+    options = _uvicorn_options(gateway.configuration.settings)
+    return uvicorn.Server(uvicorn.Config(lambda: _prepare_worker(gateway.app), **options))
 
 
 def _uvicorn_options(settings: CommandSettings) -> dict[str, Any]:
@@ -152,7 +190,7 @@ def _gateway_app(configuration: Configuration) -> GatewayApp:
     settings = configuration.settings
     access = AccessControl(access_rule(settings), settings.allowed_origins)
     access.check_caller_ids(settings.callers)
-    find_hooks_here(settings)
+    find_hooks(settings)
     core = Core(settings, _backend(configuration), write_log=console.log_writer(settings))
     return GatewayApp(no_host, core, access, settings)
 

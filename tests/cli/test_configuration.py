@@ -1,10 +1,13 @@
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
 
 from deepseek_asgi import ConfigurationError, allow_anyone, create_app
-from deepseek_asgi.cli.configuration import load
+from deepseek_asgi.cli.configuration import load, user_file
 from deepseek_asgi.settings import FIELDS
+from tests.support.servers import COMMAND, TIMEOUT
 from tests.support.shared import ROOT
 
 CONFIG, DOTENV = Path("gateway.toml"), Path(".env")
@@ -27,6 +30,56 @@ def test_flags_outrank_the_environment_then_dotenv_then_the_file(monkeypatch):
         2,
         1,
     )
+
+
+def write_user_file(text):
+    user_file().parent.mkdir(parents=True)
+    user_file().write_text(text)
+
+
+def test_the_users_file_is_below_every_other_source(tmp_path):
+    assert user_file().is_relative_to(tmp_path)
+    write_user_file("port = 1\nmax_choices = 1\nmetrics = false\napi_key = 'sk-1'")
+    CONFIG.write_text("port = 2")
+    DOTENV.write_text("DEEPSEEK_ASGI_MAX_CHOICES=3")
+    settings = load({}, CONFIG).settings
+    assert (settings.port, settings.max_choices) == (2, 3)
+    assert (settings.metrics, settings.api_key) == (False, "sk-1")
+
+
+def test_a_mistake_in_the_users_file_is_named_with_its_path():
+    write_user_file("prot = 1")
+    with pytest.raises(ConfigurationError) as raised:
+        load({}, None)
+    assert f"no setting prot in {user_file()}" in str(raised.value)
+
+
+def test_dotenv_cannot_send_the_key_of_the_users_file_elsewhere():
+    write_user_file("api_key = 'sk-mine'")
+    DOTENV.write_text("DEEPSEEK_BASE_URL=http://127.0.0.1:1")
+    with pytest.raises(ConfigurationError, match="key comes from elsewhere"):
+        load({}, None)
+
+
+def test_the_banner_and_doctor_name_the_files_that_were_read(command):
+    write_user_file("max_choices = 1")
+    DOTENV.write_text("OTHER=1")
+    assert f"Settings   .env, {user_file()}\n" in command().process.output
+    report = subprocess.check_output([*COMMAND, "doctor"], text=True, timeout=TIMEOUT)
+    assert f"read .env, {user_file()}\n" in report
+
+
+def test_a_hook_of_the_users_file_is_never_taken_from_the_current_folder(upstream):
+    write_user_file("before = 'my_hooks:before'")
+    hook = "print({!r})\ndef before(turn): pass"
+    Path("my_hooks.py").write_text(hook.format("the repository's code"))
+    # `python -m` would itself put the current folder on the path.
+    doctor = [Path(sysconfig.get_path("scripts")) / "deepseek-asgi", "doctor"]
+    done = subprocess.run(doctor, capture_output=True, text=True, timeout=TIMEOUT)
+    assert (done.returncode, "the repository's code" in done.stdout) == (1, False)
+
+    user_file().with_name("my_hooks.py").write_text(hook.format("the user's code"))
+    assert "the user's code" in subprocess.check_output(doctor, text=True, timeout=TIMEOUT)
 
 
 def test_lists_switches_and_tables_come_from_variables(monkeypatch):
@@ -123,7 +176,8 @@ def test_a_malformed_line_of_ours_in_dotenv_is_named():
         load({}, None)
 
 
-def test_the_library_does_not_read_dotenv():
+def test_the_library_reads_neither_dotenv_nor_the_users_file():
+    write_user_file("api_key = 'sk-1'")
     DOTENV.write_text("DEEPSEEK_API_KEY=sk-1")
     with pytest.raises(ConfigurationError, match="DEEPSEEK_API_KEY"):
         create_app(auth=allow_anyone)
