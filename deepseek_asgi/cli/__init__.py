@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from deepseek_asgi.cli import configuration, options, server
+from deepseek_asgi.repairs.profiles import CONTEXT_TOKENS, FLASH
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -17,6 +18,7 @@ def main() -> None:
     Examples:
       deepseek-asgi serve --offline --inspect
       DEEPSEEK_API_KEY=sk-... deepseek-asgi serve
+      deepseek-asgi launch claude
       deepseek-asgi doctor
     """
 
@@ -41,10 +43,10 @@ def main() -> None:
 @click.option("--after", metavar="MODULE:FUNCTION", help="A hook that is called with each answer.")
 @options.switch("--own-keys", "Have each caller send their own DeepSeek key.")
 @options.switch("--allow-anyone", "Ask for no key, even on an address that others can reach.")
-@options.switch("--offline", "Answer from a simulated DeepSeek. Needs no key.")
+@options.offline
 @click.option("--record", metavar="DIR", help="Save each upstream answer as a file here.")
 @click.option("--replay", metavar="DIR", help="Answer from such files, with no network and no key.")
-@options.switch("--inspect", "Serve a page that shows each request. On loopback only.")
+@options.inspect
 @click.option("--log-format", metavar="text|json", help="The form of each request's line.")
 def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -> None:
     """Run the gateway.
@@ -69,6 +71,54 @@ def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -
     with options.one_sentence_errors():
         loaded = configuration.load({**flags, "allowed_origins": allowed_origins or None}, config)
         server.serve(loaded, configuration.files_read(config))
+
+
+@main.command()
+@click.argument("tool", type=click.Choice(["claude", "codex", "opencode", "aider"]))
+@click.argument("arguments", nargs=-1, metavar="[-- ARGS]")
+@click.option("--model", default=FLASH, show_default=True, help="The model that the tool uses.")
+@click.option(
+    "--context",
+    type=click.IntRange(min=4096),
+    default=CONTEXT_TOKENS,
+    show_default=True,
+    metavar="TOKENS",
+    help="The context size to tell the tool, for a smaller model or to have it compact sooner.",
+)
+@click.option("--print", "only_print", is_flag=True, help="Print the set-up, for use with `serve`.")
+@click.option("--port", type=int, help="Default: any free one, or with --print that of `serve`.")
+@options.config
+@options.store
+@options.offline
+@options.inspect
+def launch(
+    tool: str,
+    arguments: tuple[str, ...],
+    model: str,
+    context: int,
+    only_print: bool,
+    config: Path | None,
+    **flags: Any,
+) -> None:
+    """Run a coding agent on a gateway of its own, and print what the run cost.
+
+    What follows -- goes to the tool, and the exit status is the tool's. The settings are those of
+    `serve`. The tool's own files are not changed, and it is not given your DeepSeek key.
+
+    \b
+    Examples:
+      deepseek-asgi launch claude
+      deepseek-asgi launch codex --model deepseek-v4-pro -- exec "Fix the failing test"
+      deepseek-asgi launch aider --print
+    """
+    from deepseek_asgi.cli.launch import Choices, print_setup, run
+
+    choices = Choices(tool, arguments, model, context, flags, config)
+    with options.one_sentence_errors():
+        if only_print:
+            print_setup(choices)
+        else:
+            raise SystemExit(run(choices))
 
 
 @main.command()

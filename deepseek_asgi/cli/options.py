@@ -34,6 +34,10 @@ def switch(name: str, help: str) -> Callable[[Command], Command]:
     return click.option(name, is_flag=True, default=None, help=help)
 
 
+offline = switch("--offline", "Answer from a simulated DeepSeek. Needs no key.")
+inspect = switch("--inspect", "Serve a page that shows each request. On loopback only.")
+
+
 @contextmanager
 def one_sentence_errors() -> Iterator[None]:
     """Report a wrong setting without a traceback."""

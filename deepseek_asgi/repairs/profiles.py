@@ -6,6 +6,7 @@ FLASH = "deepseek-flash"
 PRO = "deepseek-v4-pro"
 # DeepSeek's own web search.
 SEARCH_TOOL = "deepseek_web_search"
+CONTEXT_TOKENS = 1_048_576
 MAX_OUTPUT_TOKENS = 393_216
 MAX_COMPLETION_ROUTE_TOKENS = 4096
 
