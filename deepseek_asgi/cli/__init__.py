@@ -73,7 +73,7 @@ def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -
         server.serve(loaded, configuration.files_read(config))
 
 
-@main.command()
+@main.command("launch", cls=options.WrapperCommand)
 @click.argument("tool", type=click.Choice(["claude", "codex", "opencode", "aider"]))
 @click.argument("arguments", nargs=-1, metavar="[-- ARGS]")
 @click.option("--model", default=FLASH, show_default=True, help="The model that the tool uses.")
@@ -91,7 +91,7 @@ def serve(config: Path | None, allowed_origins: tuple[str, ...], **flags: Any) -
 @options.store
 @options.offline
 @options.inspect
-def launch(
+def launch_tool(
     tool: str,
     arguments: tuple[str, ...],
     model: str,

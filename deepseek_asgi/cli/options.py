@@ -38,6 +38,17 @@ offline = switch("--offline", "Answer from a simulated DeepSeek. Needs no key.")
 inspect = switch("--inspect", "Serve a page that shows each request. On loopback only.")
 
 
+class WrapperCommand(click.Command):
+    """A command that runs another program, whose options users may give to it by mistake."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            advice = "The tool's own options go after --."
+            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
+
+
 @contextmanager
 def one_sentence_errors() -> Iterator[None]:
     """Report a wrong setting without a traceback."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import click
 from platformdirs import user_data_path
@@ -53,7 +53,7 @@ def run(choices: Choices) -> int:
     # Before the gateway starts, since the simulator changes this process's environment.
     inherited = environment.inherit(os.environ, loaded, tool)
     key = secrets.token_hex(24)
-    summary = Summary()
+    summary = Summary(is_simulated=loaded.settings.offline or bool(loaded.settings.replay))
     with ExitStack() as stack:
         stack.enter_context(process.holding_signals())
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="deepseek-asgi-")))
@@ -68,13 +68,13 @@ def run(choices: Choices) -> int:
         rows["Warning"] = setup.warning
         # The log gets it too, since the tool may clear the inspector's link off the screen.
         for file in (terminal, log_file):
-            click.echo(console.table(rows), file)
+            _say(console.table(rows), file)
 
         variables = inherited | setup.variables | dict.fromkeys(setup.key_variables, key)
         try:
             status = process.run([program, *setup.arguments, *choices.arguments], variables)
         except OSError as error:
-            click.echo(f"Can't run {program}: {error.strerror}.", terminal)
+            _say(f"Can't run {program}: {error.strerror}.", terminal)
             return CANT_RUN
     _say(f"\n{summary.text(str(log_file.name))}")
     return status
@@ -101,7 +101,9 @@ def print_setup(choices: Choices) -> None:
     if shutil.which(tool.command) is None:
         _say(_how_to_install(tool))
     _say("")
-    click.echo(shell.command_line(tool.command, choices.arguments, setup, os.environ, inherited))
+    # The shell that runs the command may have a secret that this one lacks.
+    present = dict.fromkeys(environment.secret_names(loaded), "") | dict(os.environ)
+    click.echo(shell.command_line(tool.command, choices.arguments, setup, present, inherited))
 
 
 def _set_up(
@@ -124,7 +126,7 @@ def _how_to_install(tool: Tool) -> str:
     return f"There is no `{tool.command}` on your PATH. Install {tool.title} with: {tool.install}"
 
 
-def _say(text: str) -> None:
-    """Write to stderr, since stdout is the tool's. The terminal may have hung up."""
+def _say(text: str, file: TextIO | None = None) -> None:
+    """Write to stderr, since stdout is the tool's. The terminal may be gone, or the disk full."""
     with suppress(OSError):
-        click.echo(text, err=True)
+        click.echo(text, file, err=True)

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from deepseek_asgi.cli.configuration import Configuration, callers_keys
 from deepseek_asgi.cli.console import origin_of
-from deepseek_asgi.cli.launch.tools.base import Tool
+from deepseek_asgi.cli.launch.tools.base import KEY_VARIABLE, Tool
 from deepseek_asgi.settings import VARIABLE_PREFIX, variable_for
 from deepseek_asgi.state.postgres.url import is_postgres_url
 
@@ -26,7 +26,7 @@ def inherit(variables: Mapping[str, str], loaded: Configuration, tool: Tool) -> 
         name: value
         for name, value in variables.items()
         if name not in names
-        and not name.startswith(VARIABLE_PREFIX)
+        and not name.startswith((VARIABLE_PREFIX, KEY_VARIABLE))
         and not tool.is_diverted_by(name)
         and not any(_holds(name, value, secret) for secret in secrets)
     }

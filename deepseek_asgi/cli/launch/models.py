@@ -36,11 +36,12 @@ def describe_models(settings: CommandSettings, chosen: str, context: int) -> lis
     first = next(iter(settings.upstreams), None)
     is_deepseek = (first or settings).profile == DEEPSEEK.name
     names = dict.fromkeys([chosen, FLASH, PRO] if is_deepseek else [chosen])
+    # Another server with DeepSeek's profile may have other models.
+    has_own_server = settings.base_url or settings.upstreams
     models = []
     for name in names:
         answering = upstream_name(_resolve(name, settings), first.models if first else {})
         is_known = answering in DEEPSEEK.known_models
-        has_own_server = settings.base_url or settings.upstreams
         if is_deepseek and not is_known and not has_own_server and name == chosen:
             raise ConfigurationError(
                 f"DeepSeek has no model {answering!r}: use {FLASH}, {PRO} or one of your aliases."

@@ -8,7 +8,8 @@ from deepseek_asgi.usage.record import Usage
 class Summary(Observer):
     """Adds up the requests for an answer, and notes those that went wrong."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_simulated: bool) -> None:
+        self._is_simulated = is_simulated
         self._requests = 0
         self._tokens = Tokens()
         self._is_estimated = False
@@ -21,7 +22,7 @@ class Summary(Observer):
     def run_ended(self, usage: Usage) -> None:
         if usage.outcome in ("failed", "refused"):
             self._failures += 1
-            self._last_failure = f"{usage.status} {usage.error!r}"
+            self._last_failure = f"{usage.status} {usage.error!a}"
         # Tools also count tokens and list models, dozens of times and for free.
         elif not usage.attempts or usage.model is None:
             return
@@ -46,6 +47,8 @@ class Summary(Observer):
             f"({cache_hit:,} cache hits, {share:.0%}), {completion:,} output tokens, "
             f"cost {self._cost_text()}."
         )
+        if self._is_simulated:
+            text += " DeepSeek was not called, so nothing was billed."
         if self._failures:
             text += (
                 f"\n{_requests(self._failures)} failed, the last with {self._last_failure}. "

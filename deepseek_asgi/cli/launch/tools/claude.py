@@ -1,6 +1,6 @@
 """Claude Code, on the Messages API."""
 
-from deepseek_asgi.cli.launch.tools.base import Setup, Target, Tool, one_line_json
+from deepseek_asgi.cli.launch.tools.base import PROVIDER, Setup, Target, Tool, one_line_json
 from deepseek_asgi.errors import ConfigurationError
 
 # Subagents, background work and the user's own settings name models by these families.
@@ -33,6 +33,10 @@ def _set_up(target: Target) -> Setup:
     }
     settings = {
         "modelPricing": {"overrides": prices},
+        "modelPicker": {
+            "options": [{"model": each.name, "description": PROVIDER} for each in target.models],
+            "replaceBuiltInOptions": True,
+        },
         # Auto mode relies on a check that only Anthropic's servers run.
         "permissions": {"disableAutoMode": "disable"},
     }
