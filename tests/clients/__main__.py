@@ -9,7 +9,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from deepseek_asgi.testing import Simulator
-from tests.clients import documents, failures, isolation, reuse
+from tests.clients import documents, failures, isolation, launches, reuse
+from tests.clients.agents import AGENTS, Agent
 from tests.clients.catalogue import CLIENTS, CONTROLS, Client
 from tests.clients.checks import Scenario, check
 from tests.clients.failures import FailureScenario
@@ -32,7 +33,7 @@ class Stage(NamedTuple):
 
 
 def main() -> int:
-    names = list(dict.fromkeys(client.name for client in CLIENTS))
+    names = list(dict.fromkeys(client.name for client in (*CLIENTS, *AGENTS)))
     parser = argparse.ArgumentParser(prog="python -m tests.clients", description=__doc__)
     parser.add_argument("clients", nargs="*", help=f"Any of {', '.join(names)}. Default: all.")
     chosen = parser.parse_args().clients or names
@@ -40,7 +41,7 @@ def main() -> int:
         parser.error(f"there is no client called {min(unknown)}: choose from {', '.join(names)}")
 
     if not isolation.is_inside():
-        install()
+        install(with_aider="aider" in chosen)
     print(isolation.enter(), flush=True)
 
     clients = [client for client in CLIENTS if client.name in chosen]
@@ -70,6 +71,13 @@ def main() -> int:
         for client in clients
         if client.name == "openai-python" and client.api != "websocket"
     ]
+    print("Coding agents through `launch`, and through what `launch --print` prints:", flush=True)
+    outcomes += [
+        play_launch(agent, way)
+        for agent in AGENTS
+        if agent.name in chosen
+        for way in launches.ways_of(agent)
+    ]
     print("An upstream that fails, or is slow, every time:", flush=True)
     with ThreadPoolExecutor(FAILURES_AT_ONCE) as pool:
         plays = []
@@ -84,10 +92,11 @@ def main() -> int:
         finally:
             pool.shutdown(cancel_futures=True)
     counted = [turn for turn in turns if not turn.excuses]
-    print(
-        f"Prompts: the least of {len(counted)} turns {reuse.describe(counted)} of the one before. "
-        f"In {len(turns) - len(counted)} more, the client changed it."
-    )
+    if counted:
+        print(
+            f"Prompts: the least of {len(counted)} turns {reuse.describe(counted)} of the one "
+            f"before. In {len(turns) - len(counted)} more, the client changed it."
+        )
     print(f"{outcomes.count(True)} of {len(outcomes)} passed")
     return 0 if all(outcomes) else 1
 
@@ -149,6 +158,15 @@ def play_document(client: Client) -> bool:
     return report(describe(client, "document", started), failure)
 
 
+def play_launch(agent: Agent, way: str) -> bool:
+    started, failure = time.monotonic(), None
+    try:
+        launches.ways_of(agent)[way](agent)
+    except Failure as error:
+        failure = error
+    return report(describe(agent, way, started), failure)
+
+
 def play_failure(
     client: Client, scenario: FailureScenario, *flags: str
 ) -> tuple[str, Failure | None]:
@@ -168,7 +186,7 @@ def play_failure(
     return "  ".join([describe(client, scenario.name, started), calls, *flags]), failure
 
 
-def describe(client: Client, scenario_name: str, started: float) -> str:
+def describe(client: Client | Agent, scenario_name: str, started: float) -> str:
     seconds = time.monotonic() - started
     return f"{client.name:<14} {client.api:<10} {scenario_name:<15} {seconds:4.1f}s"
 

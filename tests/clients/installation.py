@@ -9,20 +9,27 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 VENV = ROOT / ".venv-clients"
 PYTHON = VENV / "bin" / "python"
+AIDER_VENV = ROOT / ".venv-aider"
 NODE_MODULES = HERE / "node_modules"
 
 
-def install() -> None:
+def install(with_aider: bool) -> None:
     if not (shutil.which("node") and shutil.which("npm")):
-        sys.exit("Four of the clients need Node.js: put node and npm on the PATH.")
-    requirements = HERE / "requirements.txt"
-    _install(
-        requirements,
-        VENV,
-        [sys.executable, "-m", "venv", "--clear", VENV],
-        [PYTHON, "-m", "pip", "install", "--no-deps", "-r", requirements],
-    )
+        sys.exit("Five of the clients need Node.js: put node and npm on the PATH.")
+    _install_venv(HERE / "requirements.txt", VENV)
+    if with_aider:
+        # It imports few of its many modules, so compiling them all would be a waste of time.
+        _install_venv(HERE / "aider.txt", AIDER_VENV, "--no-compile")
     _install(HERE / "package-lock.json", NODE_MODULES, ["npm", "ci"])
+
+
+def _install_venv(lock: Path, venv: Path, *options: str) -> None:
+    _install(
+        lock,
+        venv,
+        [sys.executable, "-m", "venv", "--clear", venv],
+        [venv / "bin" / "python", "-m", "pip", "install", "--no-deps", *options, "-r", lock],
+    )
 
 
 def _install(lock: Path, target: Path, *commands: list[str | Path]) -> None:

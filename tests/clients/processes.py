@@ -85,24 +85,44 @@ def run_driver(command: Sequence[str | Path], base_url: str, model: str = FLASH)
 def _process(
     command: Sequence[str | Path], variables: dict[str, str], *, stderr: object
 ) -> Iterator[subprocess.Popen[str]]:
-    """A process with an empty home and working folder. It ends with the block, children too."""
+    """A process with an empty home and working folder."""
+    with (
+        empty_folders() as (home, folder),
+        process_in(home, folder, command, variables, stderr) as process,
+    ):
+        yield process
+
+
+@contextmanager
+def empty_folders() -> Iterator[tuple[Path, Path]]:
+    """Give a home and a working folder."""
     # Codex won't set up its helpers in a home under the system's temporary folder.
     with TemporaryDirectory(dir=VENV) as home, TemporaryDirectory() as folder:
-        inherited = {
-            name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") & os.environ.keys()
-        }
-        with subprocess.Popen(
-            command,
-            cwd=folder,
-            env={**inherited, "HOME": home, "PYTHONPATH": str(ROOT), **variables},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            encoding="utf-8",
-            start_new_session=True,
-        ) as process:
-            try:
-                yield process
-            finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+        yield Path(home), Path(folder)
+
+
+@contextmanager
+def process_in(
+    home: Path,
+    folder: Path,
+    command: Sequence[str | Path],
+    variables: dict[str, str],
+    stderr: object,
+) -> Iterator[subprocess.Popen[str]]:
+    """A process with almost no other variables. It ends with the block, children too."""
+    inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") & os.environ.keys()}
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env={**inherited, "HOME": str(home), "PYTHONPATH": str(ROOT), **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        encoding="utf-8",
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
