@@ -54,7 +54,11 @@ def _settings(model: Model) -> JSON:
         "use_repo_map": True,
         "use_temperature": False,
         "caches_by_default": True,
-        "extra_params": {"max_tokens": model.output_cap},
+        "extra_params": {
+            "max_tokens": model.output_cap,
+            # Otherwise the gateway's totals would take it for OpenAI's SDK.
+            "extra_headers": {"User-Agent": "aider"},
+        },
     }
 
 
