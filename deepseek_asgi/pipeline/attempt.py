@@ -132,11 +132,11 @@ class Attempt:
         self.request = request
         self.choice = choice
         self.response = upstream.backend.send(request)
-        self._request_changes = request_changes
+        self.request_changes = request_changes
+        self.started_at = time.monotonic()
         self._intake = intake
         self._estimator = estimator
         self._on_end = on_end
-        self._started = time.monotonic()
         self._final_record: AttemptRecord | None = None
 
     @property
@@ -146,10 +146,12 @@ class Attempt:
 
     def changes(self) -> list[str]:
         """Return the names of the changes that the backend and the filters have made."""
-        changes = list(self.response.changes)
-        for each in self._intake.filters if self._intake else ():
-            changes += each.changes
-        return changes
+        return [*self.response.changes, *self.answer_changes()]
+
+    def answer_changes(self) -> list[str]:
+        """Return the names of the filters' changes."""
+        filters = self._intake.filters if self._intake else ()
+        return [name for each in filters for name in each.changes]
 
     def record(self) -> AttemptRecord:
         """Return the attempt's record, which is final once the attempt has ended."""
@@ -196,7 +198,7 @@ class Attempt:
             base_url=self.upstream.backend.base_url,
             path=self.path,
             is_stream=self.request.is_stream,
-            changes=(*self._request_changes, *self.changes()),
+            changes=(*self.request_changes, *self.changes()),
             model=(self.request.body or {}).get("model"),
             error=_error_code(error),
             is_billed=is_billed,
@@ -206,7 +208,7 @@ class Attempt:
             thread_id=self.response.thread_id,
             finish_reasons=tuple(filter(None, reasons)),
             time_to_first_chunk=self._time_to_first_chunk(),
-            duration=time.monotonic() - self._started,
+            duration=time.monotonic() - self.started_at,
         )
 
     def _estimate_prompt(self) -> int:
@@ -223,7 +225,7 @@ class Attempt:
     def _time_to_first_chunk(self) -> float | None:
         if not (self.request.is_stream and self._intake and self._intake.received_at):
             return None
-        return self._intake.received_at - self._started
+        return self._intake.received_at - self.started_at
 
     def _tokens(self) -> tuple[Tokens, bool]:
         """Return the tokens used, and whether they are an estimate."""

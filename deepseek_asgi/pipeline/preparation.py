@@ -17,7 +17,19 @@ from deepseek_asgi.formats.translators import TranslatedRequest
 from deepseek_asgi.pipeline.history import StoredThread
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.repairs import additions
+from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.trail import (
+    BACKGROUND,
+    DECODING,
+    HOOK,
+    MESSAGES_VIA_CHAT,
+    ROUTE,
+    STORE,
+    SUMMARY,
+    Step,
+    Trail,
+)
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
@@ -41,6 +53,8 @@ class Preparation:
         # Set if the request asks for a compaction, or has the item of one.
         self.compaction: Compaction | None = None
         self.thread = StoredThread()
+        # The inspector sets this as the run starts.
+        self.trail: Trail | None = None
         self._pipeline = pipeline
         self._resources = resources
         # The changes that were made before there was a draft.
@@ -54,7 +68,11 @@ class Preparation:
 
     async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
         """Read a request that is not to be prepared as it is."""
+        if self.trail:
+            self.trail.body = body
         decoded = await self._resources.paced(self._pipeline.repairer.decode(body, shape))
+        if self.trail:
+            self.trail.add(Step(DECODING, decoded.request, None))
         self._early_changes += decoded.changes
         return decoded.request
 
@@ -74,12 +92,12 @@ class Preparation:
         self.body = body
         draft = await self._resources.paced(self._read(format))
         if overrides:
-            draft = draft.edit(**overrides)
+            draft = draft.edit(**overrides).caused_by(ROUTE)
         if hooks:
             draft = await self._pass_before(run, hooks, draft)
         self.request = draft.body
         self.reply = format.reply_builder(self.request)
-        self.reply.keeps_partial_output |= bool(hooks and hooks.after)
+        self.reply.keeps_partial_output |= bool((hooks and hooks.after) or self.trail)
 
         draft = await self._recall(run, draft)
         self.draft = additions.with_context(draft, self.hooks.context) if self.hooks else draft
@@ -93,7 +111,11 @@ class Preparation:
         return await self._resources.paced(prompt_tokens(format, draft.body))
 
     def _read(self, format: Format) -> Steps[Draft]:
-        draft = yield from self._pipeline.repairer.read(format, self.body)
+        cause = DECODING
+        if self.trail and self.trail.latest():
+            # The route has decoded the client's body already, and has made this one of it.
+            cause = MESSAGES_VIA_CHAT if self._translated_from else ROUTE
+        draft = yield from self._pipeline.repairer.read(format, self.body, self.trail, cause)
         self.body = b""
         if self._translated_from:
             draft = draft.replace(translated_from=self._translated_from)
@@ -110,7 +132,7 @@ class Preparation:
         self.hooks = run_hooks
         if passed.body is not draft.body:
             await self._resources.paced(self._resources.weigh(passed))
-        return passed
+        return passed.caused_by(HOOK)
 
     def _resolve_model(self, draft: Draft) -> Draft:
         return self._pipeline.repairer.resolve_model(draft, self._pipeline.failover.first_profile)
@@ -123,6 +145,8 @@ class Preparation:
         if draft.format in pipeline.histories:
             history = pipeline.histories[draft.format]
             self.draft, self.thread = await history.recall(run.as_owner(), draft)
+            if self.trail:
+                self.draft = _with_causes_of_recall(draft, self.draft)
             if self.draft.history is not draft.history:
                 await self._resources.paced(self._resources.weigh(self.draft))
         if not _involves_compaction(self.draft):
@@ -131,7 +155,19 @@ class Preparation:
 
         keys = pipeline.compaction_keys()
         self.compaction = Compaction(keys, self._resources, is_private=pipeline.hooks is not None)
-        return await self.compaction.prepare(self.draft)
+        return (await self.compaction.prepare(self.draft)).caused_by(SUMMARY)
+
+
+def _with_causes_of_recall(before: Draft, recalled: Draft) -> Draft:
+    """Note a recall as the three steps that it is, each of which has fields of its own."""
+    fields_by_cause = {BACKGROUND: ["stream", "background", "background_options"]}
+    if tool_order.name in recalled.changes:
+        fields_by_cause[tool_order.name] = ["tools", "functions"]
+    for cause, fields in fields_by_cause.items():
+        old, new = before.body, recalled.body
+        edits = {field: new.get(field) for field in fields if new.get(field) is not old.get(field)}
+        before = before.edit(**edits).caused_by(cause)
+    return recalled.caused_by(STORE, since=before)
 
 
 def _involves_compaction(draft: Draft) -> bool:

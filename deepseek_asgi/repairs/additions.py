@@ -11,6 +11,7 @@ from deepseek_asgi.errors import GatewayError, Restated, unsupported
 from deepseek_asgi.formats.base import Context
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.trail import HOOK, SUMMARY
 
 # With these, DeepSeek, vLLM or llama.cpp sends the prompt back, or renders it as the client likes.
 _REVEALING_FIELDS = (
@@ -47,11 +48,13 @@ def with_context(draft: Draft, text: str) -> Draft:
 
 def for_upstream(draft: Draft) -> Draft:
     """Return the request with the additions in their places."""
+    # Only a compaction edits a request between its preparation and here.
+    draft = draft.caused_by(SUMMARY)
     if not (draft.hidden_instructions or draft.contexts):
         return draft
     _refuse_revealing_fields(draft.body)
     if not draft.format.history_field:
-        return _ahead_of_prompt(draft)
+        return _ahead_of_prompt(draft).caused_by(HOOK)
     history = list(draft.history)
     for position, text in reversed(draft.contexts):
         # Not a system message: retrieved text has no authority, and Pro would move it to the front.
@@ -64,7 +67,7 @@ def for_upstream(draft: Draft) -> Draft:
     extended = draft.with_history(history).replace(recalled_count=draft.recalled_count + earlier)
     if draft.compacted_count and draft.hidden_instructions:
         extended = extended.replace(compacted_count=draft.compacted_count + 1)
-    return _with_reasoning_of(draft, extended)
+    return _with_reasoning_of(draft, extended).caused_by(HOOK)
 
 
 def is_context(draft: Draft, item: JSON) -> bool:

@@ -14,6 +14,7 @@ from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.tool_view import ToolView
 from deepseek_asgi.repairs.profiles import DEEPSEEK, Profile
 from deepseek_asgi.repairs.schemas import SchemaChecker
+from deepseek_asgi.repairs.trail import Step, Trail
 
 # The fields of items that rules ask about. A client's items may have any number of others.
 ITEM_FIELDS = frozenset(
@@ -72,6 +73,9 @@ class Draft(Struct, frozen=True, dict=True):
     # The names of the changes made so far.
     changes: tuple[str, ...] = ()
     encoder: HistoryEncoder = msgspec.field(default_factory=HistoryEncoder)
+    # While inspecting: where the run's steps are noted, and the last that led to this draft.
+    trail: Trail | None = None
+    step: Step | None = None
 
     # What the host has added. `additions.py` puts it into the body that goes upstream.
     hidden_instructions: str = ""
@@ -216,8 +220,16 @@ class Draft(Struct, frozen=True, dict=True):
         return draft
 
     def with_changes(self, *names: str) -> "Draft":
-        """Add names to `changes`."""
-        return self.replace(changes=(*self.changes, *names))
+        """Add names to `changes`. The first is taken for the cause of the latest edits."""
+        draft = self.replace(changes=(*self.changes, *names))
+        return draft.caused_by(names[0]) if self.trail and names else draft
+
+    def caused_by(self, cause: str, since: "Draft | None" = None) -> "Draft":
+        """While inspecting, note the cause of the edits since the last step, or since a draft."""
+        if self.trail is None:
+            return self
+        step = Step(cause, self.body, (since or self).step, self.fan_out)
+        return self.replace(step=self.trail.add(step))
 
     def report_if(self, condition: object) -> "Draft":
         """Return a new, equal draft if the condition holds, so that the rule is reported."""

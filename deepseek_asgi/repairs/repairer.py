@@ -26,6 +26,7 @@ from deepseek_asgi.repairs.safeguards import with_safety_check
 from deepseek_asgi.repairs.schemas import SchemaChecker
 from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES
 from deepseek_asgi.repairs.text_files import with_files_as_text
+from deepseek_asgi.repairs.trail import DECODING, RESPONSES_VIA_CHAT, SAFETY_CHECK, Trail
 
 # A format, and the one that the request was translated from, if any.
 _KINDS_OF_REQUEST = (*((format, None) for format in ALL_FORMATS), (CHAT, "messages"))
@@ -79,8 +80,10 @@ class Repairer:
             request, changes = {**request, "items": posted.history}, posted.changes
         return Decoded(request, body, changes)
 
-    def read(self, format: Format, body: bytes) -> Steps[Draft]:
-        """Decode and check a request for an answer."""
+    def read(
+        self, format: Format, body: bytes, trail: Trail | None = None, cause: str = DECODING
+    ) -> Steps[Draft]:
+        """Decode and check a request for an answer. `cause` is that of this step on a trail."""
         request, body, changes = yield from self.decode(body, format.request_shape)
         yield
         draft = Draft(
@@ -91,6 +94,8 @@ class Repairer:
             policy=self.policy,
             schema_checker=self._schema_checker,
         )
+        if trail:
+            draft = draft.replace(trail=trail, step=trail.latest()).caused_by(cause)
         return (yield from with_files_as_text(draft))
 
     def resolve_model(self, draft: Draft, profile: Profile) -> Draft:
@@ -118,7 +123,9 @@ class Repairer:
         if translator:
             draft = yield from self._translate(draft, translator)
         draft = yield from self._request_rules.apply(draft, profile)
-        return with_safety_check(draft) if self.policy.checks_safety else draft
+        if self.policy.checks_safety:
+            draft = with_safety_check(draft).caused_by(SAFETY_CHECK, since=draft)
+        return draft
 
     def _translate(self, draft: Draft, translator: Translator) -> Steps[Draft]:
         plain = yield from self._request_rules.apply(draft.replace(profile=TRANSLATOR), TRANSLATOR)
@@ -127,7 +134,7 @@ class Repairer:
         translated = plain.replace(
             format=translator.upstream_format, body=body, profile=draft.profile
         )
-        return translated.with_changes(*changes)
+        return translated.with_changes(*changes).caused_by(RESPONSES_VIA_CHAT, since=plain)
 
 
 class _RuleSet:
