@@ -22,10 +22,12 @@ from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.amendments import RefusedImages
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.usage.clients import client_name
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks
+    from deepseek_asgi.pipeline.cache_diagnosis import RecentPrompts
     from deepseek_asgi.pipeline.files import Files
 
 # How long cancelled runs get to send their error and be reported.
@@ -41,6 +43,7 @@ class Pipeline:
     histories: Mapping[Format, History] = field(default_factory=dict)
     hooks: "Hooks | None" = None
     files: "Files | None" = None
+    recent_prompts: "RecentPrompts | None" = None
     quotas: Quotas = field(default_factory=lambda: Quotas({}, MemoryStore()))
     slots: Slots = field(default_factory=Slots)
     buffers: Buffers = field(default_factory=Buffers)
@@ -53,10 +56,12 @@ class Pipeline:
     # The runs that have not ended, by id.
     runs: dict[str, Run] = field(default_factory=dict, init=False)
 
-    def start(self, route: str, *, is_observed: bool = True, caller: Caller = NOBODY) -> Run:
+    def start(
+        self, route: str, *, is_observed: bool = True, caller: Caller = NOBODY, user_agent: str = ""
+    ) -> Run:
         """Begin a run, for a caller if that is known already. Whoever does so must end it."""
         observers = self.observers if is_observed else Observers()
-        run = Run(self, route, observers, caller)
+        run = Run(self, route, observers, caller, client_name(user_agent))
         self.runs[run.id] = run
         observers.run_started(run.id)
         return run
