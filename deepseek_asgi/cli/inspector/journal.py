@@ -1,161 +1,148 @@
 """The observer that keeps the latest requests for the inspector, in a bounded buffer."""
 
-import json
-import shlex
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
-from urllib.parse import quote
 
-import msgspec
-from starlette.types import Scope
-
-from deepseek_asgi.cli.console import key_header, origin_of
-from deepseek_asgi.formats.codec import JSON, encode
-from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.cli.inspector.capture import Capture, Head
+from deepseek_asgi.cli.inspector.progress import (
+    Question,
+    progress_of,
+    progress_without_run,
+    question_of,
+    summary_of,
+)
+from deepseek_asgi.cli.inspector.record import Record, Texts, texts_of
+from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.pipeline import Pipeline
-from deepseek_asgi.pipeline.preparation import Preparation
+from deepseek_asgi.pipeline.cache_diagnosis import RecentPrompts
 from deepseek_asgi.pipeline.run import Run
-from deepseek_asgi.repairs.notes import explain
-from deepseek_asgi.repairs.reasoning import reasoning_restored
-from deepseek_asgi.settings import CommandSettings
+from deepseek_asgi.repairs.trail import Trail
 from deepseek_asgi.usage.observer import Observer
 from deepseek_asgi.usage.record import Usage
 
 MAX_REQUESTS = 200
-MAX_BYTES = 64 << 20
-MAX_ENTRY_BYTES = 16 << 20
-MAX_UNDECODED_BYTES = 64 << 10
-PREVIEW_LENGTH = 120
+MAX_BYTES = 128 << 20
+
+# For a call that the gateway makes for itself, such as to upload a document.
+OWN_CALL = Head("", "", is_websocket=False, anthropic_version=None)
 
 
-class RunningEntry(NamedTuple):
-    """A request in flight, which is read anew each time."""
+class RunningEntry:
+    """A request in flight, which is read anew each time. Its run bounds its memory."""
 
-    run: Run
-    method: str
-    path: str
+    size = 0
+
+    def __init__(self, run: Run, capture: Capture | None) -> None:
+        self.run = run
+        self.head = capture.head if capture else OWN_CALL
+        self._capture = capture
+        self._body: bytes | None = None
+        self._question: Question | None = None
+
+    def summary(self, usage: Usage | None = None) -> JSON:
+        """Return its row, as it stands or with its final record."""
+        body = self.body()
+        self._question = self._question or question_of(self.run, body)
+        size = max(len(body or b""), self._capture.size if self._capture else 0)
+        summary = summary_of(
+            self.run, usage or self.run.usage(), self._question or Question(), size
+        )
+        summary |= _address(self.head)
+        return summary if usage else summary | {"outcome": "running"}
+
+    def progress(self, usage: Usage | None = None) -> JSON:
+        """Return its row and its answer."""
+        return progress_of(self.run, self.summary(usage))
+
+    def record(self, usage: Usage | None = None) -> Record:
+        """Return all of it."""
+        return Record(self.head, self.progress(usage), texts_of(self.run, self.body()))
+
+    def body(self) -> bytes | None:
+        """Return the client's body, and hold it, since a background run outlives its capture."""
+        trail = self.run.preparation.trail
+        if self._body is None and self._capture and trail:
+            is_turn = self.head.is_websocket and self.run.route != "websocket"
+            self._body = trail.body if is_turn else self._capture.body()
+        return self._body
+
+
+class EndedEntry:
+    """A request that has ended."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self.size = record.texts.size + measure(record.progress).memory
 
     def summary(self) -> JSON:
-        return _summary(self.run, self.run.usage()) | {"outcome": "running"}
+        """Return its row."""
+        summary: JSON = self._record.progress["summary"]
+        return summary
 
+    def progress(self) -> JSON:
+        """Return its row and its answer."""
+        return self._record.progress
 
-class EndedEntry(NamedTuple):
-    """A request that has ended, of which only text is kept."""
-
-    final_summary: JSON
-    detail: bytes
-
-    def summary(self) -> JSON:
-        return self.final_summary
+    def record(self) -> Record:
+        """Return all of it."""
+        return self._record
 
 
 class Journal(Observer):
     """Keeps whole requests, text included. It looks each run up in the pipeline for that."""
 
-    def __init__(self, pipeline: Pipeline, settings: CommandSettings) -> None:
-        # A run knows no connection, so the inspector notes each request's scope on its way in.
-        self.scope: ContextVar[Scope] = ContextVar("scope")
-        self._pipeline = pipeline
-        self._settings = settings
+    def __init__(self, pipeline: Pipeline) -> None:
         # Oldest first.
-        self._entries: dict[str, RunningEntry | EndedEntry] = {}
+        self.entries: dict[str, RunningEntry | EndedEntry] = {}
+        # A run knows no connection, so its capture is found through the task that starts it.
+        self._capture: ContextVar[Capture | None] = ContextVar("capture", default=None)
+        self._pipeline = pipeline
+        pipeline.recent_prompts = RecentPrompts()
+
+    @contextmanager
+    def capturing(self, capture: Capture) -> Iterator[None]:
+        """Have the runs that start in a block take their request from a capture."""
+        token = self._capture.set(capture)
+        try:
+            yield
+        finally:
+            self._capture.reset(token)
+            if capture.status and capture.run_id is None:
+                self._add_without_run(capture)
+            entry = self.entries.get(capture.run_id or "")
+            if isinstance(entry, RunningEntry):
+                entry.body()
+            capture.release()
 
     def run_started(self, run_id: str) -> None:
-        scope = self.scope.get()
         run = self._pipeline.runs[run_id]
-        # A turn on a WebSocket has no method, and is shown as the request that it stands for.
-        self._entries[run_id] = RunningEntry(run, scope.get("method", "POST"), scope["path"])
-        self._trim()
+        run.preparation.trail = Trail()
+        capture = None if run.route == "fetch" else self._capture.get()
+        if capture:
+            capture.run_id = run_id
+        self._keep(run_id, RunningEntry(run, capture))
 
     def run_ended(self, usage: Usage) -> None:
-        entry = self._entries.get(usage.request_id)
+        entry = self.entries.get(usage.request_id)
         if isinstance(entry, RunningEntry):
-            summary = _summary(entry.run, usage)
-            self._entries[usage.request_id] = EndedEntry(summary, self._detail(entry, summary))
-            self._trim()
+            self._keep(usage.request_id, EndedEntry(entry.record(usage)))
 
-    def listing(self) -> bytes:
-        """Return the summaries as JSON, newest first."""
-        return encode([entry.summary() for entry in reversed(self._entries.values())])
+    def _add_without_run(self, capture: Capture) -> None:
+        progress = progress_without_run(capture)
+        progress["summary"] |= _address(capture.head)
+        body = capture.body()
+        record = Record(capture.head, progress, Texts(body, size=len(body or b"")))
+        self._keep(progress["summary"]["request_id"], EndedEntry(record))
 
-    def detail(self, request_id: str) -> bytes | None:
-        """Return all of one request as JSON, or None if it is not kept."""
-        entry = self._entries.get(request_id)
-        if entry is None:
-            return None
-        if isinstance(entry, RunningEntry):
-            return self._detail(entry, entry.summary())
-        return entry.detail
-
-    def _trim(self) -> None:
-        size = sum(map(_size, self._entries.values()))
-        while len(self._entries) > MAX_REQUESTS or size > MAX_BYTES:
-            oldest_id = next(iter(self._entries))
-            size -= _size(self._entries.pop(oldest_id))
-
-    def _detail(self, entry: RunningEntry, summary: JSON) -> bytes:
-        run = entry.run
-        brief = {
-            "summary": summary,
-            "error": run.error and run.error.message,
-            "changes": [{"name": name, "description": explain(name)} for name in run.changes()],
-        }
-        texts = {
-            "history": _history(run),
-            "outputs": run.reply.outputs() if run.reply else [],
-            "sent": _sent(run.preparation),
-            "upstream": [
-                {"path": attempt.path, "body": attempt.request.body}
-                for attempt in run.attempts
-                if attempt.request.body
-            ],
-        }
-        with suppress(RecursionError):
-            detail = encode({**brief, **texts, "curl": self._curl(entry)})
-            if len(detail) <= MAX_ENTRY_BYTES:
-                return detail
-        return encode({**brief, "too_large": True})
-
-    def _curl(self, entry: RunningEntry) -> str:
-        path, request, draft = entry.path, entry.run.preparation.request, entry.run.draft
-        if request and draft and draft.translated_from:
-            # The request is the translation, whose route doesn't know Anthropic's models.
-            request = {**request, "model": draft.body["model"]}
-            path = self._settings.prefix.rstrip("/") + draft.format.path
-        url = shlex.quote(origin_of(self._settings) + quote(path))
-        command = f"curl -N -X {shlex.quote(entry.method)} {url}{key_header(self._settings)}"
-        if not request:
-            return command
-        # ASCII on one line, in a quoted here-document: nothing in it can reach shell or terminal.
-        body = json.dumps(request).replace("\x7f", "\\u007f")
-        command += " -H 'Content-Type: application/json' --data-binary @-"
-        return f"{command} <<'JSON'\n{body}\nJSON\n"
+    def _keep(self, request_id: str, entry: RunningEntry | EndedEntry) -> None:
+        self.entries[request_id] = entry
+        size = sum(each.size for each in self.entries.values())
+        while len(self.entries) > MAX_REQUESTS or size > MAX_BYTES:
+            size -= self.entries.pop(next(iter(self.entries))).size
 
 
-def _size(entry: RunningEntry | EndedEntry) -> int:
-    return len(entry.detail) if isinstance(entry, EndedEntry) else 0
-
-
-def _summary(run: Run, usage: Usage) -> JSON:
-    questions = [item for item in _history(run) if item.get("role") == "user"]
-    preview = text_of(questions[-1].get("content")) if questions else ""
-    return {**msgspec.to_builtins(usage), "preview": preview[:PREVIEW_LENGTH]}
-
-
-def _history(run: Run) -> list[JSON]:
-    draft = run.draft
-    if draft is None:
-        return []
-    if not draft.format.history_field:
-        return [{"role": "user", "content": str(draft.body["prompt"])}]
-    history = reasoning_restored.repair(draft).history
-    instructions = draft.body.get("instructions")
-    if instructions:
-        return [{"role": "instructions", "content": instructions}, *history]
-    return history
-
-
-def _sent(preparation: Preparation) -> JSON | str:
-    """Return the client's request, or the start of a body that could not be decoded."""
-    return preparation.request or preparation.body[:MAX_UNDECODED_BYTES].decode(errors="replace")
+def _address(head: Head) -> JSON:
+    method = "WebSocket" if head.is_websocket else head.method
+    return {"address": f"{method} {head.target[:300]}".strip()}
