@@ -10,6 +10,11 @@ from deepseek_asgi.settings import CommandSettings
 from tests.support.servers import TIMEOUT, eventually, need
 
 KEYS = "web:s3cret"
+# The page polls once a second while nothing runs, for which each test would wait several times.
+QUICK_POLLS = """{
+    const wait = setTimeout;
+    window.setTimeout = (call, delay) => wait(call, delay === 1000 ? 100 : delay);
+}"""
 
 expect.set_options(timeout=TIMEOUT * 1000)
 
@@ -98,6 +103,7 @@ def visit(browser, stack):
     def visit(gateway, **options):
         context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
         page = stack.enter_context(context).new_page()
+        page.add_init_script(QUICK_POLLS)
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", note)
         page.goto(gateway.inspector.link)

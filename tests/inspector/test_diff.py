@@ -18,7 +18,7 @@ from tests.support.samples import (
     tool,
     user,
 )
-from tests.support.servers import TIMEOUT, changes_of
+from tests.support.servers import TIMEOUT, changes_of, free_port
 from tests.support.shared import shared
 
 
@@ -143,6 +143,33 @@ def test_a_messages_request_is_compared_as_it_was_sent(gateway):
         ["messages[3]"]
     ]
     assert "top_k> removed ignored-top_k messages-via-chat" in gateway.inspector.edits("fields")
+
+
+def test_a_field_is_not_said_to_be_ignored_if_that_holds_only_without_the_others(gateway):
+    fields = {"messages": [user()], "max_tokens": 9, "output_config": {"effort": "low"}}
+    gateway.post("/messages", **fields)
+    assert "ignored-output_config.effort" in gateway.inspector.latest()["causes"]
+    gateway.post("/messages", **fields, thinking={"type": "adaptive"})
+    assert "ignored-output_config.effort" not in gateway.inspector.latest()["causes"]
+
+
+def test_after_a_failover_each_upstream_has_its_own_repairs(inspect, upstream, monkeypatch):
+    monkeypatch.delenv("DEEPSEEK_BASE_URL")
+    dead = {
+        "base_url": f"http://127.0.0.1:{free_port()}",
+        "profile": "generic",
+        "models": {"*": "local"},
+    }
+    gateway = inspect(
+        upstreams=[dead, {"base_url": upstream.url, "api_key_variable": "DEEPSEEK_API_KEY"}]
+    )
+    assert gateway.chat().status_code == 200
+    assert gateway.inspector.edits("fields", attempt=0) == ["model>model changed upstream-model"]
+    assert gateway.inspector.edits("fields", attempt=1) == []
+    assert [each["delivery"] for each in gateway.inspector.latest()["attempts"]] == [
+        "unreached",
+        "got",
+    ]
 
 
 def test_responses_via_chat_joins_the_items_of_a_turn(inspect):

@@ -51,7 +51,7 @@ def test_turns_are_grouped_and_told_apart_and_added_up(gateway, upstream, visit)
     bolts = page.locator(".turns").last
     expect(bolts.locator(".request").first).to_have_text(
         re.compile(
-            r'100stock ↩ Bolts shelf 98.*stock\({"shelf": 99}\)completed199 msgs\d+ KB0\.\d+ USD'
+            r"100Result of stock\(98\) Bolts shelf 98.*stock\(99\)completed199 msgs\d+ KB0\.\d+ USD"
         )
     )
     bolts.get_by_role("button", name="Show 94 earlier turns").click()
@@ -152,7 +152,11 @@ def test_a_running_request_keeps_selection_scroll_focus_and_open_folds(
         getSelection().setBaseAndExtent(node.firstChild, 0, node.firstChild, 5);
         document.querySelector("main").scrollTop = 500;
     }""")
-    state = "() => [`${getSelection()}`, document.querySelector('main').scrollTop, document.activeElement.textContent]"
+    state = """() => [
+        `${getSelection()}`,
+        document.querySelector("main").scrollTop,
+        document.activeElement.textContent,
+    ]"""
 
     expect(answer).to_contain_text(answer.text_content() + " word word")
     assert page.evaluate(state) == ["Begun", 500, "38 earlier messages"]

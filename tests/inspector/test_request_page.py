@@ -5,10 +5,12 @@ import re
 
 import pytest
 from playwright.sync_api import expect
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.support.samples import assistant, call, calling, result, tool, user
-from tests.support.servers import free_port
+from tests.support.servers import TIMEOUT, free_port
 
 
 def long_history(turns=99, size=4000):
@@ -57,8 +59,8 @@ def test_a_link_reaches_a_place_in_a_folded_stretch(gateway, visit):
     gateway.chat([*[{"role": "developer", "content": f"Rule {n}"} for n in range(9)], user()])
     page = visit(gateway)
     expect(page.locator(".stretch.changed")).to_have_text("9 messagesdeveloper-rolechanged")
-    page.get_by_role("button", name="next of 3 more").click()
-    expect(page.locator("summary:focus")).to_contain_text("messages[6]")
+    page.get_by_role("button", name="next of 5 more").click()
+    expect(page.locator("summary:focus")).to_contain_text("messages[4]")
 
 
 def test_the_clients_own_text_and_numbers_are_shown(inspect, visit):
@@ -227,11 +229,41 @@ def test_it_has_two_themes_and_fits_a_narrow_window(gateway, visit):
     gateway.chat([{"role": "developer", "content": "x" * 3000}, user("y" * 3000)])
     page = visit(gateway, viewport={"width": 360, "height": 700})
     expect(page.locator("ins")).to_have_text("system")
-    assert page.evaluate(
-        "() => [document.documentElement, document.querySelector('main')].map((each) => each.scrollWidth)"
-    ) == [360, 360]
+    widths = page.locator("html, main").evaluate_all("(all) => all.map((each) => each.scrollWidth)")
+    assert widths == [360, 360]
     backgrounds = set()
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
         backgrounds.add(page.evaluate("() => getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
+
+
+def test_every_route_has_its_conversation_its_answer_and_its_diff(inspect, served, upstream, visit):
+    def expect_shown(page, text, path):
+        expect(page.locator(".message").first).to_contain_text(text)
+        expect(page.locator(".answer")).to_contain_text("This answer is simulated.")
+        expect(page.locator("#delivery")).to_contain_text(f"The upstream got, at {path}")
+        expect(page.locator("[data-section=messages]")).to_contain_text(text)
+
+    page = visit(served)
+    served.post("/completions", prompt="As a prompt")
+    expect_shown(page, "As a prompt", "/completions")
+    served.respond("In the background", background=True)
+    expect_shown(page, "In the background", "/responses")
+    address = f"ws://127.0.0.1:{served.port}/v1/responses"
+    with connect(address, additional_headers={"authorization": "Bearer s3cret"}) as socket:
+        socket.send(
+            json.dumps(
+                {"type": "response.create", "model": "deepseek-flash", "input": "On a socket"}
+            )
+        )
+        while json.loads(socket.recv(TIMEOUT))["type"] != "response.completed":
+            pass
+    expect_shown(page, "On a socket", "/responses")
+    with pytest.raises(InvalidStatus):
+        connect(f"{address}/wrong")
+    expect(page.locator(".top")).to_contain_text("WebSocket /v1/responses/wrong")
+
+    via_chat = inspect(responses_via_chat=True)
+    via_chat.respond("Via chat")
+    expect_shown(visit(via_chat), "Via chat", "/chat/completions")

@@ -28,7 +28,7 @@ def test_a_string_is_broken_only_at_its_real_line_feeds():
     assert exact_json.lines({"a": "x\ny\\nz", "b": []}) == [
         "{",
         r'  "a": "x\n',
-        r'    y\\nz",',
+        r'y\\nz",',
         '  "b": []',
         "}",
     ]
@@ -61,6 +61,12 @@ def test_only_the_changed_word_of_a_long_text_is_marked_and_the_rest_is_folded()
         "same",
     ]
     assert hunks[3][1:] == (["line ", "2000"], ["line ", "two"])
+
+
+def test_spaces_count_inside_a_string_but_not_as_indentation():
+    before, after = exact_json.lines([["a\n  b"]]), exact_json.lines(["a\nb"])
+    changed = [hunk for hunk in finish(compare_lines(before, after)) if hunk.kind == "changed"]
+    assert changed[-1].before[:2] == ["", "  "]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from deepseek_asgi.cli.inspector import error_place, exact_json
 from deepseek_asgi.cli.inspector.messages import GIST_LENGTH
 from deepseek_asgi.cli.inspector.outline import Entry
-from deepseek_asgi.cli.inspector.progress import shown_parts
+from deepseek_asgi.cli.inspector.progress import MAX_PART_CHARACTERS, shown_parts
 from deepseek_asgi.cli.inspector.record import Record
 from deepseek_asgi.cli.inspector.request_diff import RequestDiff, Row
 from deepseek_asgi.cli.inspector.stages import ISOLATE_CALLERS, Stage
@@ -76,7 +76,7 @@ def _describe_field(row: Row, changes: list[str]) -> JSON:
     reports = [each for each in changes if each.partition(".")[0] == f"ignored-{name}"]
     others = [cause for cause in row.causes if cause not in TRANSLATIONS]
     described["causes"] = list(dict.fromkeys([*described["causes"], *others, *reports]))
-    sides = [] if row.origin else row.before
+    sides = [] if row.origin and row.after else row.before
     if described["state"] != "same":
         sides = sides + row.after
     values = (exact_json.compact(entry.value.data)[:GIST_LENGTH] for entry in sides or row.after)
@@ -123,7 +123,17 @@ def hunks_of(row: Row) -> Steps[list[Hunk]]:
     for entries in ([] if is_only_added else row.before, row.after):
         yield
         sides.append([line for entry in entries for line in exact_json.lines(entry.value.data)])
-    return (yield from compare_lines(*sides))
+    hunks = yield from compare_lines(*sides)
+    return [Hunk(kind, [*map(_cut, old)], [*map(_cut, new)]) for kind, old, new in hunks]
+
+
+def _cut(text: str) -> str:
+    """Take the middle out of a text that a browser would be slow to lay out, such as an image."""
+    left_out = len(text) - MAX_PART_CHARACTERS
+    if left_out <= 0:
+        return text
+    half = MAX_PART_CHARACTERS // 2
+    return f"{text[:half]}\n… {left_out:,} characters not shown …\n{text[-half:]}"
 
 
 def conversation_of(diff: RequestDiff) -> Steps[list[JSON]]:

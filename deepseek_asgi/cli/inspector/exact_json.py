@@ -47,7 +47,7 @@ def compact(value: Any) -> str:
 
 
 def lines(value: Any) -> list[str]:
-    """Return a value as indented JSON. A string goes on in a new line after each `\\n`."""
+    """Return a value as indented JSON. After each `\\n`, a string goes on in a bare new line."""
     written: list[str] = []
     _write(value, "", "", "", written)
     return written
@@ -57,7 +57,7 @@ def _write(value: Any, indent: str, label: str, comma: str, written: list[str]) 
     if not (value and isinstance(value, dict | list)):
         text = _ESCAPE.sub(_with_line_break, compact(value))
         first, *rest = f"{text}{comma}".split("\n")
-        written += [f"{indent}{label}{first}", *(f"{indent}  {line}" for line in rest)]
+        written += [f"{indent}{label}{first}", *rest]
         return
     if isinstance(value, dict):
         opening, closing = "{}"

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from deepseek_asgi.cli.inspector.exact_json import compact, visible
+from deepseek_asgi.cli.inspector.exact_json import compact, parse_object, visible
 from deepseek_asgi.formats.codec import JSON
 
 # The fields that hold a request's history, and those that hold a system prompt ahead of it.
 HISTORY_FIELDS = ("messages", "input", "prompt")
 SYSTEM_FIELDS = ("system", "instructions")
 GIST_LENGTH = 120
+_MAX_PARSED_ARGUMENTS = 100_000
 
 
 class Part(NamedTuple):
@@ -20,6 +21,14 @@ class Part(NamedTuple):
     call_id: str = ""
     # The tool that is called.
     name: str = ""
+
+    def call_gist(self) -> str:
+        """Return a call with only its arguments' values, which is what tells calls apart."""
+        arguments = None
+        if len(self.text) <= _MAX_PARSED_ARGUMENTS:
+            arguments = parse_object(self.text.encode())
+        values = [self.text] if arguments is None else map(_text, arguments.values())
+        return _line(f"{self.name}({', '.join(value[:GIST_LENGTH] for value in values)})")
 
 
 class Message(NamedTuple):
@@ -36,7 +45,7 @@ class Message(NamedTuple):
         """Return one short line that tells this message from its neighbours."""
         calls = self.of_kind("call")
         if calls:
-            return _line(", ".join(f"{call.name}({call.text[:GIST_LENGTH]})" for call in calls))
+            return _line(", ".join(call.call_gist() for call in calls[:10]))
         texts = [part.text for part in self.of_kind("result") or self.of_kind("text") or self.parts]
         # Agents put their own notes, in tags, around the user's words.
         untagged = [text for text in texts if not text.lstrip().startswith("<")]

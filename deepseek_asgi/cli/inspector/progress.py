@@ -26,8 +26,8 @@ class Question(NamedTuple):
     """What is new in a request, which tells the turns of an agent's loop apart."""
 
     preview: str = ""
-    # The tools whose results it brings.
-    answers_to: tuple[str, ...] = ()
+    # The calls whose results it brings.
+    answers_to: str = ""
     messages: int = 0
 
 
@@ -46,18 +46,15 @@ def question_of(run: Run, sent: bytes | None) -> Question | None:
     messages = [read_message(item) for item in history[-_SEARCHED_MESSAGES:]]
     asked = [each for each in messages if each.role == "user" or each.of_kind("result")]
     if not asked:
-        return Question(messages[-1].gist() if messages else "", (), len(history))
+        return Question(messages[-1].gist() if messages else "", "", len(history))
     recalled = []
     if run.draft and run.draft.recalled_count:
         recalled = run.draft.history[-_SEARCHED_MESSAGES:]
-    names = _call_names([*map(read_message, recalled), *messages])
-    tools = (names.get(part.call_id, "a tool") for part in asked[-1].of_kind("result"))
-    return Question(asked[-1].gist(), tuple(dict.fromkeys(tools)), len(history))
-
-
-def _call_names(messages: list[Message]) -> dict[str, str]:
-    """Return the tool of each call, by the call's id."""
-    return {call.call_id: call.name for each in messages for call in each.of_kind("call")}
+    earlier = [*map(read_message, recalled), *messages]
+    calls = {call.call_id: call for message in earlier for call in message.of_kind("call")}
+    answered = [calls.get(part.call_id) for part in asked[-1].of_kind("result")]
+    answers_to = ", ".join(call.call_gist() if call else "a call" for call in answered[:3])
+    return Question(asked[-1].gist(), answers_to, len(history))
 
 
 def summary_of(run: Run, usage: Usage, question: Question, size: int) -> JSON:

@@ -5,6 +5,7 @@ removed or moved between them gets that cause, and no other entry does.
 """
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -93,7 +94,9 @@ class _Section:
             self.owners[removed].add_causes(cause)
         self._set(entries, owners)
 
-    def regroup(self, cause: str, groups: list[translation.Group]) -> None:
+    def regroup(
+        self, cause: str, groups: list[translation.Group], reported: Container[str]
+    ) -> None:
         """Go on to what a translation makes of each group of messages."""
         entries, owners = [], []
         joined = set()
@@ -110,7 +113,9 @@ class _Section:
             old = self.entries[group.positions[0]]
             if len(made) != 1 or others or not made[0].value.equals(old.value):
                 row.add_causes(cause)
-            row.add_causes(*(change for change in group.changes if change != cause))
+            row.add_causes(
+                *(change for change in group.changes if change in reported and change != cause)
+            )
             entries += made
             owners += [row] * len(made)
         self.rows = [row for row in self.rows if row not in joined]
@@ -138,8 +143,12 @@ class _Section:
         self.entries, self.owners = entries, owners
 
 
-def compare(sent: bytes, stages: list[Stage]) -> Steps[RequestDiff]:
-    """Follow a client's body through its stages. With none, each row is as the client sent it."""
+def compare(sent: bytes, stages: list[Stage], reported: Container[str]) -> Steps[RequestDiff]:
+    """Follow a client's body through its stages. With none, each row is as the client sent it.
+
+    `reported` has the request's changes. Translated alone, a piece may need one that the whole
+    request doesn't.
+    """
     outline = outline_of_request(exact_json.parse_object(sent) or {})
     yield
     sections = [_Section(entries) for entries in outline]
@@ -153,7 +162,7 @@ def compare(sent: bytes, stages: list[Stage]) -> Steps[RequestDiff]:
     for stage in stages:
         yield
         if stage.cause in TRANSLATIONS:
-            yield from _translate(sections, stage.cause)
+            yield from _translate(sections, stage.cause, reported)
         yield from _advance(sections, stage.cause, outline_of_stage(stage, values))
         if stage.cause in TRANSLATIONS:
             messages = sections[-1]
@@ -172,10 +181,10 @@ def _advance(sections: list[_Section], cause: str, outline: Outline) -> Steps[No
         yield from section.advance(cause, entries, alignment)
 
 
-def _translate(sections: list[_Section], cause: str) -> Steps[None]:
+def _translate(sections: list[_Section], cause: str, reported: Container[str]) -> Steps[None]:
     fields, _, messages = sections
     for row, entry in zip(fields.owners, fields.entries, strict=True):
         changes = yield from translation.changes_for_field(cause, entry)
-        row.add_causes(*(change for change in changes if change != cause))
+        row.add_causes(*(change for change in changes if change in reported and change != cause))
     outline = Outline(*(section.entries for section in sections))
-    messages.regroup(cause, (yield from translation.groups_of(cause, outline)))
+    messages.regroup(cause, (yield from translation.groups_of(cause, outline)), reported)

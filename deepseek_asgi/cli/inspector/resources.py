@@ -119,7 +119,9 @@ class Resources:
         key = (record.progress["summary"]["request_id"], attempt, len(sent), len(stages))
         if self._latest_diff and self._latest_diff[0] == key:
             return self._latest_diff[1]
-        diff = yield from compare(sent, stages if sent else [])
+        diff = yield from compare(
+            sent, stages if sent else [], record.progress["summary"]["changes"]
+        )
         self._latest_diff = (key, diff)
         return diff
 

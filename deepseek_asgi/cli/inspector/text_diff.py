@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from deepseek_asgi.formats.steps import Steps
@@ -50,7 +51,7 @@ class _Match(NamedTuple):
 
 def compare_lines(before: list[str], after: list[str]) -> Steps[list[Hunk]]:
     """Return the hunks of two indented JSON texts. Indentation and closing commas don't count."""
-    old, new = ([line.lstrip().removesuffix(",") for line in side] for side in (before, after))
+    old, new = _bare(before), _bare(after)
     if old == new:
         if len(old) <= 2 * OPENING_LINES:
             return [_hunk("same", before, after, slice(None))]
@@ -97,6 +98,14 @@ def compare_excerpts(before: str, after: str) -> tuple[Marked, Marked]:
             side[-2:] = [side[-2] + side[-1]]
         side += ["…"] if len(side) % 2 == 0 else ["", "…"]
     return marked
+
+
+def _bare(lines: list[str]) -> list[str]:
+    # Where a line goes on with a string, its spaces are the string's own.
+    return [
+        (line if previous.endswith("\\n") else line.lstrip()).removesuffix(",")
+        for previous, line in pairwise(["", *lines])
+    ]
 
 
 def _blocks(text: str) -> list[str]:

@@ -19,7 +19,11 @@ export function setUpComposer({ onSending, onStarted }) {
     // Emptied at once, so a second Enter has nothing to send, and what is typed next is left alone.
     message.value = "";
     if (document.activeElement === button) message.focus();
-    const body = JSON.stringify({ model, messages: [{ role: "user", content: text }], stream: true });
+    const body = JSON.stringify({
+      model,
+      messages: [{ role: "user", content: text }],
+      stream: true,
+    });
     const sending = fetch("chat", { method: "POST", body }).catch(() => null);
     onSending();
     const response = await sending;

@@ -4,10 +4,22 @@ import { get } from "./api.js";
 import { answers, history } from "./conversation.js";
 import { Diff } from "./diff.js";
 import { element, patch } from "./dom.js";
+import { dotted } from "./format.js";
 import { bodyLink, cache, changes, facts, failure, title, unlinkedRows } from "./overview.js";
 
 const COPIED_MS = 1500;
-const SLOTS = ["title", "facts", "failure", "cache", "changes", "history", "answers", "attempts", "columns", "diff"];
+const SLOTS = [
+  "title",
+  "facts",
+  "failure",
+  "cache",
+  "changes",
+  "history",
+  "answers",
+  "attempts",
+  "columns",
+  "diff",
+];
 const DELIVERIES = {
   got: "The upstream got",
   unconfirmed: "Sent to the upstream, with no reply",
@@ -50,7 +62,10 @@ export class Detail {
     const shown = this.#request?.summary.request_id === id ? this.#request : null;
     const attempt = shown ? this.#attempt : null;
     const stageOf = (each) => [each.outcome, each.attempts, each.size, each.model].join();
-    const isDrawn = shown && stageOf(shown.summary) === stageOf(summary) && (attempt ?? shown.attempt) === shown.attempt;
+    const isDrawn =
+      shown &&
+      stageOf(shown.summary) === stageOf(summary) &&
+      (attempt ?? shown.attempt) === shown.attempt;
     if (isDrawn && summary.outcome !== "running") return;
     const fetched = await (isDrawn ? get(`${id}/progress`) : get(id, { attempt }));
     if (!fetched || !isWanted()) return;
@@ -63,11 +78,13 @@ export class Detail {
   }
 
   #reset() {
-    const slots = Object.fromEntries(SLOTS.map((name) => [name, element(name === "facts" ? "dl" : "div", { "data-slot": name })]));
+    const slots = Object.fromEntries(
+      SLOTS.map((name) => [name, element(name === "facts" ? "dl" : "div", { "data-slot": name })]),
+    );
     slots.facts.className = "facts";
     slots.copy = element("button", { id: "copy" }, "Copy as curl");
-    const { title, copy, ...rest } = slots;
-    this.#root.replaceChildren(element("div", "row top", title, copy), ...Object.values(rest));
+    const { title: heading, copy, ...rest } = slots;
+    this.#root.replaceChildren(element("div", "row top", heading, copy), ...Object.values(rest));
     this.#root.scrollTop = 0;
     this.#slots = slots;
     this.#attempt = null;
@@ -79,7 +96,10 @@ export class Detail {
     const request = this.#request;
     const isSent = request.attempts.length > 0;
     if (this.#differs("history", request.conversation)) {
-      const content = request.conversation.length && [element("h2", "", "Conversation"), history(request.conversation)];
+      const content = request.conversation.length && [
+        element("h2", "", "Conversation"),
+        history(request.conversation),
+      ];
       this.#slots.history.replaceChildren(element("div", "", content));
     }
     if (this.#differs("diff", [request.sections, isSent, this.#attempt])) {
@@ -104,7 +124,10 @@ export class Detail {
     patch(slots.cache, cache(request));
     patch(slots.changes, changes(request, this.#diff));
     patch(slots.answers, answers(request));
-    patch(slots.attempts, (request.summary.size || request.attempts.length > 1) && attempts(request));
+    patch(
+      slots.attempts,
+      (request.summary.size || request.attempts.length > 1) && attempts(request),
+    );
     patch(slots.columns, request.summary.size && columns(request));
   }
 
@@ -118,34 +141,68 @@ export class Detail {
   async #copy(button) {
     const copying = navigator.clipboard.writeText(this.#request.curl);
     const done = this.#request.is_kept ? "Copied" : "Copied, without the body";
-    button.textContent = await copying.then(() => done, () => "Could not copy");
+    button.textContent = await copying.then(
+      () => done,
+      () => "Could not copy",
+    );
     setTimeout(() => (button.textContent = "Copy as curl"), COPIED_MS);
   }
 }
 
 function attempts({ attempts, attempt: current }) {
   const button = ({ error, upstream, choice }, number) => {
-    const words = [`Attempt ${number + 1}`, upstream && `upstream ${upstream + 1}`, choice && `choice ${choice + 1}`, error];
-    return element("button", { "data-attempt": number, "aria-pressed": `${number === current}` }, words.filter(Boolean).join(" · "));
+    const words = [
+      `Attempt ${number + 1}`,
+      upstream && `upstream ${upstream + 1}`,
+      choice && `choice ${choice + 1}`,
+      error,
+    ];
+    return element(
+      "button",
+      { "data-attempt": number, "aria-pressed": `${number === current}` },
+      dotted(words),
+    );
   };
-  return [element("h2", "", "Request"), attempts.length > 1 && element("div", "attempts", attempts.map(button))];
+  return [
+    element("h2", "", "Request"),
+    attempts.length > 1 && element("div", "attempts", attempts.map(button)),
+  ];
 }
 
 function columns(request) {
   const { summary, attempt: number } = request;
   if (!request.is_kept) {
     const isArriving = summary.outcome === "running" && !summary.model;
-    return element("p", "notice", isArriving ? "The body is arriving." : "The body was not kept: it is an upload, is too large, or never came whole.");
+    return element(
+      "p",
+      "notice",
+      isArriving
+        ? "The body is arriving."
+        : "The body was not kept: it is an upload, is too large, or never came whole.",
+    );
   }
   const attempt = request.attempts[number];
   const link = (side) => bodyLink(summary.request_id, side, side === "sent" ? null : number, "raw");
-  const nothing = summary.outcome === "running" ? "Nothing has gone to the upstream yet" : "Nothing went to the upstream";
+  const nothing =
+    summary.outcome === "running"
+      ? "Nothing has gone to the upstream yet"
+      : "Nothing went to the upstream";
   const hasBody = !request.is_too_large && request.sections.fields.rows.length;
   return [
     element(
-      "div", "sides",
+      "div",
+      "sides",
       element("h3", "", "The client sent ", link("sent")),
-      element("h3", { id: "delivery" }, attempt ? [`${DELIVERIES[delivery(request, attempt)]}, at ${attempt.path} `, hasBody && link("upstream")] : nothing),
+      element(
+        "h3",
+        { id: "delivery" },
+        attempt
+          ? [
+              `${DELIVERIES[delivery(request, attempt)]}, at ${attempt.path} `,
+              hasBody && link("upstream"),
+            ]
+          : nothing,
+      ),
     ),
     request.is_too_large && element("p", "notice", "This request is too large to compare."),
   ];

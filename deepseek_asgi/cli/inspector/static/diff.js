@@ -22,14 +22,20 @@ export class Diff {
   constructor(request, isSent) {
     this.#request = request;
     this.#isSent = isSent;
-    this.node = element("div", "diff", Object.keys(NOUNS).map((name) => this.#section(name)));
+    this.node = element(
+      "div",
+      "diff",
+      Object.keys(NOUNS).map((name) => this.#section(name)),
+    );
     const edited = request.sections.messages.rows.filter((row) => row.state === "changed");
     for (const row of edited.slice(-OPENED_ROWS)) this.#nodes.get(row.number)?.reveal();
   }
 
   /** Returns the rows that a cause has acted on. */
   rowsOf(cause) {
-    return Object.values(this.#request.sections).flatMap(({ rows }) => rows.filter((row) => row.causes.includes(cause)));
+    return Object.values(this.#request.sections).flatMap(({ rows }) =>
+      rows.filter((row) => row.causes.includes(cause)),
+    );
   }
 
   /** Opens a row, and takes the reader there. */
@@ -44,10 +50,13 @@ export class Diff {
   #section(name) {
     const { rows, unlisted } = this.#request.sections[name];
     if (!rows.length) return null;
+    // Fields have no order, so the plain ones can share one fold.
+    const ordered = name === "fields" ? rows.toSorted((a, b) => isPlain(a) - isPlain(b)) : rows;
     return element(
-      "section", { "data-section": name },
+      "section",
+      { "data-section": name },
       element("h3", "", name),
-      stretches(name === "fields" ? rows.toSorted((a, b) => isPlain(a) - isPlain(b)) : rows).map((stretch) => this.#stretch(stretch, NOUNS[name])),
+      stretches(ordered).map((stretch) => this.#stretch(stretch, NOUNS[name])),
       unlisted && element("p", "notice", `${count(unlisted)} more are not listed.`),
     );
   }
@@ -60,7 +69,9 @@ export class Diff {
       const isTranslated = rows.some((row) => row.state === "translated");
       label = `${plural(rows.length, noun)} ${isTranslated ? "only translated" : "unchanged"}`;
     }
-    const node = fold(`stretch ${isPlain(first) ? "" : first.state}`, label, () => rows.map((row) => this.#row(row)));
+    const node = fold(`stretch ${isPlain(first) ? "" : first.state}`, label, () =>
+      rows.map((row) => this.#row(row)),
+    );
     for (const row of rows) this.#unfolders.set(row.number, node.reveal);
     return node;
   }
@@ -72,7 +83,9 @@ export class Diff {
       element("span", "preview", row.gist),
       this.#badges(row),
     ];
-    const node = fold(`entry ${row.state}${row.is_moved ? " moved" : ""}`, label, () => this.#sides(row));
+    const node = fold(`entry ${row.state}${row.is_moved ? " moved" : ""}`, label, () =>
+      this.#sides(row),
+    );
     this.#nodes.set(row.number, node);
     return node;
   }
@@ -80,10 +93,15 @@ export class Diff {
   #badges(row) {
     const source = ORIGINS[row.origin];
     const isNamed = row.state !== "same" && !(source && row.state === "added");
-    const causes = row.causes.filter((cause) => !(source && cause === row.origin) && !isTranslation(cause, row));
+    const causes = row.causes.filter(
+      (cause) => !(source && cause === row.origin) && !isTranslation(cause, row),
+    );
     return element(
-      "span", "badges",
-      causes.map((cause) => element("code", { class: "cause", title: this.#request.causes[cause] }, cause)),
+      "span",
+      "badges",
+      causes.map((cause) =>
+        element("code", { class: "cause", title: this.#request.causes[cause] }, cause),
+      ),
       source && element("span", "badge source", source),
       row.is_moved && element("span", "badge moved", "moved"),
       isNamed && element("span", `badge ${row.state}`, row.state),
@@ -92,21 +110,36 @@ export class Diff {
 
   async #sides(row) {
     const { summary, attempt } = this.#request;
-    const hunks = await get(`${summary.request_id}/row`, { attempt, number: row.number }).catch(() => null);
+    const hunks = await get(`${summary.request_id}/row`, { attempt, number: row.number }).catch(
+      () => null,
+    );
     if (!hunks) return element("p", "notice", "The gateway no longer has this request.");
     const isOneText = row.state === "same";
-    const isUnmarked = row.state === "translated" || ORIGINS[row.origin] && row.causes.length === 1;
+    const isUnmarked =
+      row.state === "translated" || (ORIGINS[row.origin] && row.causes.length === 1);
     const hasBoth = hunks.some(([, before]) => before.join(""));
-    const note = row.origin && hasBoth && element("p", "hint", `The left side is as it came ${ORIGINS[row.origin] ?? `from ${row.origin}`}.`);
+    const note =
+      row.origin &&
+      hasBoth &&
+      element(
+        "p",
+        "hint",
+        `The left side is as it came ${ORIGINS[row.origin] ?? `from ${row.origin}`}.`,
+      );
     const className = `hunks${isOneText ? " single" : ""}${isUnmarked ? " unmarked" : ""}`;
-    return element("div", className, note, hunks.map((each) => hunk(each, isOneText)));
+    return element(
+      "div",
+      className,
+      note,
+      hunks.map((each) => hunk(each, isOneText)),
+    );
   }
 }
 
 /** Returns where a row is, such as `messages[4] → [2]`. */
 export function placeOf(row) {
   const [before, after] = [row.before, row.after].map(range);
-  if (!before || !after || before === after) return before || after || "gone";
+  if (!before || !after || before === after) return before || after || row.title;
   const [name] = before.split("[");
   return `${before} → ${after.startsWith(`${name}[`) ? after.slice(name.length) : after}`;
 }
@@ -116,9 +149,15 @@ function range(places) {
   return `${places[0].slice(0, -1)}–${places.at(-1).split("[").at(-1)}`;
 }
 
-const isPlain = (row) => row.state === "translated" ? !row.is_moved : row.state === "same" && !row.is_moved && !row.causes.length;
+function isPlain(row) {
+  return (
+    !row.is_moved && (row.state === "translated" || (row.state === "same" && !row.causes.length))
+  );
+}
+
 // Beside a repair, the translation goes without saying.
-const isTranslation = (cause, row) => cause.endsWith("-via-chat") && (row.causes.length > 1 || row.state === "translated");
+const isTranslation = (cause, row) =>
+  cause.endsWith("-via-chat") && (row.causes.length > 1 || row.state === "translated");
 
 function stretches(rows) {
   const kindOf = (row) => (isPlain(row) ? "" : `${row.state} ${row.is_moved} ${row.causes}`);
@@ -130,12 +169,20 @@ function stretches(rows) {
   return found;
 }
 
+/** Marks all but the JSON's own indentation. After a `\n`, spaces belong to a string. */
+function markedLines(texts, tag) {
+  return texts.map((text, position) =>
+    position % 2 ? marked(["", ...text.split(/(?<!\\n)(\n +)/)], tag) : text,
+  );
+}
+
 function hunk([kind, before, after], isOneText) {
   const sides = () =>
     element(
-      "div", `sides ${kind}`,
-      element("pre", "before", marked(before, "del")),
-      !isOneText && element("pre", "after", marked(after, "ins")),
+      "div",
+      `sides ${kind}`,
+      element("pre", "before", markedLines(before, "del")),
+      !isOneText && element("pre", "after", markedLines(after, "ins")),
     );
   if (kind !== "folded") return sides();
   return fold("lines", plural(before[0].split("\n").length, "unchanged line"), sides);

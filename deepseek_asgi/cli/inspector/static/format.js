@@ -8,13 +8,15 @@ const WHOLE = new Intl.NumberFormat("en-US");
 const SHORT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 const CLOCK = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
 
+export const dotted = (texts) => texts.filter(Boolean).join(" · ");
 export const count = (number) => WHOLE.format(number);
 export const short = (number) => SHORT.format(number);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const seconds = (value) => (value === null ? "–" : `${value.toFixed(2)} s`);
 export const share = (part, whole) => `${whole ? Math.floor((100 * part) / whole) : 0}%`;
 export const money = (cost, currency) => `${cost.toFixed(cost < 0.01 ? 6 : 4)} ${currency}`;
-export const startTime = (summary) => CLOCK.format(Date.parse(summary.ended_at) - summary.duration * 1000);
+export const startTime = (summary) =>
+  CLOCK.format(Date.parse(summary.ended_at) - summary.duration * 1000);
 
 export function bytes(size) {
   if (size < 1000) return `${size} B`;
@@ -36,5 +38,7 @@ export function ending(summary, choice) {
 /** Returns a request's outcome as a class name and as a word. */
 export function outcome(summary) {
   const reason = summary.outcome === "completed" && incompleteReason(summary);
-  return reason ? ["incomplete", `incomplete: ${reason}`] : [summary.outcome, summary.error ?? summary.outcome];
+  return reason
+    ? ["incomplete", `incomplete: ${reason}`]
+    : [summary.outcome, summary.error ?? summary.outcome];
 }

@@ -72,7 +72,10 @@ class Page {
     this.#draw();
     const id = this.#currentId;
     const current = all.find((request) => request.request_id === id);
-    patch(this.#status, id && !current && "The gateway no longer keeps the request that was chosen.");
+    patch(
+      this.#status,
+      id && !current && "The gateway no longer keeps the request that was chosen.",
+    );
     if (!current) return;
     await this.#detail.show(current, () => id === this.#currentId);
     if (id === this.#currentId) this.#displayedId = id;

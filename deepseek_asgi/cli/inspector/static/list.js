@@ -1,7 +1,7 @@
 // The list of requests, in which the turns of a conversation stand together.
 
 import { arrange, element, patch } from "./dom.js";
-import { bytes, money, outcome, plural, startTime } from "./format.js";
+import { bytes, dotted, money, outcome, plural, startTime } from "./format.js";
 import { costOf } from "./totals.js";
 
 // A long loop shows only its newest turns, until it is expanded.
@@ -32,7 +32,8 @@ export class List {
     });
     // A row that moved between a press and its release would miss the click.
     this.#root.addEventListener("pointerdown", (event) => (this.#isPressed = event.button === 0));
-    for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (this.#isPressed = false));
+    for (const type of ["pointerup", "pointercancel"])
+      addEventListener(type, () => (this.#isPressed = false));
   }
 
   /** Shows `shown`, which are some of `all`. Both have the newest first. */
@@ -48,14 +49,16 @@ export class List {
     }
     this.#order = [...members.values()].flat().map((request) => request.request_id);
     const tabStop = this.#order.includes(currentId) ? currentId : this.#order[0];
-    for (const conversation of this.#groups.keys()) if (!members.has(conversation)) this.#groups.delete(conversation);
+    for (const conversation of this.#groups.keys())
+      if (!members.has(conversation)) this.#groups.delete(conversation);
     const focused = document.activeElement;
     const groups = [...members].map(([conversation, requests]) =>
       this.#group(conversation, requests, { currentId, tabStop, isFiltered }),
     );
     arrange(this.#root, groups);
     // A running request joins its conversation once it has been sent.
-    if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+    if (focused.isConnected && focused !== document.activeElement)
+      focused.focus({ preventScroll: true });
   }
 
   #placeInConversations(all) {
@@ -84,12 +87,21 @@ export class List {
     const isConversation = requests.some((request) => request.previous_id) || requests.length > 1;
     group.classList.toggle("turns", isConversation);
     const figures = [conversation.client, plural(requests.length, "turn"), costOf(requests)];
-    patch(heading, isConversation && [line("preview", conversation.title), line("", figures.filter(Boolean).join(" · "))]);
+    patch(
+      heading,
+      isConversation && [line("preview", conversation.title), line("", dotted(figures))],
+    );
 
     const isExpanded = group.classList.contains("expanded");
-    const reach = Math.max(NEWEST_TURNS, requests.findIndex((request) => request.request_id === currentId) + 1);
+    const reach = Math.max(
+      NEWEST_TURNS,
+      requests.findIndex((request) => request.request_id === currentId) + 1,
+    );
     const visible = isExpanded || isFiltered ? requests : requests.slice(0, reach);
-    arrange(rows, visible.map((request) => this.#row(request, isConversation, currentId, tabStop)));
+    arrange(
+      rows,
+      visible.map((request) => this.#row(request, isConversation, currentId, tabStop)),
+    );
     const left = requests.length - visible.length;
     more.hidden = !(left || (isExpanded && !isFiltered));
     patch(more, left ? `Show ${plural(left, "earlier turn")}` : "Show fewer turns");
@@ -98,12 +110,14 @@ export class List {
 
   #row(request, isTurn, currentId, tabStop) {
     const id = request.request_id;
-    if (!this.#rows.has(id)) this.#rows.set(id, element("li", "", element("button", { class: "request", "data-id": id })));
+    if (!this.#rows.has(id))
+      this.#rows.set(id, element("li", "", element("button", { class: "request", "data-id": id })));
     const row = this.#rows.get(id);
     const button = row.firstChild;
     const number = isTurn && this.#turns.get(id).number;
     const state = `${request.outcome} ${number}`;
-    if (row.dataset.state !== state || request.outcome === "running") patch(button, rowContent(request, number));
+    if (row.dataset.state !== state || request.outcome === "running")
+      patch(button, rowContent(request, number));
     row.dataset.state = state;
     button.ariaCurrent = String(id === currentId);
     button.tabIndex = id === tabStop ? 0 : -1;
@@ -117,7 +131,12 @@ export class List {
 
   #neighbour(id, key) {
     const position = this.#order.indexOf(id);
-    const moves = { ArrowDown: position + 1, ArrowUp: position - 1, Home: 0, End: this.#order.length - 1 };
+    const moves = {
+      ArrowDown: position + 1,
+      ArrowUp: position - 1,
+      Home: 0,
+      End: this.#order.length - 1,
+    };
     return position >= 0 && this.#order[moves[key]];
   }
 }
@@ -125,7 +144,12 @@ export class List {
 const line = (className, ...children) => element("span", className, children);
 
 function rowContent(request, number) {
-  const tools = request.answers_to.length && line("tool", `${request.answers_to.join(", ")} ↩ `);
+  const isWarmUp =
+    request.address.startsWith("WebSocket") && request.outcome === "completed" && !request.attempts;
+  let title = request.preview || request.address || request.route;
+  if (request.answers_to)
+    title = [line("quiet", "Result of "), request.answers_to, line("quiet", ` ${request.preview}`)];
+  if (isWarmUp) title = line("quiet", "Warm-up, for which no model is asked");
   const figures = [
     request.messages > 1 && `${request.messages} msgs`,
     request.size && bytes(request.size),
@@ -135,11 +159,17 @@ function rowContent(request, number) {
   return [
     line(
       "row",
-      line("preview", number && line("number", `${number}`), tools, request.preview || (!tools && (request.address || request.route))),
+      line("preview", number && line("number", `${number}`), title),
       element("time", "", startTime(request)),
     ),
     line("preview reply", request.answer && `→ ${request.answer}`),
-    element("small", "", line(...outcome(request)), figures.filter(Boolean).map((figure) => line("", figure))),
-    request.cache_miss && element("small", "missed", `cache missed: ${request.cache_miss.changed} changed`),
+    element(
+      "small",
+      "",
+      line(...outcome(request)),
+      figures.filter(Boolean).map((figure) => line("", figure)),
+    ),
+    request.cache_miss &&
+      element("small", "missed", `cache missed: ${request.cache_miss.changed} changed`),
   ];
 }
