@@ -110,6 +110,9 @@ class Repairer:
         translator: Translator | None = None,
     ) -> Steps[Draft]:
         """Return the request for one upstream, or raise if that upstream must not get it."""
+        if draft.trail and draft.step:
+            # Back to here, or the latest step might be one that was taken for another upstream.
+            draft.trail.add(draft.step)
         if draft.profile is not profile:
             draft = draft.replace(profile=profile)
         # The model was resolved for the first upstream, which may have no retired names.
