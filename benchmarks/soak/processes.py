@@ -64,9 +64,10 @@ class Server:
         self.logs: list[Path] = []
         self._stem = stem
         self._command = [str(word) for word in command]
-        # Nothing else is inherited: no real key, base URL or proxy.
+        # Nothing else is inherited: no real key, base URL, proxy or config file.
         search_path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
-        self._variables = {"PATH": search_path, "PYTHONPATH": str(ROOT), **variables}
+        own = {"PATH": search_path, "PYTHONPATH": str(ROOT), "XDG_CONFIG_HOME": str(stem.parent)}
+        self._variables = own | variables
         self.process: psutil.Popen | None = None
 
     async def start(self, is_ready: Callable[[], object] | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from deepseek_asgi.cli import configuration, options, server
+from deepseek_asgi.cli import configuration, options, server, usage
 from deepseek_asgi.repairs.profiles import CONTEXT_TOKENS, FLASH
 
 
@@ -19,8 +19,12 @@ def main() -> None:
       deepseek-asgi serve --offline --inspect
       DEEPSEEK_API_KEY=sk-... deepseek-asgi serve
       deepseek-asgi launch claude
+      deepseek-asgi usage
       deepseek-asgi doctor
     """
+
+
+main.add_command(usage.command)
 
 
 @main.command()

@@ -16,6 +16,7 @@ from deepseek_asgi.asgi.app import GatewayApp, no_host
 from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.cli import configuration, probes
+from deepseek_asgi.cli.balance import read_balance
 from deepseek_asgi.core import Core, backend_for, open_store, servers_for
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.models import MODELS_PATH, read_models
@@ -147,14 +148,12 @@ async def _check_upstream(server: RemoteBackend, pipeline: Pipeline) -> AsyncIte
 async def _check_balance(server: RemoteBackend, pipeline: Pipeline) -> Check:
     if not server.profile.has_balance_route:
         return Check("balance", "skipped", "only DeepSeek's service has one")
-    try:
-        reply = await pipeline.fetch(UpstreamRequest("/user/balance"))
-        left = ", ".join(f"{b['total_balance']} {b['currency']}" for b in reply["balance_infos"])
-    except (GatewayError, KeyError, TypeError):
+    balance = await read_balance(pipeline)
+    if balance is None:
         return Check("balance", "skipped", "this upstream doesn't tell")
-    if reply.get("is_available"):
-        return Check("balance", "ok", left)
-    return Check("balance", "failed", f"{left} is too little. Top up at platform.deepseek.com.")
+    if balance.is_available:
+        return Check("balance", "ok", str(balance))
+    return Check("balance", "failed", f"{balance} is too little. Top up at platform.deepseek.com.")
 
 
 def _print_table(rows: Sequence[Check | probes.Finding]) -> None:

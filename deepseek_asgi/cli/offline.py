@@ -14,14 +14,13 @@ from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.estimates import prompt_tokens
 from deepseek_asgi.formats.steps import finish
-from deepseek_asgi.repairs.profiles import DEEPSEEK, FLASH, MAX_OUTPUT_TOKENS, PRO
+from deepseek_asgi.repairs.profiles import CONTEXT_TOKENS, DEEPSEEK, FLASH, MAX_OUTPUT_TOKENS, PRO
 from deepseek_asgi.repairs.rule import ALL_FORMATS
 from deepseek_asgi.settings import CommandSettings
 from deepseek_asgi.testing import Reply, Simulator
 from deepseek_asgi.testing.script import Received, default_reply
 
 PACE = 0.02
-CONTEXT_TOKENS = 1_048_576
 MAX_STOP_STRINGS = 16
 
 _CHAT_RANGES = {
