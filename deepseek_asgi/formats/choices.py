@@ -165,6 +165,7 @@ class ChoicesReply(ReplyBuilder):
         return [reason for reader in self._readers_in_order() for reason in reader.finish_reasons()]
 
     def mark_stored(self, stored_id: str | None) -> None:
+        self.resume_id = stored_id
         self._closing_fields = {"conversation_id": stored_id}
 
     def reply(self) -> JSON:

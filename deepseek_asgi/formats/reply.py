@@ -49,6 +49,8 @@ class ReplyBuilder(ABC):
     keeps_partial_output = False
     # Whether the client has been answered already, and no connection waits for the answer.
     is_background = False
+    # The id by which a later request can go on from this reply, once it has one.
+    resume_id: str | None = None
     # The id of an earlier reply, if the client asks why this prompt misses the cache of that one.
     comparison_id: str | None = None
 

@@ -242,9 +242,9 @@ class Run:
         await self._dispatch.check(await self._outgoing(draft))
 
     async def as_sent(self, draft: Draft) -> Draft:
-        """Return a request as the upstream that has answered would get it."""
+        """Return a request with the repairs for the upstream that has answered."""
         assert self._dispatch
-        return await self._dispatch.as_sent(await self._outgoing(draft))
+        return await self._dispatch.as_sent(draft)
 
     async def _outgoing(self, draft: Draft) -> Draft:
         draft = additions.for_upstream(draft)

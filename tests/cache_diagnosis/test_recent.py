@@ -4,6 +4,7 @@ import json
 import logging
 import re
 
+import httpx2
 import pytest
 
 from deepseek_asgi import api_keys
@@ -78,6 +79,107 @@ def test_a_turn_is_found_by_its_question_if_the_client_rewrites_the_answer(inspe
     assert gateway.send([*OPENING, assistant("Mine."), user("More?")])[1][:2] == (first, None)
 
 
+@pytest.mark.parametrize("resumes", [False, True])
+def test_conversations_that_differ_only_in_their_system_prompt_stay_apart(inspected, resumes):
+    gateway = inspected()
+    histories = {name: [{"role": "system", "content": f"You are {name}."}] for name in "AB"}
+    latest, stored = {}, {}
+    for step in range(3):
+        for name, history in histories.items():
+            history.append(user("Go on."))
+            if resumes and step:
+                sent = gateway.send(history[-1:], conversation_id=stored[name])
+            else:
+                sent = gateway.send(history)
+            assert not step or sent[1][:2] == (latest[name], None)
+            latest[name], reply = sent[0], gateway.reply.json()
+            stored[name] = reply["conversation_id"]
+            history.append(assistant(reply["choices"][0]["message"]["content"]))
+
+
+@pytest.mark.parametrize("field", ["previous_response_id", "conversation"])
+def test_a_request_that_names_its_previous_turn_gets_that_one(inspected, field):
+    gateway = inspected()
+    firsts = []
+    for _ in range(2):
+        conversation = gateway.http.post("/v1/conversations", json={}).json()["id"]
+        fields = {field: conversation} if field == "conversation" else {}
+        request_id, _ = gateway.send(path="/responses", input="Hello", **fields)
+        firsts.append((request_id, fields or {field: gateway.reply.json()["id"]}))
+    for request_id, fields in firsts:
+        assert gateway.send(path="/responses", input="More", **fields)[1][:2] == (request_id, None)
+
+
+EXAMPLES = [user("Great!"), assistant("positive"), user("Awful."), assistant("negative")]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([*EXAMPLES, user("Fine.")], [*EXAMPLES, user("Lovely.")]),
+        tuple([{"role": "system", "content": each * 99}, user("Sum it up.")] for each in "ab"),
+        ([user("hi")], [user("Bolts?"), assistant("Seven."), user("hi")]),
+        ([user("hi")], [user("Bolts?"), assistant("7."), user("hi"), assistant("Hi."), user()]),
+    ],
+    ids=["few-shot", "documents", "a common word last", "a common word within"],
+)
+def test_independent_requests_continue_nothing(inspected, upstream, first, second):
+    gateway = inspected()
+    upstream.answer = lambda request: Reply("positive")
+    gateway.send(first)
+    assert gateway.send(second)[1] is None
+
+
+def test_a_sliding_window_and_an_edited_first_message_are_followed(inspected, upstream):
+    gateway = inspected()
+    upstream.answer = lambda request: Reply("Done.")
+    done, (one, two, three) = assistant("Done."), map(user, "123")
+    first, _ = gateway.send([one])
+    assert gateway.send([user("Edited"), done, user("4")])[1].previous_id == first
+    second, _ = gateway.send([one, done, two])
+    _, comparison = gateway.send([two, done, three])
+    assert (comparison.previous_id, comparison.miss.index) == (second, 0)
+
+
+def test_no_more_is_lost_than_was_billed_as_a_miss(inspected, standin):
+    gateway = inspected(base_url=standin)
+    httpx2.post(f"{standin}/_script", json=[{"text": "Done."}] * 3)
+    history = list(OPENING)
+    for tools in (None, [tool(description=prose("stock"))], None):
+        _, comparison = gateway.send(history, tools=tools)
+        history += [assistant("Done."), user(prose("more", 10 * len(history)))]
+    usage = gateway.reply.json()["usage"]
+    assert comparison.miss.changed == "tools"
+    assert 0 < comparison.miss.tokens <= usage["prompt_cache_miss_tokens"]
+
+
+def test_a_request_that_the_upstream_refuses_has_lost_nothing(inspected, upstream):
+    gateway = inspected()
+    first, _ = gateway.send(OPENING)
+    assert gateway.send(OPENING, model=PRO, temperature=9)[1][:2] == (first, None)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"instructions": [{}]}, {"instructions": "Unread."}],
+    ids=str,
+)
+def test_odd_fields_are_compared_like_any_other(inspected, upstream, caplog, fields):
+    upstream.judge = lambda request: None
+    gateway = inspected(profile="generic")
+    first, _ = gateway.send(OPENING, tools=[tool(tools=1)], **fields)
+    assert gateway.send(OPENING, tools=[tool(tools=1)])[1][:2] == (first, None)
+    assert "could not be compared" not in caplog.text
+
+
+def test_a_comparison_that_fails_costs_no_request_its_record(inspected, monkeypatch, caplog):
+    monkeypatch.setattr(recent, "outline_of", None)
+    gateway = inspected()
+    assert gateway.send(OPENING)[1] is None
+    eventually(lambda: gateway.records and not gateway.pipeline.runs)
+    assert caplog.text.count("could not be compared") == 1
+
+
 def test_no_one_continues_another_callers_turn_or_a_failed_one(inspected, upstream):
     gateway = inspected(auth=api_keys({"ann": "a" * 16, "bob": "b" * 16}))
     gateway.send(OPENING, key="a" * 16)
@@ -112,22 +214,23 @@ def test_a_schema_that_the_gateway_puts_in_a_message_is_the_format(
 ):
     gateway = inspected()
     upstream.answer = lambda request: Reply('{"part":"M6"}')
-    gateway.send(opening, model=model)
+    history = list(opening)
+    gateway.send(history, model=model)
     for fields in (
         {"response_format": schema_format(OBJECT)},
         {"response_format": schema_format({**OBJECT, "description": "Another."})},
         {},
     ):
-        assert gateway.send(opening, model=model, **fields)[1].miss.changed == "format"
+        history += [assistant('{"part":"M6"}'), user(f"Question {len(history)}.")]
+        assert gateway.send(history, model=model, **fields)[1].miss.changed == "format"
 
 
-def test_what_the_upstream_hit_after_all_is_not_counted_as_lost(inspected, standin):
+def test_what_the_upstream_hit_after_all_is_not_counted_as_lost(inspected, serve, standin):
+    serve(base_url=standin).chat(OPENING, reasoning_effort="max")
     gateway = inspected(base_url=standin)
-    lost = []
-    for effort in ("high", "max", "high"):
-        _, comparison = gateway.send(OPENING, reasoning_effort=effort)
-        lost.append(comparison and comparison.miss.tokens)
-    assert lost[0] is None and lost[1] > 500 and lost[2] <= 1
+    gateway.send(OPENING)
+    miss = gateway.send(OPENING, reasoning_effort="max")[1].miss
+    assert (miss.changed, miss.tokens) == ("effort", 0)
 
 
 def test_causes_that_the_client_cant_see_are_found(inspected, upstream):

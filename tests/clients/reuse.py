@@ -9,7 +9,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON, without
+from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.steps import finish
+from deepseek_asgi.pipeline.cache_diagnosis.difference import first_difference
+from deepseek_asgi.pipeline.cache_diagnosis.outline import outline_of
 from deepseek_asgi.testing.script import Received
 from tests.clients.processes import PRO, Failure
 from tests.search.searching import declares_search
@@ -52,6 +57,9 @@ def measure(
     for (before, earlier), (position, later) in pairwise(prompts.items()):
         shared = len(os.path.commonprefix([earlier, later]))
         share = shared / len(earlier)
+        # Each prompt ends in the marker for its answer, which the other need not have there.
+        is_kept = shared >= min(each.rindex("<｜Assistant｜>") for each in (earlier, later))
+        _check_diagnosis(received[before], received[position], is_kept, position)
         if share >= least_share:
             turns.append(Turn(share))
         elif excuses := list(client_changes(sent[before], sent[position])):
@@ -63,6 +71,17 @@ def measure(
                 f"  before {earlier[around]!r}\n  now    {later[around]!r}"
             )
     return turns
+
+
+def _check_diagnosis(earlier: Received, later: Received, is_kept: bool, position: int) -> None:
+    """The gateway must name a change where the prompts show one, and only there."""
+    outlines = [
+        finish(outline_of(RESPONSES if "input" in each.body else CHAT, each.body))
+        for each in (earlier, later)
+    ]
+    difference = first_difference(*outlines)
+    if is_kept != (difference is None):
+        raise Failure(f"Request {position + 1} gets the wrong cache diagnosis: {difference}")
 
 
 def client_changes(earlier: JSON, later: JSON) -> Iterator[str]:

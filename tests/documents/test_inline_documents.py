@@ -162,3 +162,15 @@ def test_a_url_is_never_fetched(ann, host):
     url = host(site, lifespan="off").origin
     reply = ann.respond([user([{"type": "input_file", "file_url": f"{url}/a.pdf"}])])
     assert (reply.status_code, "fetches none" in reply.text, asked) == (400, True, [])
+
+
+def test_a_cache_diagnosis_uses_the_copies_that_there_are_and_uploads_none(
+    replica, valve, monkeypatch
+):
+    ann = replica()
+    options = {"prompt_cache_options": {"comparison_response_id": ann.respond(ASKED).json()["id"]}}
+    assert ann.respond(ASKED, **options).json()["prompt_cache_diagnostics"]["type"] == "cache_hit"
+    # As if the copy had expired.
+    monkeypatch.setattr(copies, "KIND", "later")
+    assert ann.respond(**options).json()["prompt_cache_diagnostics"]["type"] == "unavailable"
+    assert len(valve.uploads) == 1

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
@@ -151,3 +152,37 @@ def test_without_the_inspector_no_step_is_kept(serve):
     gateway = serve(before=before)
     gateway.chat()
     assert [(draft.trail, draft.step) for draft in drafts] == [(None, None)]
+
+
+def test_a_key_within_a_longer_part_of_the_address_is_not_shown(served):
+    served.http.get("/v1/s3cret:x?k=Bearer%20s3cret&s3cret&password=other")
+    shown = served.inspector.latest()
+    assert shown["summary"]["address"] == "GET /v1/REDACTED?k=REDACTED&REDACTED&password=REDACTED"
+    assert "s3cret" not in str(shown)
+
+
+def test_each_route_that_asks_for_no_answer_ends_and_is_listed(inspect, caplog):
+    gateway = inspect(allow_files=True)
+    response = gateway.respond().json()["id"]
+    conversation = gateway.http.post("/v1/conversations", json={}).json()["id"]
+    question = {"messages": [{"role": "user", "content": "Hi"}]}
+    requests = [
+        lambda: gateway.http.get("/v1/models"),
+        lambda: gateway.http.get("/v1/models/deepseek-flash"),
+        lambda: gateway.http.post(
+            "/v1/files", data={"purpose": "user_data"}, files={"file": ("a.pdf", b"%PDF-1")}
+        ),
+        lambda: gateway.http.get("/v1/files"),
+        lambda: gateway.post("/responses/input_tokens", input="Hi"),
+        lambda: gateway.post("/messages/count_tokens", **question),
+        lambda: gateway.http.get(f"/v1/responses/{response}/input_items"),
+        lambda: gateway.http.delete(f"/v1/responses/{response}"),
+        lambda: gateway.http.get(f"/v1/conversations/{conversation}/items"),
+    ]
+    for send in requests:
+        reply = send()
+        assert reply.status_code == 200, reply.text
+        shown = partial(gateway.inspector.get, reply.headers["x-request-id"])
+        eventually(lambda shown=shown: shown()["summary"]["outcome"] == "completed")
+    assert gateway.inspector.latest()
+    assert "Traceback" not in caplog.text

@@ -15,8 +15,12 @@ UNREAD_BODY_SECONDS = 1.0
 MAX_UNREAD_BODIES = 4
 MAX_REPLY_BYTES = 4096
 MAX_TARGET_LENGTH = 8192
+# A shorter key may be part of any word by chance.
+MIN_DISTINCT_KEY_LENGTH = 6
 
-_SECRET_PARAMETER = re.compile(r"(.*[-_])?(api)?(key|token|secret)|authorization", re.IGNORECASE)
+_SECRET_PARAMETER = re.compile(
+    r"(.*[-_])?(api)?(key|token|secret|password)|authorization", re.IGNORECASE
+)
 
 
 class Head(NamedTuple):
@@ -120,8 +124,17 @@ def _target(scope: Scope, keys: Collection[str]) -> str:
     parameters = []
     for parameter in quote(scope["query_string"], safe="%&=+/:,[]@$;?").split("&"):
         name, _, value = parameter.partition("=")
-        is_secret = _SECRET_PARAMETER.fullmatch(name) or unquote_plus(value) in keys
-        parameters.append(f"{name}=REDACTED" if is_secret else parameter)
-    segments = ("REDACTED" if each in keys else quote(each) for each in scope["path"].split("/"))
+        is_secret = _SECRET_PARAMETER.fullmatch(name) or _has_key(unquote_plus(value), keys)
+        if _has_key(unquote_plus(name), keys):
+            parameter = "REDACTED"
+        elif is_secret:
+            parameter = f"{name}=REDACTED"
+        parameters.append(parameter)
+    path = scope["path"].split("/")
+    segments = ("REDACTED" if _has_key(each, keys) else quote(each) for each in path)
     target = f"{'/'.join(segments)}?{'&'.join(parameters)}".removesuffix("?")
     return target[:MAX_TARGET_LENGTH]
+
+
+def _has_key(text: str, keys: Collection[str]) -> bool:
+    return text in keys or any(key in text for key in keys if len(key) >= MIN_DISTINCT_KEY_LENGTH)

@@ -37,6 +37,7 @@ class ResponsesReply(ReplyBuilder):
         self._kept_reader: ResponsesReader | None = None
         super().__init__(request)
         self.id = new_response_id()
+        self.resume_id = self.id
         self._with_own_fields = partial(_with_own_fields, request, self.id, int(time.time()))
         self._events_sent = 0
         self._is_stored = request.get("store") is not False

@@ -17,7 +17,7 @@ from deepseek_asgi.repairs.output import is_format_instruction
 from deepseek_asgi.repairs.profiles import DEEPSEEK, FLASH, PRO
 from deepseek_asgi.usage.record import PromptPart
 
-_LEVELS = {"minimal": "low", "medium": "high", "xhigh": "high", "ultra": "max", None: "high"}
+_LEVELS = {"minimal": "low", "medium": "high", "xhigh": "high", "ultra": "max"}
 # DeepSeek runs these itself, or ignores them.
 _HOSTED_TOOLS = ("web_search", "deepseek_web_search", "file_search", "code_interpreter", "mcp")
 
@@ -37,8 +37,7 @@ def outline_of(dialect: Dialect, request: JSON, upstream: int = 0) -> Steps[list
     is_pro = model == PRO
     if model in DEEPSEEK.known_models and not is_pro:
         model = FLASH
-    items = dialect.history(request)
-    instructions, history = _take_instructions(request, list(enumerate(items)), is_pro)
+    instructions, history = _take_instructions(dialect, request, is_pro)
     tools = _tools_text(dialect, request, is_pro)
     effort = _effort(dialect, request)
     sections = [
@@ -52,7 +51,7 @@ def outline_of(dialect: Dialect, request: JSON, upstream: int = 0) -> Steps[list
         Section("format", _format_text(dialect.output_format(request))),
     ]
     shows_reasoning = bool(tools) and effort != "none"
-    turns = dialect.turns(items)
+    turns = dialect.turns(dialect.history(request))
     reasoning = {turn.start: turn.reasoning or "" for turn in turns}
     for position, item in _with_results_in_order(dialect, history):
         yield
@@ -75,14 +74,16 @@ def _effort(dialect: Dialect, request: JSON) -> str:
     if dialect is RESPONSES:
         asked = (request.get("reasoning") or {}).get("effort")
     # With thinking switched on beside it, "none" stands for the default.
-    return _LEVELS.get(None if asked == "none" else asked) or str(asked)
+    return "high" if asked in (None, "none") else _LEVELS.get(str(asked), str(asked))
 
 
 def _take_instructions(
-    request: JSON, history: list[tuple[int, JSON]], is_pro: bool
+    dialect: Dialect, request: JSON, is_pro: bool
 ) -> tuple[list[Section], list[tuple[int, JSON]]]:
     """Return the system text that goes ahead of the tools, and the rest of the history."""
-    texts = [request["instructions"]] if request.get("instructions") else []
+    history = list(enumerate(dialect.history(request)))
+    has_field = dialect is RESPONSES and request.get("instructions")
+    texts = [request["instructions"]] if has_field else []
     if is_pro:
         leading = {at: item for at, item in history if item.get("role") == "system"}
     else:
@@ -116,7 +117,8 @@ def _tools_text(dialect: Dialect, request: JSON, is_pro: bool) -> str:
 def _tool_text(tool: JSON) -> str:
     shown = {field: tool[field] for field in ("description", "parameters") if tool.get(field)}
     line = f"{tool.get('name') or tool['type']} {_json(shown)}"
-    return "\n".join([line, *map(_tool_text, tool.get("tools") or ())])
+    members = tool.get("tools") if tool["type"] == "namespace" else None
+    return "\n".join([line, *map(_tool_text, members or ())])
 
 
 def _format_text(output_format: JSON) -> str:

@@ -1,22 +1,31 @@
 """Keeps the latest prompts, and compares each request with the turn that it continues."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from operator import itemgetter
+from typing import TYPE_CHECKING, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from deepseek_asgi.formats.base import Dialect
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.formats.content import text_of
+from deepseek_asgi.formats.ids import conversation_of
+from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.pipeline.attempt import Attempt
 from deepseek_asgi.pipeline.cache_diagnosis.difference import Difference, first_difference
+from deepseek_asgi.pipeline.cache_diagnosis.lineage import Dialogue, marks, rank
 from deepseek_asgi.pipeline.cache_diagnosis.outline import Section, outline_of
+from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.usage.prices import PriceTable
 from deepseek_asgi.usage.record import CacheMiss
 
 if TYPE_CHECKING:
     from deepseek_asgi.pipeline.run import Run
+
+logger = logging.getLogger("deepseek_asgi")
 
 MAX_PROMPTS = 200
 MAX_CHARACTERS = 64 << 20
@@ -48,19 +57,20 @@ class _Turn(NamedTuple):
     run_id: str
     caller_id: str
     started_at: float
+    # By which a request can go on from it: its own stored id, and its conversation's.
+    ids: tuple[str | None, ...]
     outline: list[Section]
     characters: int
     tokens: int
-    # The hashes of its messages, and the marks of its answer.
-    messages: frozenset[int]
-    last_message: int | None
-    answer: frozenset[int]
+    dialogue: Dialogue
+    answer: list[int]
 
 
 class _Finding(NamedTuple):
     """What an attempt's prompt has been found to be. It holds while the attempt goes on."""
 
     outline: list[Section]
+    dialogue: Dialogue
     previous: _Turn | None
     difference: Difference | None
 
@@ -71,7 +81,7 @@ class RecentPrompts:
     def __init__(self) -> None:
         # Oldest first.
         self._turns: list[_Turn] = []
-        self._findings: WeakKeyDictionary[Attempt, _Finding] = WeakKeyDictionary()
+        self._findings: WeakKeyDictionary[Attempt, _Finding | None] = WeakKeyDictionary()
 
     def compare(self, run: "Run", prices: PriceTable) -> Comparison | None:
         """Return a run's comparison as it stands, or None if it continues no turn."""
@@ -80,7 +90,8 @@ class RecentPrompts:
         if not (attempt and finding and finding.previous):
             return None
         previous, difference = finding.previous, finding.difference
-        if difference is None:
+        # A prompt that no model has read has lost nothing.
+        if difference is None or not attempt.record().tokens.prompt:
             return Comparison(previous.run_id)
         miss = _miss(difference, previous, attempt, prices)
         return Comparison(previous.run_id, miss, difference.before, difference.after)
@@ -91,72 +102,76 @@ class RecentPrompts:
         finding = attempt and attempt.has_received() and self._finding(run, attempt)
         if not (attempt and finding and run.draft and run.reply):
             return
-        messages = _message_hashes(finding.outline)
-        outputs = run.reply.outputs() or run.reply.written()
-        self._turns.append(
-            _Turn(
+        with _logging_failure(run):
+            outputs = run.reply.outputs() or run.reply.written()
+            turn = _Turn(
                 run.id,
                 run.caller.id,
                 run.started_at,
-                finding.outline,
+                ids=(run.reply.resume_id, _conversation_id(run.draft, run.reply.request)),
+                outline=finding.outline,
                 characters=sum(len(section.text) for section in finding.outline),
                 tokens=attempt.record().tokens.prompt,
-                messages=frozenset(messages),
-                last_message=messages[-1] if messages else None,
-                answer=_marks(run.draft.dialect, [item for items in outputs for item in items]),
+                dialogue=finding.dialogue,
+                answer=marks(run.draft.dialect, [item for items in outputs for item in items]),
             )
-        )
+            self._turns.append(turn)
         characters = sum(turn.characters for turn in self._turns)
         while len(self._turns) > MAX_PROMPTS or characters > MAX_CHARACTERS:
             characters -= self._turns.pop(0).characters
 
     def _finding(self, run: "Run", attempt: Attempt) -> _Finding | None:
-        assert run.draft
-        dialect, body = attempt.upstream.format_for(run.draft.format), attempt.request.body
-        if not (isinstance(dialect, Dialect) and body):
-            return None
         if attempt not in self._findings:
-            outline = finish(outline_of(dialect, body, attempt.upstream.position))
-            previous = self._previous_turn(run, outline)
-            difference = previous and first_difference(previous.outline, outline)
-            self._findings[attempt] = _Finding(outline, previous, difference or None)
+            self._findings[attempt] = None
+            with _logging_failure(run):
+                self._findings[attempt] = self._examine(run, attempt)
         return self._findings[attempt]
 
-    def _previous_turn(self, run: "Run", outline: list[Section]) -> _Turn | None:
-        """Return the caller's turn of which a request holds the most, or None if it begins anew.
+    def _examine(self, run: "Run", attempt: Attempt) -> _Finding | None:
+        draft, body = run.draft, attempt.request.body
+        if not (draft and body and draft.format.history_field):
+            return None
+        dialect = cast(Dialect, attempt.upstream.format_for(draft.format))
+        outline = finish(outline_of(dialect, body, attempt.upstream.position))
+        dialogue = Dialogue.of(outline, draft.dialect, draft.history)
+        previous = self._previous_turn(run, draft, dialogue)
+        difference = first_difference(previous.outline, outline) if previous else None
+        return _Finding(outline, dialogue, previous, difference)
 
-        It must hold that turn's answer, or else its question and most of what came before.
-        """
-        assert run.draft
-        messages = set(_message_hashes(outline))
-        answers = _marks(run.draft.dialect, run.draft.history)
-        best, best_score = None, (0, False)
-        for turn in self._turns:
-            if turn.caller_id != run.caller.id or turn.started_at > run.started_at:
-                continue
-            shared = len(turn.messages & messages)
-            has_answer = not answers.isdisjoint(turn.answer)
-            has_question = turn.last_message in messages and 2 * shared >= len(turn.messages)
-            score = (shared + has_answer, has_answer)
-            if (has_answer or has_question) and score >= best_score:
-                best, best_score = turn, score
-        return best
+    def _previous_turn(self, run: "Run", draft: Draft, dialogue: Dialogue) -> _Turn | None:
+        newest_first = [
+            turn
+            for turn in reversed(self._turns)
+            if turn.caller_id == run.caller.id and turn.started_at < run.started_at
+        ]
+        if draft.recalled_count:
+            named = _resumed_id(draft, run.preparation.request)
+            return next((turn for turn in newest_first if named in turn.ids), None)
+        ranked = [
+            (fit, turn)
+            for turn in newest_first
+            if (fit := rank(dialogue, turn.dialogue, turn.answer))
+        ]
+        return max(ranked, key=itemgetter(0))[1] if ranked else None
 
 
-def _message_hashes(outline: list[Section]) -> list[int]:
-    return [hash(each.text) for each in outline if each.part == "message" and not each.is_reasoning]
+@contextmanager
+def _logging_failure(run: "Run") -> Iterator[None]:
+    """Keep a fault of ours from costing a request its ending and its record."""
+    try:
+        yield
+    except Exception:
+        logger.exception("%s: the prompt could not be compared", run.id)
 
 
-def _marks(dialect: Dialect, items: list[JSON]) -> frozenset[int]:
-    """Return the hashes of what tells the model's answers apart: call ids, texts and summaries."""
-    marks: list[str] = []
-    for item in items:
-        marks += dialect.call_ids(item)
-        if item.get("type") == "compaction":
-            marks.append(str(item.get("encrypted_content")))
-        elif item.get("role") == "assistant" and not dialect.call_ids(item):
-            marks.append(text_of(item.get("content")).strip())
-    return frozenset(map(hash, filter(None, marks)))
+def _conversation_id(draft: Draft, request: JSON) -> str | None:
+    return conversation_of(request) if draft.is_in_conversation else None
+
+
+def _resumed_id(draft: Draft, request: JSON) -> object:
+    if draft.format is RESPONSES:
+        return request.get("previous_response_id") or conversation_of(request)
+    return request["conversation_id"]
 
 
 def _miss(
@@ -165,7 +180,8 @@ def _miss(
     record = attempt.record()
     lost = difference.lost_tokens(previous.tokens, record.tokens.prompt)
     # The upstream may have hit a still earlier prompt, as when a setting is changed back.
-    lost = min(lost, max(0, previous.tokens - record.tokens.cache_hit))
+    reusable = min(previous.tokens, record.tokens.prompt)
+    lost = min(lost, max(0, reusable - record.tokens.cache_hit))
     now = datetime.now(UTC)
     as_miss, as_hit = (
         prices.cost(record.model or "", Tokens(lost, cache_hit=hits), now) for hits in (0, lost)

@@ -4,6 +4,7 @@ No prompt is stored for this. The earlier one is made anew from its response, th
 repairs as the request that asks.
 """
 
+import logging
 from typing import TYPE_CHECKING, cast
 
 from deepseek_asgi.errors import GatewayError
@@ -15,6 +16,7 @@ from deepseek_asgi.pipeline.cache_diagnosis.outline import Section, outline_of
 from deepseek_asgi.pipeline.compaction import Compaction
 from deepseek_asgi.pipeline.history.basis import instructions_digest
 from deepseek_asgi.pipeline.resources import Resources
+from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.amendments import TRUNCATED
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.state.snapshots import PromptBasis, Snapshot
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from deepseek_asgi.pipeline import Pipeline
     from deepseek_asgi.pipeline.history.responses import ResponsesHistory
     from deepseek_asgi.pipeline.run import Run
+
+logger = logging.getLogger("deepseek_asgi")
 
 _REASONS = {
     "model": "model_changed",
@@ -62,6 +66,9 @@ class StoredComparison:
             return await self._compare_with(snapshot)
         except (_Inconclusive, StoreError, GatewayError):
             return {"type": "unavailable"}
+        except Exception:
+            logger.exception("%s: the prompt could not be compared", self._run.id)
+            return {"type": "unavailable"}
         finally:
             self._resources.release()
 
@@ -72,7 +79,10 @@ class StoredComparison:
         is_truncated = TRUNCATED.name in run.changes()
         if is_truncated or not (attempt and run.draft and basis and basis.prompt_tokens):
             raise _Inconclusive
-        sent = await run.as_sent(await self._rebuilt(run.draft, snapshot, basis))
+        earlier = additions.for_upstream(await self._rebuilt(run.draft, snapshot, basis))
+        if self._pipeline.files:
+            earlier = await self._pipeline.files.attach(run, earlier, may_upload=False)
+        sent = await run.as_sent(earlier)
         difference = first_difference(
             await self._outline(sent, sent.body),
             await self._outline(sent, attempt.request.body or {}),

@@ -53,7 +53,7 @@ class Files:
             await library.make_room()
             return await library.add(file, run.as_owner().fence(self._store))
 
-    async def attach(self, run: Run, draft: Draft) -> Draft:
+    async def attach(self, run: Run, draft: Draft, *, may_upload: bool = True) -> Draft:
         """Return the upstream's request, whose file ids are checked and documents uploaded."""
         if not draft.format.history_field:
             return draft
@@ -69,6 +69,10 @@ class Files:
         if not documents:
             return draft
         copies = Copies(self._store.logs, library, owner.fence(self._store), self._uploads)
+        if not may_upload:
+            for document in documents:
+                if await copies.find(document.content_digest) is None:
+                    raise GatewayError(404, "A document has no copy.", code="document_lost")
         return await with_copies(draft, documents, copies, library.upstream)
 
     async def raise_if_copies_are_gone(self, caller: Caller, draft: Draft) -> None:

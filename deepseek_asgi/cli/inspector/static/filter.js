@@ -6,7 +6,7 @@ import { incompleteReason } from "./format.js";
 const TESTS = {
   "": () => true,
   incomplete: incompleteReason,
-  "cache missed": (request) => request.cache_miss,
+  "cache missed": (request) => request.cache_miss?.tokens,
 };
 
 export class Filter {

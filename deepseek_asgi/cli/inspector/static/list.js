@@ -169,7 +169,11 @@ function rowContent(request, number) {
       line(...outcome(request)),
       figures.filter(Boolean).map((figure) => line("", figure)),
     ),
-    request.cache_miss &&
-      element("small", "missed", `cache missed: ${request.cache_miss.changed} changed`),
+    request.cache_miss?.tokens ? missLine(request.cache_miss) : null,
   ];
+}
+
+function missLine({ changed, index }) {
+  const place = index === null ? "" : `[${index}]`;
+  return element("small", "missed", `cache missed: ${changed}${place} changed`);
 }

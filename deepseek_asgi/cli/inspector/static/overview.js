@@ -104,7 +104,9 @@ export function cache({ summary, cache_change: change, sections }) {
     return element(
       "p",
       "hint",
-      "Nothing that the cache depends on has changed since the ",
+      summary.prompt_tokens
+        ? "Nothing that the cache depends on has changed since the "
+        : "See the ",
       previous,
       ".",
     );
@@ -112,15 +114,18 @@ export function cache({ summary, cache_change: change, sections }) {
   const row = sections.messages.rows.find(({ after }) =>
     after.some((place) => place.endsWith(`[${miss.index}]`)),
   );
+  const loss = miss.tokens
+    ? `About ${count(miss.tokens)} tokens${cost} were lost.`
+    : "The cache hit all the same.";
   return [
-    element("h2", "", "Why the cache missed"),
+    element("h2", "", miss.tokens ? "Why the cache missed" : "What changed in the prompt"),
     element(
       "div",
       "miss",
       element(
         "p",
         "",
-        `${miss.description} About ${count(miss.tokens)} tokens${cost} were lost. See the `,
+        `${miss.description} ${loss} See the `,
         previous,
         row && [", or ", rowLink(row)],
         ".",

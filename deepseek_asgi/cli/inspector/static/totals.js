@@ -28,7 +28,7 @@ export function totals(requests, all) {
   return [
     element("strong", "", dotted([shown + plural(all.length, "request"), costOf(requests)])),
     element("span", "", tokens),
-    missesOf(requests.filter((request) => request.cache_miss)),
+    missesOf(requests.filter((request) => request.cache_miss?.tokens)),
   ];
 }
 
