@@ -35,6 +35,8 @@ _CHAT_RANGES = {
 _RESPONSES_RANGES = {name: _CHAT_RANGES[name] for name in ("temperature", "top_p", "top_logprobs")}
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 _THINKING_TYPES = ("enabled", "disabled", "adaptive")
+_CHAT_OUTPUT_TYPES = ("json_object", "json_schema", "regex", "text")
+_RESPONSES_OUTPUT_TYPES = ("text", "json_schema", "json_object")
 
 
 @contextmanager
@@ -65,9 +67,14 @@ def _faults(format: Format, body: JSON) -> Iterator[str]:
     if format.name == "responses":
         yield from _out_of_range(body, _RESPONSES_RANGES)
         yield from _unknown_word((body.get("reasoning") or {}).get("effort"), _EFFORTS)
+        yield from _wrong_output_format(
+            (body.get("text") or {}).get("format"), _RESPONSES_OUTPUT_TYPES
+        )
     else:
         yield from _out_of_range(body, _CHAT_RANGES)
         yield from _unknown_word(body.get("reasoning_effort"), _EFFORTS)
+        if format.name == "chat":
+            yield from _wrong_output_format(body.get("response_format"), _CHAT_OUTPUT_TYPES)
         if isinstance(body.get("thinking"), dict):
             yield from _unknown_word(body["thinking"].get("type"), _THINKING_TYPES)
         if isinstance(body.get("stop"), list) and len(body["stop"]) > MAX_STOP_STRINGS:
@@ -87,6 +94,14 @@ def _out_of_range(body: JSON, ranges: dict[str, tuple[int, int]]) -> Iterator[st
         value = body.get(name)
         if value is not None and not (isinstance(value, int | float) and least <= value <= most):
             yield f"Invalid {name} value, the valid range of {name} is [{least}, {most}]"
+
+
+def _wrong_output_format(wanted: JSON | None, types: tuple[str, ...]) -> Iterator[str]:
+    if not wanted:
+        return
+    yield from _unknown_word(wanted.get("type"), types)
+    if wanted.get("type") == "regex" and not isinstance(wanted.get("regex"), str):
+        yield "missing field `regex`"
 
 
 def _unknown_word(word: object, known: tuple[str, ...]) -> Iterator[str]:

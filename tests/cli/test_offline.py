@@ -12,6 +12,8 @@ from tests.support.judge import refusal
 from tests.support.samples import user
 from tests.support.servers import changes_of
 
+OUTPUT_TYPES = ("text", "json_object", "regex", "xml", "")
+
 
 @pytest.fixture
 def offline(command):
@@ -68,6 +70,9 @@ def test_the_librarys_simulator_takes_any_model(serve):
         {"reasoning_effort": "huge"},
         {"reasoning": {"effort": "huge"}},
         {"thinking": {"type": "deep"}},
+        *({"response_format": {"type": each}} for each in OUTPUT_TYPES),
+        *({"text": {"format": {"type": each}}} for each in OUTPUT_TYPES),
+        {"response_format": {"type": "regex", "regex": "a+"}},
     ],
     ids=str,
 )
