@@ -31,18 +31,33 @@ class Configuration(NamedTuple):
         return "Configuration(...)"
 
 
-def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
-    """Read and check the settings from all their sources."""
-    dotenv = _from_dotenv()
+def load(
+    flags: Mapping[str, Any],
+    config_file: Path | None,
+    *,
+    dotenv: Mapping[str, str | None] | None = None,
+    default_store: str | None = None,
+) -> Configuration:
+    """Read and check the settings from all their sources.
+
+    `dotenv` stands in for the variables of `.env`, and `default_store` for the host's default.
+    """
+    if dotenv is None:
+        dotenv = read_dotenv()
     overrides = from_variables(os.environ) | from_mapping(flags)
     from_dotenv = {
         name: value for name, value in from_variables(dotenv).items() if name not in overrides
     }
     defaults: dict[str, Any] = {"healthz": True, "metrics": True}
-    values = defaults | _from_user_file() | _from_file(config_file) | from_dotenv | overrides
+    from_user_file = _from_user_file()
+    higher = _from_file(config_file) | from_dotenv | overrides
+    values = defaults | from_user_file | higher
+    if "base_url" in higher and "api_key" not in higher and values.get("profile") == "generic":
+        # The user's file is read in every run, and its key was not meant for this server.
+        values.pop("api_key", None)
     given = CommandSettings(**values)
     is_local = is_loopback(given.host)
-    values.setdefault("store", "sqlite" if is_local else "memory")
+    values.setdefault("store", default_store or ("sqlite" if is_local else "memory"))
     if is_local and given.conversations:
         # An agent's session is often resumed the next day, and lost reasoning shifts its prompt.
         values.setdefault("reasoning_ttl", given.snapshot_ttl)
@@ -58,6 +73,17 @@ def load(flags: Mapping[str, Any], config_file: Path | None) -> Configuration:
 def user_file() -> Path:
     """Return the place of the user's own settings, whether or not there is a file."""
     return user_config_path("deepseek-asgi", appauthor=False) / "config.toml"
+
+
+def user_files_key() -> str | None:
+    """Return the key in the user's file, whether or not it is in use."""
+    return _from_user_file().get("api_key")
+
+
+def is_deepseeks_url(base_url: str | None) -> bool:
+    """Return whether this is DeepSeek's own service, which is also the default."""
+    url = (base_url or DEEPSEEK_URL).strip().rstrip("/").lower()
+    return url.removesuffix("/v1").removesuffix("/beta") == DEEPSEEK_URL
 
 
 def files_read(config_file: Path | None) -> list[Path]:
@@ -123,7 +149,8 @@ def _read(file: Path) -> str:
         raise ConfigurationError(f"Can't read {file}: save it as UTF-8.") from None
 
 
-def _from_dotenv() -> dict[str, str | None]:
+def read_dotenv() -> dict[str, str | None]:
+    """Return all the variables of `.env`."""
     if not DOTENV.is_file():
         return {}
     # The bare parser expands no ${...}, which would let the file copy a key from the environment.
@@ -180,7 +207,7 @@ def _guard_keys(
     if settings.offline or settings.replay or not (is_key_foreign or settings.own_keys):
         return
     risks = {
-        "base_url": (settings.base_url or "").rstrip("/").removesuffix("/v1") != DEEPSEEK_URL,
+        "base_url": not is_deepseeks_url(settings.base_url),
         "upstreams": settings.upstreams,
         "host": not is_loopback(settings.host),
         "allow_anyone": settings.allow_anyone,

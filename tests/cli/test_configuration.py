@@ -61,6 +61,26 @@ def test_dotenv_cannot_send_the_key_of_the_users_file_elsewhere():
         load({}, None)
 
 
+@pytest.mark.parametrize("source", ["flag", "environment", "dotenv", "config"])
+def test_the_key_of_the_users_file_stays_away_from_a_generic_server(source, monkeypatch):
+    write_user_file("api_key = 'sk-mine'")
+    url = "http://127.0.0.1:1"
+    flags = {"profile": "generic", "base_url": url if source == "flag" else None}
+    monkeypatch.setenv("DEEPSEEK_BASE_URL", url if source == "environment" else "")
+    DOTENV.write_text(f"DEEPSEEK_BASE_URL={url}" if source == "dotenv" else "")
+    CONFIG.write_text(f"base_url = '{url}'" if source == "config" else "")
+    settings = load(flags, CONFIG).settings
+    assert (settings.base_url, settings.api_key) == (url, None)
+
+
+def test_a_key_still_goes_to_a_proxy_and_to_the_server_that_it_was_given_for():
+    write_user_file("api_key = 'sk-mine'\nbase_url = 'http://127.0.0.1:1'")
+    proxy, generic = {"base_url": "http://127.0.0.1:2"}, {"profile": "generic"}
+    cases = [proxy, generic, proxy | generic | {"api_key": "its-own"}]
+    keys = [load(flags, None).settings.api_key for flags in cases]
+    assert keys == ["sk-mine", "sk-mine", "its-own"]
+
+
 def test_the_banner_and_doctor_name_the_files_that_were_read(command):
     write_user_file("max_choices = 1")
     DOTENV.write_text("OTHER=1")
