@@ -153,6 +153,22 @@ def test_the_setting_turns_it_off(command, report):
     assert report()["rows"] == []
 
 
+def test_it_says_when_counting_is_off(usage):
+    fill({})
+    assert usage().stderr == ""
+    outcome = usage("--json", DEEPSEEK_ASGI_USAGE_TOTALS="false")
+    assert "Counting is off" in outcome.stderr
+    assert requests_in(json.loads(outcome.stdout)) == 1
+
+
+def test_with_a_public_host_it_reads_the_default_file_if_there_is_one(usage, report):
+    public = {"DEEPSEEK_ASGI_HOST": "0.0.0.0"}
+    assert "The store is memory" in usage(**public).stderr
+    fill({})
+    assert requests_in(report(**public)) == 1
+    assert "The store is memory" in usage(**public, DEEPSEEK_ASGI_STORE="memory").stderr
+
+
 def test_no_name_steers_the_terminal(usage, host):
     evil = "\x1b]0;title\x07\x9b2J\u202e\r\nforged"
     fill({"caller_id": evil, "model": evil, "client": evil, "currency": evil})

@@ -36,7 +36,7 @@ def _groups(context: click.Context, option: click.Parameter, given: tuple[str, .
 @click.option(
     "--store",
     metavar="sqlite:///FILE|redis://...|postgresql://...",
-    help="The gateway's store. Default: the one that serve would use.",
+    help="The gateway's store. Default: the one that serve or launch would use.",
 )
 @options.config
 @click.option("--no-balance", is_flag=True, help="Don't ask DeepSeek for the account's balance.")
@@ -60,10 +60,12 @@ def command(
       deepseek-asgi usage --store redis://localhost --by caller,model --json
     """
     from deepseek_asgi.cli import configuration
-    from deepseek_asgi.cli.usage.report import make_report
+    from deepseek_asgi.cli.usage.report import default_store, make_report
     from deepseek_asgi.cli.usage.table import render
 
     with options.one_sentence_errors():
-        loaded = configuration.load({"store": store}, config)
+        loaded = configuration.load({"store": store}, config, default_store=default_store())
+        if not loaded.settings.usage_totals:
+            click.echo("Counting is off, since usage_totals is false.", err=True)
         report = make_report(loaded, days, groups, wants_balance=not no_balance)
     click.echo(report.as_json() if as_json else render(report))

@@ -25,6 +25,7 @@ from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.postgres import PostgresStore
+from deepseek_asgi.state.sqlite.file import default_path
 from deepseek_asgi.state.store import StoreError
 from deepseek_asgi.state.totals import sheets
 from deepseek_asgi.state.totals.rows import Counts
@@ -77,6 +78,11 @@ class Report:
             ],
         }
         return json.dumps(report, indent=2)
+
+
+def default_store() -> str | None:
+    """Return the default file's name if it exists. `launch` writes there whatever `host` is."""
+    return "sqlite" if os.path.isfile(default_path()) else None
 
 
 def make_report(
