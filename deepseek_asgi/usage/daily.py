@@ -40,15 +40,15 @@ class DailyTotals(Observer):
         self._buffers: dict[asyncio.AbstractEventLoop, _Buffer] = {}
 
     def run_ended(self, usage: Usage) -> None:
-        if usage.model is None or not usage.attempts:
+        counts = counts_of(usage)
+        if counts is None:
             return
-        counts = _counts(usage)
         if self._is_simulated:
             counts.simulated_requests = 1
             counts.simulated_cost = counts.cost
         # A name that neither the prices nor the upstream know may be any text.
         is_known = usage.cost is not None or usage.prompt_tokens or usage.completion_tokens
-        model = label(usage.model) if is_known else OTHER
+        model = label(usage.model or "") if is_known else OTHER
         key = Key(label(usage.caller), usage.client or UNKNOWN, model, usage.currency)
         sheet_id = SheetId(usage.ended_at.date(), sheets.sheet_number(key.caller))
         started_at = usage.ended_at.timestamp() - usage.duration
@@ -72,7 +72,10 @@ class DailyTotals(Observer):
         return self._buffers[loop]
 
 
-def _counts(usage: Usage) -> Counts:
+def counts_of(usage: Usage) -> Counts | None:
+    """Return what a request adds to the totals, or None if no model was asked for it."""
+    if usage.model is None or not usage.attempts:
+        return None
     cost = usage.cost if usage.cost is not None and isfinite(usage.cost) else None
     has_tokens = bool(usage.prompt_tokens or usage.completion_tokens)
     return Counts(

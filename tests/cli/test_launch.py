@@ -79,6 +79,24 @@ def test_the_totals_tell_of_failures_and_of_a_missing_price(upstream, monkeypatc
     assert re.search(r"1 request failed, .*upstream_out_of_credit.*launch\.log", done.stderr)
 
 
+def test_the_totals_agree_with_those_of_usage(upstream, monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_ASGI_PRICES", json.dumps(PRICES))
+    upstream.script(answer_with_usage(3, 0, 0), Reply("No", status=400))
+    done = launch("claude", steps="ask\nask wrong\ncount\nask")
+    table = subprocess.check_output([*COMMAND, "usage", "--no-balance"], text=True)
+    assert re.search(r"\nTotal +2 +3 .* 0\.0030 USD\n", table)
+    assert "\n1 request failed.\n" in table
+    assert re.search(r": 2 requests, 3 prompt .* cost 0\.0030 USD", done.stderr)
+    assert "\n1 request failed and 1 request reached no model, the last with 400" in done.stderr
+    assert "doctor" not in done.stderr
+
+
+@pytest.mark.parametrize("status", [401, 402, 403])
+def test_a_fault_of_the_account_leads_to_doctor(status, upstream):
+    upstream.script(Reply("No", status=status), "Hi")
+    assert "deepseek-asgi doctor" in launch("claude", steps="ask\nask").stderr.splitlines()[-1]
+
+
 def test_an_offline_run_needs_no_key_and_says_that_it_was_free(upstream, monkeypatch):
     monkeypatch.delenv("DEEPSEEK_API_KEY")
     done = launch("claude", "--offline", "--inspect", steps="ask")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from unicodedata import combining, east_asian_width
 
+from deepseek_asgi.cli.figures import cost_decimals, requests_text
 from deepseek_asgi.cli.usage.report import Report
 from deepseek_asgi.state.totals.rows import Counts
 
@@ -24,7 +25,7 @@ def render(report: Report) -> str:
 
 def _table(report: Report) -> list[str]:
     name_columns = len(report.groups)
-    decimals = _decimals(report)
+    decimals = cost_decimals(report.rows.values())
     table = [[heading.upper() for heading in (*report.groups, *_FIGURES)]]
     for (*names, currency), counts in sorted(report.rows.items()):
         table.append([*names, *_figures(counts, currency, decimals)])
@@ -57,28 +58,25 @@ def _figures(counts: Counts, currency: str, decimals: int) -> list[str]:
     ]
 
 
-def _decimals(report: Report) -> int:
-    # A short request costs less than four decimals can show.
-    return 6 if any(0 < counts.cost < 0.001 for counts in report.rows.values()) else 4
-
-
 def _notes(report: Report) -> Iterator[str]:
     totals = report.totals.values()
+    decimals = cost_decimals(report.rows.values())
     yield "Costs are estimates, from the gateway's price table."
     unpriced = sum(counts.unpriced_requests for counts in totals)
     if unpriced:
-        yield f"They leave out {_requests(unpriced)} to a model without a price."
+        yield f"They leave out {requests_text(unpriced)} to a model without a price."
     estimated = sum(counts.estimated_requests for counts in totals)
     if estimated:
-        yield f"~ The tokens of {_requests(estimated)} are estimated: the upstream gave no count."
+        requests = requests_text(estimated)
+        yield f"~ The tokens of {requests} are estimated: the upstream gave no count."
     failed = sum(counts.failed_requests for counts in totals)
     if failed:
-        yield f"{_requests(failed)} failed."
+        yield f"{requests_text(failed)} failed."
     for currency, counts in sorted(report.totals.items()):
         if counts.simulated_requests:
             yield (
-                f"The total includes {_requests(counts.simulated_requests)} and "
-                f"{counts.simulated_cost:,.{_decimals(report)}f} {currency} "
+                f"The total includes {requests_text(counts.simulated_requests)} and "
+                f"{counts.simulated_cost:,.{decimals}f} {currency} "
                 "from --offline or --replay, which no one billed."
             )
 
@@ -89,10 +87,6 @@ def _balances(report: Report) -> Iterator[str]:
         name = f"Balance of upstream {number}" if is_numbered else "Balance"
         warning = "" if balance.is_available else ", which is too little for a request"
         yield f"{name}: {balance}{warning}"
-
-
-def _requests(count: int) -> str:
-    return "1 request" if count == 1 else f"{count:,} requests"
 
 
 def _width(text: str) -> int:
