@@ -144,6 +144,23 @@ def test_a_tool_that_a_signal_ends_gives_128_and_its_number(has_terminal, start)
     assert session.popen.wait(TIMEOUT) == 128 + signal.SIGTERM
 
 
+def test_ctrl_c_that_kills_the_tool_stops_a_shells_loop(start):
+    session = start(["bash", "-c", f"for run in 1 2; do {shlex.join(LAUNCH)}; done"])
+    session.expect("ready")
+    session.type("wait\n")
+    session.expect("waiting")
+    session.type(CTRL_C)
+    session.expect("no requests")
+    assert session.popen.wait(TIMEOUT) == -signal.SIGINT
+
+
+def test_a_tool_that_exits_with_130_is_not_taken_for_a_killed_one(start):
+    session = start()
+    session.type("leave 130\n")
+    session.expect("no requests")
+    assert session.popen.wait(TIMEOUT) == 130
+
+
 def test_closing_the_terminal_ends_the_tool(start):
     session = start()
     session.type("wait\n")

@@ -77,7 +77,7 @@ def run(choices: Choices) -> int:
             _say(f"Can't run {program}: {error.strerror}.", terminal)
             return CANT_RUN
     _say(f"\n{summary.text(str(log_file.name))}")
-    return status
+    return process.pass_on(status)
 
 
 def print_setup(choices: Choices) -> None:

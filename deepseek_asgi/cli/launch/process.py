@@ -51,11 +51,11 @@ def holding_signals() -> Iterator[None]:
 
 
 def run(command: list[str], variables: Mapping[str, str]) -> int:
-    """Run a program within `holding_signals`, and return its status as a shell would."""
+    """Run a program within `holding_signals`, and return its status, or -n if signal n ended it."""
     for number in signal.sigpending() & _ENDING:
         if signal.getsignal(number) != signal.SIG_IGN:
             # The user gave up while the gateway was starting.
-            return 128 + int(number)
+            return -int(number)
     spawn = partial(
         os.posix_spawn, command[0], command, variables, setsigmask=(), setsigdef=_RESTORED
     )
@@ -69,7 +69,16 @@ def run(command: list[str], variables: Mapping[str, str]) -> int:
             with suppress(OSError, termios.error):
                 if os.WIFSIGNALED(status) and os.tcgetpgrp(terminal) == os.getpgrp():
                     termios.tcsetattr(terminal, termios.TCSANOW, modes)
-    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return os.waitstatus_to_exitcode(status)
+
+
+def pass_on(status: int) -> int:
+    """Return the status of `run` as a shell would. If SIGINT ended the tool, die of that too."""
+    if status == -SIGINT:
+        # A shell takes any exit status to mean that Ctrl-C was handled, and goes on with its loop.
+        signal.signal(SIGINT, signal.SIG_DFL)
+        signal.raise_signal(SIGINT)
+    return 128 - status if status < 0 else status
 
 
 @contextmanager
