@@ -216,6 +216,15 @@ def test_codex_gets_its_own_prompt_or_else_a_brief_one(monkeypatch):
     assert "apply_patch" in first_entry()["base_instructions"]
 
 
+def test_aider_finds_the_gateway_without_our_env_file():
+    base_url = re.search(r"Base URL +(.*)", launch("aider").stderr)[1]
+    seen = seen_by_the_tool()
+    variables, settings = seen["variables"], json.loads(seen["files"]["aider-models.yml"])
+    assert variables["LITELLM_PROXY_API_BASE"] == base_url
+    assert variables["LITELLM_PROXY_API_KEY"] == variables["DEEPSEEK_GATEWAY_KEY"]
+    assert {each["extra_params"]["api_base"] for each in settings} == {base_url}
+
+
 def test_opencodes_inline_config_is_kept_below_ours(monkeypatch):
     own = {"share": "disabled", "model": "other/m", "agent": {"plan": {"steps": 3}}}
     monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(own))

@@ -148,11 +148,24 @@ def play_documented(agent: Agent) -> None:
         _check(agent, FLASH, upstream, desk, output, cost=None)
 
 
+def play_own_env_file(agent: Agent) -> None:
+    """On Flash, with an `--env-file` of the user's in place of the one that `launch` gives."""
+    with _stage(agent) as (upstream, desk):
+        (desk.folder / "my.env").write_text("MINE=1\n")
+        desk.run([*_LAUNCH, agent.command, "--", "--env-file", "my.env", *agent.arguments])
+        expect("The upstream's requests", len(upstream.requests), len(agent.replies))
+        expect("The edited file", (desk.folder / "Ada.txt").read_text("utf-8"), "Oslo\n")
+        environment = (desk.folder / "environment.txt").read_text().splitlines()
+        expect("Whether the user's file was read", "MINE=1" in environment, True)
+
+
 def ways_of(agent: Agent) -> dict[str, Callable[[Agent], None]]:
     """Return the agent's scenarios by name."""
     ways = {"launch": play_launched, "launch --print": play_pasted}
     if agent.name == "codex":
         ways["documented"] = play_documented
+    if agent.name == "aider":
+        ways["own --env-file"] = play_own_env_file
     return ways
 
 

@@ -8,7 +8,10 @@ from deepseek_asgi.formats.codec import JSON
 
 # LiteLLM's provider for gateways. Unlike `openai`, it leaves the user's OPENAI_API_KEY alone.
 _PROVIDER = "litellm_proxy"
+_PROVIDERS_URL = "LITELLM_PROXY_API_BASE"
+_PROVIDERS_KEY = "LITELLM_PROXY_API_KEY"
 _URL_VARIABLE = "DEEPSEEK_GATEWAY_URL"
+_OUR_VARIABLES = (_PROVIDERS_URL, _PROVIDERS_KEY, _URL_VARIABLE, KEY_VARIABLE)
 SETTINGS = "aider-models.yml"
 METADATA = "aider-metadata.json"
 DOTENV = "aider.env"
@@ -17,15 +20,22 @@ DOTENV = "aider.env"
 def _set_up(target: Target) -> Setup:
     # aider lets each `.env` that it finds outrank its environment, and reads this one last.
     dotenv = [
-        f"LITELLM_PROXY_API_BASE=${{{_URL_VARIABLE}}}",
-        f"LITELLM_PROXY_API_KEY=${{{KEY_VARIABLE}}}",
-        *(f"{name}=" for name in target.secret_names),
+        f"{_PROVIDERS_URL}=${{{_URL_VARIABLE}}}",
+        f"{_PROVIDERS_KEY}=${{{KEY_VARIABLE}}}",
+        *(f"{name}=" for name in target.secret_names if name not in _OUR_VARIABLES),
     ]
     metadata = {_name(each): _metadata(each) for each in target.models}
+    settings = [_settings(each, target.base_url) for each in target.models]
     model = _name(target.model)
     return Setup(
-        # Otherwise LiteLLM downloads a table of prices at each start.
-        {_URL_VARIABLE: target.base_url, "LITELLM_LOCAL_MODEL_COST_MAP": "True"},
+        {
+            _URL_VARIABLE: target.base_url,
+            # The user's own --env-file replaces ours, and LiteLLM would then call OpenAI.
+            _PROVIDERS_URL: target.base_url,
+            # Otherwise LiteLLM downloads a table of prices at each start.
+            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        },
+        key_variables=(KEY_VARIABLE, _PROVIDERS_KEY),
         arguments=[
             *("--model", model, "--weak-model", model, "--editor-model", model),
             *("--model-settings-file", str(target.folder / SETTINGS)),
@@ -34,7 +44,7 @@ def _set_up(target: Target) -> Setup:
         ],
         files={
             # JSON is YAML too.
-            SETTINGS: json.dumps([_settings(each) for each in target.models], indent=2),
+            SETTINGS: json.dumps(settings, indent=2),
             METADATA: json.dumps(metadata, indent=2),
             DOTENV: "\n".join(dotenv) + "\n",
         },
@@ -45,7 +55,7 @@ def _name(model: Model) -> str:
     return f"{_PROVIDER}/{model.name}"
 
 
-def _settings(model: Model) -> JSON:
+def _settings(model: Model, base_url: str) -> JSON:
     return {
         "name": _name(model),
         # For a model that it doesn't know, aider has whole files written anew.
@@ -55,6 +65,8 @@ def _settings(model: Model) -> JSON:
         "use_temperature": False,
         "caches_by_default": True,
         "extra_params": {
+            # This outranks any `.env`, even where ours is not the last to be read.
+            "api_base": base_url,
             "max_tokens": model.output_cap,
             # Otherwise the gateway's totals would take it for OpenAI's SDK.
             "extra_headers": {"User-Agent": "aider"},
