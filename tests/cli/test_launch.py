@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from deepseek_asgi import ConfigurationError
+from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
 from deepseek_asgi.cli import main
 from deepseek_asgi.cli.configuration import load, user_file
 from deepseek_asgi.cli.launch import environment, log
@@ -197,6 +199,27 @@ def test_a_model_is_described_as_the_one_that_answers(name, sees_images, price):
     assert model == (name, 1_048_576, 393_216, 128_000, sees_images, price)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"offline": True},
+        {"base_url": DEEPSEEK_URL},
+        {"base_url": f"{DEEPSEEK_URL}/v1/", "profile": "generic"},
+        {"upstreams": [{"base_url": f"{DEEPSEEK_URL}/beta"}]},
+    ],
+)
+def test_a_mistyped_model_is_refused_where_the_models_are_known(flags):
+    with pytest.raises(ConfigurationError, match="no model 'deepseek-flush'"):
+        describe_models(load(flags, None).settings, "deepseek-flush", 8000)
+
+
+@pytest.mark.parametrize("flags", [{}, {"offline": True, "profile": "generic"}])
+def test_another_server_may_have_any_model_and_a_larger_context(flags):
+    chosen, *others = describe_models(load(flags, None).settings, "qwen", 2_000_000)
+    assert (chosen.name, chosen.context) == ("qwen", 2_000_000)
+    assert {each.context for each in others} <= {1_048_576}
+
+
 def test_a_small_model_on_ones_own_server_keeps_room_for_its_prompt():
     settings = load({"profile": "generic"}, None).settings
     assert describe_models(settings, "qwen", 8000) == [("qwen", 8000, 4000, 2000, False, None)]
@@ -253,6 +276,7 @@ def test_a_tool_that_cannot_be_run_gets_a_shells_status(fake_tools):
     [
         (["claude"], "DEEPSEEK_API_KEY"),
         (["claude", "--offline", "--model", "deepseek-flush"], "no model 'deepseek-flush'"),
+        (["claude", "--offline", "--context", "1048577"], "lower --context"),
         (["claude", "--offline", "--store", "nowhere"], "store must be"),
         (["claude", "--print", "--port", "0"], "pass --port"),
         (["claude", "-p", "Hello"], "after --"),

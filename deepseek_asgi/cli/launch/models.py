@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from deepseek_asgi.cli.configuration import is_deepseeks_url
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.repairs.models import RETIRED, upstream_name
-from deepseek_asgi.repairs.profiles import DEEPSEEK, FLASH, MAX_OUTPUT_TOKENS, PRO
+from deepseek_asgi.repairs.profiles import CONTEXT_TOKENS, DEEPSEEK, FLASH, MAX_OUTPUT_TOKENS, PRO
 from deepseek_asgi.settings import CommandSettings
 from deepseek_asgi.usage.prices import Price, PriceTable
 
@@ -36,27 +37,44 @@ def describe_models(settings: CommandSettings, chosen: str, context: int) -> lis
     first = next(iter(settings.upstreams), None)
     is_deepseek = (first or settings).profile == DEEPSEEK.name
     names = dict.fromkeys([chosen, FLASH, PRO] if is_deepseek else [chosen])
-    # Another server with DeepSeek's profile may have other models.
-    has_own_server = settings.base_url or settings.upstreams
+    # The simulator takes the place of all upstreams, and so of their names for the models.
+    own_names = first.models if first and not settings.offline else {}
     models = []
     for name in names:
-        answering = upstream_name(_resolve(name, settings), first.models if first else {})
+        answering = upstream_name(_resolve(name, settings), own_names)
         is_known = answering in DEEPSEEK.known_models
-        if is_deepseek and not is_known and not has_own_server and name == chosen:
-            raise ConfigurationError(
-                f"DeepSeek has no model {answering!r}: use {FLASH}, {PRO} or one of your aliases."
-            )
+        if name == chosen:
+            _check_choice(settings, answering, context)
+        size = min(context, CONTEXT_TOKENS) if is_known else context
         models.append(
             Model(
                 name,
-                context,
-                max_output=min(MAX_OUTPUT_TOKENS, context // 2),
-                output_cap=min(OUTPUT_CAP, context // 4),
+                size,
+                max_output=min(MAX_OUTPUT_TOKENS, size // 2),
+                output_cap=min(OUTPUT_CAP, size // 4),
                 sees_images=is_known and answering != PRO,
                 price=_price_now(settings.prices, answering),
             )
         )
     return models
+
+
+def _check_choice(settings: CommandSettings, model: str, context: int) -> None:
+    is_known = model in DEEPSEEK.known_models
+    if not is_known and _has_only_deepseeks_models(settings):
+        raise ConfigurationError(
+            f"DeepSeek has no model {model!r}: use {FLASH}, {PRO} or one of your aliases."
+        )
+    if is_known and context > CONTEXT_TOKENS:
+        raise ConfigurationError(f"{model} takes {CONTEXT_TOKENS:,} tokens: lower --context.")
+
+
+def _has_only_deepseeks_models(settings: CommandSettings) -> bool:
+    upstreams = settings.upstreams or [settings]
+    if settings.offline:
+        return all(each.profile == DEEPSEEK.name for each in upstreams)
+    # A recording, or another server with DeepSeek's profile, may have other models.
+    return not settings.replay and all(is_deepseeks_url(each.base_url) for each in upstreams)
 
 
 def _resolve(name: str, settings: CommandSettings) -> str:
