@@ -84,8 +84,12 @@ def banner_rows(
 
 
 def table(rows: Mapping[str, str | None]) -> str:
-    """Return a line for each row that has a value."""
-    return "".join(f"{name:<10} {value}\n" for name, value in rows.items() if value)
+    """Return the rows that have a value. Each line of a value gets the row's name."""
+    return "".join(
+        f"{name:<10} {line}\n"
+        for name, value in rows.items()
+        for line in (value or "").splitlines()
+    )
 
 
 def print_banner(settings: CommandSettings, rows: Mapping[str, str | None]) -> None:

@@ -7,7 +7,7 @@ import signal
 import socket
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,6 +63,8 @@ class Prepared(NamedTuple):
     # `gateway_app` with what the settings put around it.
     app: ASGIApp
     inspector_path: str | None
+    # What is amiss with the store. The lifespan logs it too.
+    store_warnings: Sequence[str]
 
     def banner_rows(self, files: Sequence[Path]) -> dict[str, str | None]:
         """Describe it. `files` are those that the settings were read from."""
@@ -114,9 +116,9 @@ def prepare(configuration: Configuration) -> Iterator[Prepared]:
             settings = stack.enter_context(simulated_upstream(settings))
         configuration = configuration._replace(settings=settings)
         gateway_app = _gateway_app(configuration)
-        anyio.run(_check_store, gateway_app.core.store)
+        store_warnings = anyio.run(_check_store, gateway_app.core.store)
         app, inspector_path = _wrapped(gateway_app, settings)
-        yield Prepared(configuration, listener, gateway_app, app, inspector_path)
+        yield Prepared(configuration, listener, gateway_app, app, inspector_path, store_warnings)
 
 
 def single_server(gateway: Prepared) -> uvicorn.Server:
@@ -227,8 +229,11 @@ def _wrapped(gateway_app: GatewayApp, settings: CommandSettings) -> tuple[ASGIAp
     return inspector, inspector.path
 
 
-async def _check_store(store: Store) -> None:
-    # A store that is only down is the lifespan's to warn of.
-    with suppress(StoreError):
-        await store.check()
+async def _check_store(store: Store) -> Sequence[str]:
+    """Return warnings. A store that is only down doesn't stop the start, since it may come up."""
+    try:
+        warnings = await store.check() or ()
+    except StoreError as error:
+        warnings = [f"Starting without the store, which may come up later: {error}"]
     await store.aclose()
+    return warnings

@@ -17,7 +17,7 @@ from deepseek_asgi.cli.launch.models import describe_models
 from deepseek_asgi.cli.launch.tools import TOOLS
 from deepseek_asgi.testing import Reply
 from deepseek_asgi.usage.prices import Price
-from tests.support.servers import COMMAND, TIMEOUT, is_listening
+from tests.support.servers import COMMAND, TIMEOUT, free_port, is_listening
 
 pytestmark = pytest.mark.usefixtures("fake_tools", "upstream")
 
@@ -122,12 +122,28 @@ def test_settings_for_a_public_serve_do_not_reach_it_but_limits_and_hooks_do():
     user_file().write_text(
         "host = '0.0.0.0'\nport = 1\nworkers = 4\nallow_anyone = true\nprefix = '/ai'\n"
         "routes = ['chat']\nbefore = 'noisy:before'\n"
-        "[callers.web]\n[callers.local]\ntoken_budget = 1"
+        "keys = 'web:key-of-serve'\n[callers.web]\n[callers.local]\ntoken_budget = 1"
     )
     done = launch("claude", steps="ask wrong\nask\nask")
     assert done.stdout == "ready\nstatus 401\nstatus 200\nstatus 402\n"
     assert "Base URL   http://127.0.0.1:" in done.stderr
     assert "a hook prints" in log_text()
+
+
+def test_a_budget_for_all_callers_binds_the_tool_and_one_for_no_one_is_refused(monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_ASGI_CALLERS", '{"*": {"token_budget": 1}}')
+    assert launch("claude", steps="ask\nask").stdout == "ready\nstatus 200\nstatus 402\n"
+    monkeypatch.setenv("DEEPSEEK_ASGI_CALLERS", '{"locl": {"token_budget": 1}}')
+    done = launch("claude")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "callers names 'locl'" in done.stderr
+
+
+def test_the_banner_warns_of_a_store_that_is_down():
+    done = launch("claude", "--store", f"redis://:s3cret@127.0.0.1:{free_port()}")
+    assert (done.returncode, done.stdout) == (0, "ready\n")
+    assert "Warning    Starting without the store" in done.stderr
+    assert "s3cret" not in done.stderr
 
 
 @pytest.mark.parametrize("tool", TOOLS)

@@ -65,7 +65,7 @@ def run(choices: Choices) -> int:
 
         rows = served.banner_rows(configuration.files_read(choices.config_file))
         rows |= {"Access": None, "Model": choices.model, "Log": str(log_file.name)}
-        rows["Warning"] = setup.warning
+        rows["Warning"] = "\n".join(filter(None, [*served.store_warnings, setup.warning]))
         # The log gets it too, since the tool may clear the inspector's link off the screen.
         for file in (terminal, log_file):
             _say(console.table(rows), file)

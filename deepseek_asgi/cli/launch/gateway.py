@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from deepseek_asgi.cli import console, server
-from deepseek_asgi.cli.configuration import Configuration
+from deepseek_asgi.cli.configuration import Configuration, callers_keys
 from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.settings import CommandSettings, Quota
 from deepseek_asgi.usage.observer import Observer
 
 # The caller's id under `serve` too, so either finds what the other has stored.
@@ -41,7 +42,7 @@ def fixed_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
 def running(loaded: Configuration, key: str, observer: Observer) -> Iterator[server.Prepared]:
     """Serve whoever has this key, until the block ends."""
     settings = loaded.settings
-    quotas = {name: quota for name, quota in settings.callers.items() if name in (CALLER, "*")}
+    quotas = _quotas(settings)
     settings = msgspec.structs.replace(settings, keys={CALLER: key}, callers=quotas, routes=None)
     console.set_up_logging(settings)
     with server.prepare(loaded._replace(settings=settings)) as prepared:
@@ -63,3 +64,14 @@ def running(loaded: Configuration, key: str, observer: Observer) -> Iterator[ser
         finally:
             uvicorn_server.should_exit = True
             thread.join(STOP_SECONDS)
+
+
+def _quotas(settings: CommandSettings) -> dict[str, Quota]:
+    """Return the entries that apply to the tool. A mistyped name must not cost it its budget."""
+    unknown = settings.callers.keys() - {CALLER, "*", *callers_keys(settings)}
+    if unknown:
+        raise ConfigurationError(
+            f"callers names {min(unknown)!r}, which is no key's name. "
+            f'For a launched tool, use "*" or "{CALLER}".'
+        )
+    return {name: quota for name, quota in settings.callers.items() if name in (CALLER, "*")}
