@@ -107,7 +107,8 @@ def launch_tool(
     """Run a coding agent on a gateway of its own, and print what the run cost.
 
     What follows -- goes to the tool, and the exit status is the tool's. The settings are those of
-    `serve`. The tool's own files are not changed, and it is not given your DeepSeek key.
+    `serve`, but ./.env can supply only a missing DEEPSEEK_API_KEY. The tool's own files are not
+    changed, and it is not given your DeepSeek key.
 
     \b
     Examples:

@@ -82,7 +82,7 @@ def user_files_key() -> str | None:
 
 def is_deepseeks_url(base_url: str | None) -> bool:
     """Return whether this is DeepSeek's own service, which is also the default."""
-    url = (base_url or DEEPSEEK_URL).strip().rstrip("/").lower()
+    url = (base_url or DEEPSEEK_URL).strip().rstrip("/")
     return url.removesuffix("/v1").removesuffix("/beta") == DEEPSEEK_URL
 
 
@@ -207,7 +207,7 @@ def _guard_keys(
     if settings.offline or settings.replay or not (is_key_foreign or settings.own_keys):
         return
     risks = {
-        "base_url": not is_deepseeks_url(settings.base_url),
+        "base_url": (settings.base_url or "").rstrip("/").removesuffix("/v1") != DEEPSEEK_URL,
         "upstreams": settings.upstreams,
         "host": not is_loopback(settings.host),
         "allow_anyone": settings.allow_anyone,

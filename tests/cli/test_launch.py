@@ -82,8 +82,9 @@ def test_the_totals_tell_of_failures_and_of_a_missing_price(upstream, monkeypatc
 
 
 def test_the_totals_agree_with_those_of_usage(upstream, monkeypatch):
-    monkeypatch.setenv("DEEPSEEK_ASGI_PRICES", json.dumps(PRICES))
-    upstream.script(answer_with_usage(3, 0, 0), Reply("No", status=400))
+    models = {"deepseek-flash": {"cache_hit": 1, "cache_miss": 500, "output": 1500}}
+    monkeypatch.setenv("DEEPSEEK_ASGI_PRICES", json.dumps(PRICES | {"models": models}))
+    upstream.script(answer_with_usage(3, 0, 1), Reply("No", status=400))
     done = launch("claude", steps="ask\nask wrong\ncount\nask")
     table = subprocess.check_output([*COMMAND, "usage", "--no-balance"], text=True)
     assert re.search(r"\nTotal +2 +3 .* 0\.0030 USD\n", table)

@@ -14,8 +14,7 @@ import click
 from platformdirs import user_data_path
 
 from deepseek_asgi.cli import configuration, console
-from deepseek_asgi.cli.configuration import Configuration
-from deepseek_asgi.cli.launch import environment, gateway, log, shell
+from deepseek_asgi.cli.launch import environment, gateway, log, shell, sources
 from deepseek_asgi.cli.launch.models import describe_models
 from deepseek_asgi.cli.launch.summary import Summary
 from deepseek_asgi.cli.launch.tools import TOOLS
@@ -49,9 +48,13 @@ def run(choices: Choices) -> int:
     if program is None:
         _say(_how_to_install(tool))
         return NOT_FOUND
-    loaded = configuration.load(gateway.fixed_flags(choices.flags), choices.config_file)
+    loaded, files, unused, dotenv_warning = sources.read(
+        gateway.fixed_flags(choices.flags), choices.config_file
+    )
+    models = describe_models(loaded.settings, choices.model, choices.context)
+    secret_names = sorted({*environment.secret_names(loaded), *environment.secret_names(unused)})
     # Before the gateway starts, since the simulator changes this process's environment.
-    inherited = environment.inherit(os.environ, loaded, tool)
+    inherited = environment.inherit(os.environ, loaded, tool, unused)
     key = secrets.token_hex(24)
     summary = Summary(is_simulated=loaded.settings.offline or bool(loaded.settings.replay))
     with ExitStack() as stack:
@@ -61,11 +64,12 @@ def run(choices: Choices) -> int:
         log_file = stack.enter_context(log.capturing_output())
         served = stack.enter_context(gateway.running(loaded, key, summary))
         base_url = console.base_url_of(served.configuration.settings)
-        setup = _set_up(choices, loaded, base_url, folder, inherited)
+        setup = _set_up(tool, Target(base_url, models, folder, inherited, secret_names))
 
-        rows = served.banner_rows(configuration.files_read(choices.config_file))
+        rows = served.banner_rows(files)
         rows |= {"Access": None, "Model": choices.model, "Log": str(log_file.name)}
-        rows["Warning"] = "\n".join(filter(None, [*served.store_warnings, setup.warning]))
+        warnings = [dotenv_warning, *served.store_warnings, setup.warning]
+        rows["Warning"] = "\n".join(filter(None, warnings))
         # The log gets it too, since the tool may clear the inspector's link off the screen.
         for file in (terminal, log_file):
             _say(console.table(rows), file)
@@ -89,7 +93,9 @@ def print_setup(choices: Choices) -> None:
     base_url = console.base_url_of(loaded.settings)
     folder = user_data_path("deepseek-asgi", appauthor=False) / "launch"
     inherited = environment.inherit(os.environ, loaded, tool)
-    setup = _set_up(choices, loaded, base_url, folder, inherited)
+    models = describe_models(loaded.settings, choices.model, choices.context)
+    secret_names = environment.secret_names(loaded)
+    setup = _set_up(tool, Target(base_url, models, folder, inherited, secret_names))
 
     # Not as comments beside the command, which zsh would try to run when they are pasted.
     _say(f"With `deepseek-asgi serve` at {base_url}, this runs {tool.title} on it.")
@@ -102,17 +108,14 @@ def print_setup(choices: Choices) -> None:
         _say(_how_to_install(tool))
     _say("")
     # The shell that runs the command may have a secret that this one lacks.
-    present = dict.fromkeys(environment.secret_names(loaded), "") | dict(os.environ)
+    present = dict.fromkeys(secret_names, "") | dict(os.environ)
     click.echo(shell.command_line(tool.command, choices.arguments, setup, present, inherited))
 
 
-def _set_up(
-    choices: Choices, loaded: Configuration, base_url: str, folder: Path, inherited: dict[str, str]
-) -> Setup:
-    """Work out the tool's set-up, and write its files in `folder`."""
-    models = describe_models(loaded.settings, choices.model, choices.context)
-    target = Target(base_url, models, folder, inherited, environment.secret_names(loaded))
-    setup = TOOLS[choices.tool].set_up(target)
+def _set_up(tool: Tool, target: Target) -> Setup:
+    """Work out the tool's set-up, and write its files."""
+    setup = tool.set_up(target)
+    folder = target.folder
     for name, text in setup.files.items():
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
-from deepseek_asgi.cli.configuration import Configuration, callers_keys
+from deepseek_asgi.cli.configuration import Configuration, callers_keys, user_files_key
 from deepseek_asgi.cli.console import origin_of
 from deepseek_asgi.cli.launch.tools.base import KEY_VARIABLE, Tool
 from deepseek_asgi.settings import VARIABLE_PREFIX, variable_for
@@ -14,14 +14,24 @@ from deepseek_asgi.state.postgres.url import is_postgres_url
 MIN_DISTINCT_LENGTH = 12
 
 _SECRET_SETTINGS = ("api_key", "keys", "compaction_keys", "store")
+# A project's `.env` must not be able to take these away, by giving a part of one as its key.
+_NEVER_SECRET = ("PATH", "HOME")
 _SECRET_LOOKING_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|AUTH", re.IGNORECASE)
 _PASSWORD_IN_URL = re.compile(r"://[^/:]*:([^/]*)@|[?&]password=([^&]*)")
 
 
-def inherit(variables: Mapping[str, str], loaded: Configuration, tool: Tool) -> dict[str, str]:
-    """Return the variables, less those with a secret and those that would divert the tool."""
+def inherit(
+    variables: Mapping[str, str],
+    loaded: Configuration,
+    tool: Tool,
+    unused: Configuration | None = None,
+) -> dict[str, str]:
+    """Return the variables, less those with a secret and those that would divert the tool.
+
+    `unused` has further secrets, from a source whose settings are ignored.
+    """
     names = secret_names(loaded)
-    secrets = _secrets(loaded)
+    secrets = _secrets(loaded) | (_secrets(unused) if unused else set())
     kept = {
         name: value
         for name, value in variables.items()
@@ -45,7 +55,7 @@ def secret_names(loaded: Configuration) -> list[str]:
 def _secrets(loaded: Configuration) -> set[str]:
     """Return the secrets themselves, which users also export as OPENAI_API_KEY and the like."""
     settings = loaded.settings
-    secrets = {settings.api_key or "", *loaded.upstream_keys.values()}
+    secrets = {settings.api_key or "", user_files_key() or "", *loaded.upstream_keys.values()}
     secrets |= {*callers_keys(settings).values(), *settings.compaction_keys}
     store = settings.store or ""
     for match in _PASSWORD_IN_URL.finditer(store):
@@ -55,6 +65,8 @@ def _secrets(loaded: Configuration) -> set[str]:
 
 
 def _holds(name: str, value: str, secret: str) -> bool:
+    if name in _NEVER_SECRET:
+        return False
     if len(secret) >= MIN_DISTINCT_LENGTH:
         return secret in value
     return secret in value.split() and bool(_SECRET_LOOKING_NAME.search(name))
