@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -45,6 +46,14 @@ def test_the_users_file_is_below_every_other_source(tmp_path):
     settings = load({}, CONFIG).settings
     assert (settings.port, settings.max_choices) == (2, 3)
     assert (settings.metrics, settings.api_key) == (False, "sk-1")
+
+
+def test_the_documented_file_suits_a_gateway_with_keys(command):
+    page = (ROOT / "docs/configuration.md").read_text()
+    write_user_file(re.search(r"(?s)## Your config file.*?```toml\n(.*?)```", page)[1])
+    gateway = command(DEEPSEEK_ASGI_KEYS="web:key-of-a-caller")
+    gateway.http.headers["authorization"] = "Bearer key-of-a-caller"
+    assert float(gateway.chat().headers["x-ratelimit-limit-cost"]) == 5
 
 
 def test_a_mistake_in_the_users_file_is_named_with_its_path():
