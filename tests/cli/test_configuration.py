@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -47,6 +48,14 @@ def test_the_users_file_is_below_every_other_source(tmp_path):
     assert (settings.metrics, settings.api_key) == (False, "sk-1")
 
 
+def test_the_documented_file_suits_a_gateway_with_keys(command):
+    page = (ROOT / "docs/configuration.md").read_text()
+    write_user_file(re.search(r"(?s)## Your config file.*?```toml\n(.*?)```", page)[1])
+    gateway = command(DEEPSEEK_ASGI_KEYS="web:key-of-a-caller")
+    gateway.http.headers["authorization"] = "Bearer key-of-a-caller"
+    assert float(gateway.chat().headers["x-ratelimit-limit-cost"]) == 5
+
+
 def test_a_mistake_in_the_users_file_is_named_with_its_path():
     write_user_file("prot = 1")
     with pytest.raises(ConfigurationError) as raised:
@@ -59,6 +68,26 @@ def test_dotenv_cannot_send_the_key_of_the_users_file_elsewhere():
     DOTENV.write_text("DEEPSEEK_BASE_URL=http://127.0.0.1:1")
     with pytest.raises(ConfigurationError, match="key comes from elsewhere"):
         load({}, None)
+
+
+@pytest.mark.parametrize("source", ["flag", "environment", "dotenv", "config"])
+def test_the_key_of_the_users_file_stays_away_from_a_generic_server(source, monkeypatch):
+    write_user_file("api_key = 'sk-mine'")
+    url = "http://127.0.0.1:1"
+    flags = {"profile": "generic", "base_url": url if source == "flag" else None}
+    monkeypatch.setenv("DEEPSEEK_BASE_URL", url if source == "environment" else "")
+    DOTENV.write_text(f"DEEPSEEK_BASE_URL={url}" if source == "dotenv" else "")
+    CONFIG.write_text(f"base_url = '{url}'" if source == "config" else "")
+    settings = load(flags, CONFIG).settings
+    assert (settings.base_url, settings.api_key) == (url, None)
+
+
+def test_a_key_still_goes_to_a_proxy_and_to_the_server_that_it_was_given_for():
+    write_user_file("api_key = 'sk-mine'\nbase_url = 'http://127.0.0.1:1'")
+    proxy, generic = {"base_url": "http://127.0.0.1:2"}, {"profile": "generic"}
+    cases = [proxy, generic, proxy | generic | {"api_key": "its-own"}]
+    keys = [load(flags, None).settings.api_key for flags in cases]
+    assert keys == ["sk-mine", "sk-mine", "its-own"]
 
 
 def test_the_banner_and_doctor_name_the_files_that_were_read(command):

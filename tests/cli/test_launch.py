@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from deepseek_asgi import ConfigurationError
+from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
 from deepseek_asgi.cli import main
 from deepseek_asgi.cli.configuration import load, user_file
 from deepseek_asgi.cli.launch import environment, log
@@ -15,7 +17,7 @@ from deepseek_asgi.cli.launch.models import describe_models
 from deepseek_asgi.cli.launch.tools import TOOLS
 from deepseek_asgi.testing import Reply
 from deepseek_asgi.usage.prices import Price
-from tests.support.servers import COMMAND, TIMEOUT, is_listening
+from tests.support.servers import COMMAND, TIMEOUT, free_port, is_listening
 
 pytestmark = pytest.mark.usefixtures("fake_tools", "upstream")
 
@@ -79,6 +81,25 @@ def test_the_totals_tell_of_failures_and_of_a_missing_price(upstream, monkeypatc
     assert re.search(r"1 request failed, .*upstream_out_of_credit.*launch\.log", done.stderr)
 
 
+def test_the_totals_agree_with_those_of_usage(upstream, monkeypatch):
+    models = {"deepseek-flash": {"cache_hit": 1, "cache_miss": 500, "output": 1500}}
+    monkeypatch.setenv("DEEPSEEK_ASGI_PRICES", json.dumps(PRICES | {"models": models}))
+    upstream.script(answer_with_usage(3, 0, 1), Reply("No", status=400))
+    done = launch("claude", steps="ask\nask wrong\ncount\nask")
+    table = subprocess.check_output([*COMMAND, "usage", "--no-balance"], text=True)
+    assert re.search(r"\nTotal +2 +3 .* 0\.0030 USD\n", table)
+    assert "\n1 request failed.\n" in table
+    assert re.search(r": 2 requests, 3 prompt .* cost 0\.0030 USD", done.stderr)
+    assert "\n1 request failed and 1 request reached no model, the last with 400" in done.stderr
+    assert "doctor" not in done.stderr
+
+
+@pytest.mark.parametrize("status", [401, 402, 403])
+def test_a_fault_of_the_account_leads_to_doctor(status, upstream):
+    upstream.script(Reply("No", status=status), "Hi")
+    assert "deepseek-asgi doctor" in launch("claude", steps="ask\nask").stderr.splitlines()[-1]
+
+
 def test_an_offline_run_needs_no_key_and_says_that_it_was_free(upstream, monkeypatch):
     monkeypatch.delenv("DEEPSEEK_API_KEY")
     done = launch("claude", "--offline", "--inspect", steps="ask")
@@ -102,12 +123,28 @@ def test_settings_for_a_public_serve_do_not_reach_it_but_limits_and_hooks_do():
     user_file().write_text(
         "host = '0.0.0.0'\nport = 1\nworkers = 4\nallow_anyone = true\nprefix = '/ai'\n"
         "routes = ['chat']\nbefore = 'noisy:before'\n"
-        "[callers.web]\n[callers.local]\ntoken_budget = 1"
+        "keys = 'web:key-of-serve'\n[callers.web]\n[callers.local]\ntoken_budget = 1"
     )
     done = launch("claude", steps="ask wrong\nask\nask")
     assert done.stdout == "ready\nstatus 401\nstatus 200\nstatus 402\n"
     assert "Base URL   http://127.0.0.1:" in done.stderr
     assert "a hook prints" in log_text()
+
+
+def test_a_budget_for_all_callers_binds_the_tool_and_one_for_no_one_is_refused(monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_ASGI_CALLERS", '{"*": {"token_budget": 1}}')
+    assert launch("claude", steps="ask\nask").stdout == "ready\nstatus 200\nstatus 402\n"
+    monkeypatch.setenv("DEEPSEEK_ASGI_CALLERS", '{"locl": {"token_budget": 1}}')
+    done = launch("claude")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "callers names 'locl'" in done.stderr
+
+
+def test_the_banner_warns_of_a_store_that_is_down():
+    done = launch("claude", "--store", f"redis://:s3cret@127.0.0.1:{free_port()}")
+    assert (done.returncode, done.stdout) == (0, "ready\n")
+    assert "Warning    Starting without the store" in done.stderr
+    assert "s3cret" not in done.stderr
 
 
 @pytest.mark.parametrize("tool", TOOLS)
@@ -179,6 +216,27 @@ def test_a_model_is_described_as_the_one_that_answers(name, sees_images, price):
     assert model == (name, 1_048_576, 393_216, 128_000, sees_images, price)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"offline": True},
+        {"base_url": DEEPSEEK_URL},
+        {"base_url": f"{DEEPSEEK_URL}/v1/", "profile": "generic"},
+        {"upstreams": [{"base_url": f"{DEEPSEEK_URL}/beta"}]},
+    ],
+)
+def test_a_mistyped_model_is_refused_where_the_models_are_known(flags):
+    with pytest.raises(ConfigurationError, match="no model 'deepseek-flush'"):
+        describe_models(load(flags, None).settings, "deepseek-flush", 8000)
+
+
+@pytest.mark.parametrize("flags", [{}, {"offline": True, "profile": "generic"}])
+def test_another_server_may_have_any_model_and_a_larger_context(flags):
+    chosen, *others = describe_models(load(flags, None).settings, "qwen", 2_000_000)
+    assert (chosen.name, chosen.context) == ("qwen", 2_000_000)
+    assert {each.context for each in others} <= {1_048_576}
+
+
 def test_a_small_model_on_ones_own_server_keeps_room_for_its_prompt():
     settings = load({"profile": "generic"}, None).settings
     assert describe_models(settings, "qwen", 8000) == [("qwen", 8000, 4000, 2000, False, None)]
@@ -196,6 +254,15 @@ def test_codex_gets_its_own_prompt_or_else_a_brief_one(monkeypatch):
     monkeypatch.setenv("FAKE_CATALOGUE", "error: no such command")
     assert "Codex gets a brief one" in launch("codex").stderr
     assert "apply_patch" in first_entry()["base_instructions"]
+
+
+def test_aider_finds_the_gateway_without_our_env_file():
+    base_url = re.search(r"Base URL +(.*)", launch("aider").stderr)[1]
+    seen = seen_by_the_tool()
+    variables, settings = seen["variables"], json.loads(seen["files"]["aider-models.yml"])
+    assert variables["LITELLM_PROXY_API_BASE"] == base_url
+    assert variables["LITELLM_PROXY_API_KEY"] == variables["DEEPSEEK_GATEWAY_KEY"]
+    assert {each["extra_params"]["api_base"] for each in settings} == {base_url}
 
 
 def test_opencodes_inline_config_is_kept_below_ours(monkeypatch):
@@ -226,6 +293,7 @@ def test_a_tool_that_cannot_be_run_gets_a_shells_status(fake_tools):
     [
         (["claude"], "DEEPSEEK_API_KEY"),
         (["claude", "--offline", "--model", "deepseek-flush"], "no model 'deepseek-flush'"),
+        (["claude", "--offline", "--context", "1048577"], "lower --context"),
         (["claude", "--offline", "--store", "nowhere"], "store must be"),
         (["claude", "--print", "--port", "0"], "pass --port"),
         (["claude", "-p", "Hello"], "after --"),
