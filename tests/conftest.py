@@ -1,3 +1,5 @@
+import compileall
+import gc
 import itertools
 import os
 import re
@@ -21,7 +23,7 @@ from tests.support.servers import (
     need,
     uvicorn_thread,
 )
-from tests.support.shared import shared
+from tests.support.shared import ROOT, shared
 
 settings.register_profile(
     "seeded",
@@ -32,6 +34,22 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=2500)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    # With PYTHONDONTWRITEBYTECODE set, each process that a test starts would compile it anew.
+    compileall.compile_dir(ROOT / "deepseek_asgi", quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from walking the many imported objects again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Real servers on loopback, and clients for them."""
 
+import asyncio
 import json
 import os
 import re
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
@@ -18,17 +20,21 @@ import httpx2
 import openai
 import pytest
 import uvicorn
+import uvicorn.server
 
 TIMEOUT = 30
+POLL_SECONDS = 0.001
 ASK = [{"role": "user", "content": "Hello"}]
 
 
 def eventually(condition):
     """Wait until `condition()` is truthy. The bound is for failing, and measures nothing."""
     deadline = time.monotonic() + TIMEOUT
+    pause = POLL_SECONDS
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.02)
     return result
 
 
@@ -137,18 +143,55 @@ def read_until(connection, marker):
     return received
 
 
+class _HastyAsyncio:
+    """Stands in for `asyncio` in `uvicorn.server`, whose shutdown polls only every 0.1 seconds."""
+
+    def __getattr__(self, name):
+        return getattr(asyncio, name)
+
+    async def sleep(self, seconds):
+        await asyncio.sleep(min(seconds, POLL_SECONDS))
+
+
+uvicorn.server.asyncio = _HastyAsyncio()
+
+
+class _ThreadedServer(uvicorn.Server):
+    """uvicorn for another thread to start and stop, without waiting for its next tick."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.startup_ended = threading.Event()
+        self.stop_asked = Future()
+
+    def run(self):
+        try:
+            super().run()
+        finally:
+            self.startup_ended.set()
+
+    async def main_loop(self):
+        # The first tick sets the default headers.
+        await self.on_tick(0)
+        self.startup_ended.set()
+        await asyncio.wrap_future(self.stop_asked)
+
+
 @contextmanager
 def uvicorn_thread(app, **options):
+    """Serve an app from a thread of this process, and give its origin."""
     port = options.pop("port", 0)
     config = uvicorn.Config(app, port=port, log_config=None, access_log=False, ws="none", **options)
-    server = uvicorn.Server(config)
+    server = _ThreadedServer(config)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:
-        eventually(lambda: server.started or not thread.is_alive())
+        server.startup_ended.wait(TIMEOUT)
+        assert server.started, "the server did not start"
         yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
     finally:
         server.should_exit = True
+        server.stop_asked.set_result(None)
         thread.join(TIMEOUT)
         assert not thread.is_alive(), "a request never ended"
 
