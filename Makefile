@@ -1,55 +1,72 @@
 PYTHON ?= python3
+VENV ?= .venv
 # Further arguments, as in: make run ARGS="--port 9000"
 ARGS ?=
 
-.PHONY: run test test-lowest lint clients soak bench stalls generated
+.PHONY: run test coverage test-lowest lint clients soak bench stalls generated
 
-run: .venv/run.done
+run: $(VENV)/run.done
 	@if [ -n "$$DEEPSEEK_API_KEY" ] || grep -qsE '^[^#]*DEEPSEEK_API_KEY *= *[^[:space:]]' .env; then \
-		exec .venv/bin/deepseek-asgi serve --inspect $(ARGS); \
+		exec $(VENV)/bin/deepseek-asgi serve --inspect $(ARGS); \
 	else \
 		echo "DEEPSEEK_API_KEY is not set, so this runs with --offline: answers are simulated."; \
-		exec .venv/bin/deepseek-asgi serve --inspect --offline $(ARGS); \
+		exec $(VENV)/bin/deepseek-asgi serve --inspect --offline $(ARGS); \
 	fi
 
-test: .venv/dev.done
-	.venv/bin/pytest -n 2 $(ARGS)
+# Many tests wait for a server or a deadline, so two cores have room for more than two workers.
+PYTEST_ARGS = -n 4 --dist worksteal $(ARGS)
+
+test: $(VENV)/dev.done
+ifdef COVERAGE
+	$(VENV)/bin/coverage erase
+	$(VENV)/bin/coverage run $(VENV)/bin/pytest $(PYTEST_ARGS)
+	$(VENV)/bin/coverage combine -q
+	$(VENV)/bin/coverage report
+else
+	$(VENV)/bin/pytest $(PYTEST_ARGS)
+endif
+
+coverage:
+	$(MAKE) test COVERAGE=yes
 
 # The same tests on the oldest version of each dependency that setup.cfg allows.
-test-lowest:
-	$(PYTHON) -m venv .venv-lowest
-	sed -n '/^install_requires/,/^dev =/s/^ *\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg > .venv-lowest/pins.txt
-	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e ".[dev]"
-	.venv-lowest/bin/pytest -n 2 $(ARGS)
+test-lowest: .venv-lowest/pinned.done
+	.venv-lowest/bin/pytest $(PYTEST_ARGS)
 
-lint: .venv/dev.done
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
-	.venv/bin/mypy
+lint: $(VENV)/dev.done
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
 
-clients: .venv/dev.done
-	.venv/bin/python -m tests.clients $(ARGS)
+clients: $(VENV)/dev.done
+	$(VENV)/bin/python -m tests.clients $(ARGS)
 
-soak: .venv/dev.done
-	.venv/bin/python -m benchmarks.soak $(ARGS)
+soak: $(VENV)/dev.done
+	$(VENV)/bin/python -m benchmarks.soak $(ARGS)
 
-bench: .venv/dev.done
-	.venv/bin/python -m benchmarks.speed $(ARGS)
+bench: $(VENV)/dev.done
+	$(VENV)/bin/python -m benchmarks.speed $(ARGS)
 
-stalls: .venv/dev.done
-	.venv/bin/python -m benchmarks.stalls $(ARGS)
+stalls: $(VENV)/dev.done
+	$(VENV)/bin/python -m benchmarks.stalls $(ARGS)
 
-generated: .venv/dev.done
-	.venv/bin/python -m tests.repairs.compatibility_page
-	.venv/bin/python -m tests.keywords_module
+generated: $(VENV)/dev.done
+	$(VENV)/bin/python -m tests.repairs.compatibility_page
+	$(VENV)/bin/python -m tests.keywords_module
 
-.venv/bin/pip:
-	$(PYTHON) -m venv .venv
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
 
-.venv/run.done: setup.cfg | .venv/bin/pip
-	.venv/bin/pip install -q -e .
+$(VENV)/run.done: setup.cfg | $(VENV)/bin/pip
+	$(VENV)/bin/pip install -q -e .
 	@touch $@
 
-.venv/dev.done: setup.cfg | .venv/bin/pip
-	.venv/bin/pip install -q -e ".[dev]"
-	@touch $@ .venv/run.done
+$(VENV)/dev.done: setup.cfg | $(VENV)/bin/pip
+	$(VENV)/bin/pip install -q -e ".[dev]"
+	@touch $@ $(VENV)/run.done
+
+.venv-lowest/pinned.done: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	sed -n '/^install_requires/,/^dev =/s/^ *\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg > $(@D)/pins.txt
+	$(@D)/bin/pip install -q -c $(@D)/pins.txt -e ".[dev]"
+	@touch $@
