@@ -4,8 +4,9 @@ import argparse
 import sys
 import textwrap
 import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from functools import partial
 from typing import NamedTuple
 
 from deepseek_asgi.testing import Simulator
@@ -20,8 +21,10 @@ from tests.clients.reuse import CacheMiss, Turn
 from tests.clients.tap import tap
 from tests.search.searching import judge
 
-# Failures are mostly pauses between retries, so a few are played at a time.
+# Most plays keep a core busy with starting a client. Failures are mostly pauses between retries.
+PLAYS_AT_ONCE = 2
 FAILURES_AT_ONCE = 5
+VIA_CHAT = "--responses-via-chat"
 
 
 class Stage(NamedTuple):
@@ -30,6 +33,18 @@ class Stage(NamedTuple):
     upstream: Simulator
     base_url: str
     upstream_api: str
+
+
+class Outcome(NamedTuple):
+    """How one scenario went: its line of the report, and the turns that follow another."""
+
+    line: str
+    failure: Failure | None
+    turns: Sequence[Turn] = ()
+
+
+# A play has an upstream and a gateway of its own, so that several can run at once.
+Play = Callable[[], list[Outcome]]
 
 
 def main() -> int:
@@ -45,76 +60,96 @@ def main() -> int:
     print(isolation.enter(), flush=True)
 
     clients = [client for client in CLIENTS if client.name in chosen]
-    outcomes: list[bool] = []
-    turns: list[Turn] = []
-    with Simulator(judge=judge) as upstream:
-        for settings, group in groupby(clients, lambda client: client.settings):
-            with gateway(upstream.url, settings=settings) as base_url:
-                for client in group:
-                    stage = Stage(upstream, base_url, client.upstream_api)
-                    outcomes += play_all(client, stage, turns)
-        print("Responses, from an upstream that is sent only chat:", flush=True)
-        with gateway(upstream.url, "--responses-via-chat") as base_url:
-            for client in clients:
-                if client.api == "responses":
-                    outcomes += play_all(client, Stage(upstream, base_url, "chat"), turns)
-        print("With a repair switched off, the cache must be lost:", flush=True)
-        outcomes += [
-            play_control(client, scenario, upstream, repair)
-            for repair, name, scenario in CONTROLS
-            for client in clients
-            if client.name == name and client.api != "websocket"
-        ]
-    print("A PDF, with an upstream that imitates DeepSeek's Files API:", flush=True)
-    outcomes += [
-        play_document(client)
-        for client in clients
-        if client.name == "openai-python" and client.api != "websocket"
-    ]
-    print("Coding agents through `launch`, and through what `launch --print` prints:", flush=True)
-    outcomes += [
-        play_launch(agent, way)
-        for agent in AGENTS
-        if agent.name in chosen
-        for way in launches.ways_of(agent)
-    ]
-    print("An upstream that fails, or is slow, every time:", flush=True)
-    with ThreadPoolExecutor(FAILURES_AT_ONCE) as pool:
-        plays = []
-        for client in clients:
-            plays += [pool.submit(play_failure, client, each) for each in client.failures]
-            plays += [
-                pool.submit(play_failure, client, each, "--responses-via-chat")
-                for each in client.failures_via_chat
-            ]
-        try:
-            outcomes += [report(*each.result()) for each in plays]
-        finally:
-            pool.shutdown(cancel_futures=True)
+    agents = [agent for agent in AGENTS if agent.name in chosen]
+    outcomes = play_sections(sections_for(clients, agents), PLAYS_AT_ONCE)
+    failing = {"An upstream that fails, or is slow, every time:": failures_for(clients)}
+    outcomes += play_sections(failing, FAILURES_AT_ONCE)
+
+    turns = [turn for outcome in outcomes for turn in outcome.turns]
     counted = [turn for turn in turns if not turn.excuses]
     if counted:
         print(
             f"Prompts: the least of {len(counted)} turns {reuse.describe(counted)} of the one "
             f"before. In {len(turns) - len(counted)} more, the client changed it."
         )
-    print(f"{outcomes.count(True)} of {len(outcomes)} passed")
-    return 0 if all(outcomes) else 1
+    passed = sum(outcome.failure is None for outcome in outcomes)
+    print(f"{passed} of {len(outcomes)} passed")
+    return 0 if passed == len(outcomes) else 1
 
 
-def play_all(client: Client, stage: Stage, all_turns: list[Turn]) -> list[bool]:
-    """Play a client's scenarios, and add the turns that follow another to `all_turns`."""
+def sections_for(clients: Sequence[Client], agents: Sequence[Agent]) -> dict[str, list[Play]]:
+    """Return the plays with an upstream that works, under their headings."""
+    over_http = [client for client in clients if client.api != "websocket"]
+    return {
+        "Each client on its own API:": [partial(play_all, client) for client in clients],
+        "Responses, from an upstream that is sent only chat:": [
+            partial(play_all, client, is_via_chat=True)
+            for client in clients
+            if client.api == "responses"
+        ],
+        "With a repair switched off, the cache must be lost:": [
+            partial(play_control, client, scenario, repair)
+            for repair, name, scenario in CONTROLS
+            for client in over_http
+            if client.name == name
+        ],
+        "A PDF, with an upstream that imitates DeepSeek's Files API:": [
+            partial(play_document, client) for client in over_http if client.name == "openai-python"
+        ],
+        "Coding agents through `launch`, and through what `launch --print` prints:": [
+            partial(play_launch, agent, way) for agent in agents for way in launches.ways_of(agent)
+        ],
+    }
+
+
+def failures_for(clients: Sequence[Client]) -> list[Play]:
+    plays: list[Play] = []
+    for client in clients:
+        plays += [partial(play_failure, client, each) for each in client.failures]
+        plays += [
+            partial(play_failure, client, each, VIA_CHAT) for each in client.failures_via_chat
+        ]
+    return plays
+
+
+def play_sections(sections: Mapping[str, Sequence[Play]], at_once: int) -> list[Outcome]:
+    """Run the plays side by side, and report them in order."""
     outcomes = []
-    for scenario in client.scenarios:
-        # The models differ in how they render a history, so a single request is played on one.
-        for model in (FLASH, PRO) if len(scenario.replies) > 1 else (FLASH,):
-            started, turns, failure = time.monotonic(), [], None
-            try:
-                turns = play(client, scenario, model, stage)
-            except Failure as error:
-                failure = error
-            all_turns += turns
-            line = f"{describe(client, scenario.name, started)}  {model}  {reuse.describe(turns)}"
-            outcomes.append(report(line.rstrip(), failure))
+    pool = ThreadPoolExecutor(at_once)
+    try:
+        started = {heading: list(map(pool.submit, plays)) for heading, plays in sections.items()}
+        for heading, futures in started.items():
+            print(heading, flush=True)
+            for future in futures:
+                for outcome in future.result():
+                    report(outcome)
+                    outcomes.append(outcome)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return outcomes
+
+
+def play_all(client: Client, is_via_chat: bool = False) -> list[Outcome]:
+    """Play all of a client's scenarios through one gateway."""
+    flags = [VIA_CHAT] if is_via_chat else []
+    outcomes = []
+    with (
+        Simulator(judge=judge) as upstream,
+        gateway(upstream.url, *flags, settings=client.settings) as base_url,
+    ):
+        stage = Stage(upstream, base_url, "chat" if is_via_chat else client.upstream_api)
+        for scenario in client.scenarios:
+            # The models differ in how they render a history, so a single request is played on one.
+            for model in (FLASH, PRO) if len(scenario.replies) > 1 else (FLASH,):
+                started, turns, failure = time.monotonic(), [], None
+                try:
+                    turns = play(client, scenario, model, stage)
+                except Failure as error:
+                    failure = error
+                line = f"{describe(client, scenario.name, started)}  {model}"
+                outcomes.append(
+                    Outcome(f"{line}  {reuse.describe(turns)}".rstrip(), failure, turns)
+                )
     return outcomes
 
 
@@ -133,11 +168,11 @@ def play(client: Client, scenario: Scenario, model: str, stage: Stage) -> list[T
     return reuse.measure(sent, received, client.least_share)
 
 
-def play_control(client: Client, scenario: Scenario, upstream: Simulator, repair: str) -> bool:
+def play_control(client: Client, scenario: Scenario, repair: str) -> list[Outcome]:
     """Show that the measure of reuse can fail, and that this repair is what keeps it from that."""
     started, finding, failure = time.monotonic(), "", None
     settings = {**client.settings, "DEEPSEEK_ASGI_DISABLED_REPAIRS": repair}
-    with gateway(upstream.url, settings=settings) as base_url:
+    with Simulator(judge=judge) as upstream, gateway(upstream.url, settings=settings) as base_url:
         try:
             play(client, scenario, PRO, Stage(upstream, base_url, client.upstream_api))
             failure = Failure("The cache was not lost.")
@@ -146,31 +181,28 @@ def play_control(client: Client, scenario: Scenario, upstream: Simulator, repair
         except Failure as error:
             failure = error
     line = f"{describe(client, scenario.name, started)}  without {repair}: {finding}"
-    return report(line, failure)
+    return [Outcome(line, failure)]
 
 
-def play_document(client: Client) -> bool:
+def play_document(client: Client) -> list[Outcome]:
     started, failure = time.monotonic(), None
     try:
         documents.play(client)
     except Failure as error:
         failure = error
-    return report(describe(client, "document", started), failure)
+    return [Outcome(describe(client, "document", started), failure)]
 
 
-def play_launch(agent: Agent, way: str) -> bool:
+def play_launch(agent: Agent, way: str) -> list[Outcome]:
     started, failure = time.monotonic(), None
     try:
         launches.ways_of(agent)[way](agent)
     except Failure as error:
         failure = error
-    return report(describe(agent, way, started), failure)
+    return [Outcome(describe(agent, way, started), failure)]
 
 
-def play_failure(
-    client: Client, scenario: FailureScenario, *flags: str
-) -> tuple[str, Failure | None]:
-    """Play a scenario with an upstream and a gateway of its own. Return its line and failure."""
+def play_failure(client: Client, scenario: FailureScenario, *flags: str) -> list[Outcome]:
     started, failure = time.monotonic(), None
     settings = {**client.settings, **scenario.settings}
     with (
@@ -183,7 +215,7 @@ def play_failure(
         except Failure as error:
             failure = error
     calls = f"upstream calls: {len(upstream.requests)} (at most {scenario.max_calls})"
-    return "  ".join([describe(client, scenario.name, started), calls, *flags]), failure
+    return [Outcome("  ".join([describe(client, scenario.name, started), calls, *flags]), failure)]
 
 
 def describe(client: Client | Agent, scenario_name: str, started: float) -> str:
@@ -191,11 +223,10 @@ def describe(client: Client | Agent, scenario_name: str, started: float) -> str:
     return f"{client.name:<14} {client.api:<10} {scenario_name:<15} {seconds:4.1f}s"
 
 
-def report(line: str, failure: Failure | None) -> bool:
-    print(f"{'FAIL' if failure else 'ok':<5} {line}", flush=True)
-    if failure:
-        print(textwrap.indent(str(failure), " " * 6), flush=True)
-    return failure is None
+def report(outcome: Outcome) -> None:
+    print(f"{'FAIL' if outcome.failure else 'ok':<5} {outcome.line}", flush=True)
+    if outcome.failure:
+        print(textwrap.indent(str(outcome.failure), " " * 6), flush=True)
 
 
 if __name__ == "__main__":
