@@ -18,12 +18,12 @@ from tests.support.servers import (
     Client,
     Process,
     Redis,
-    free_port,
     is_listening,
     need,
     uvicorn_thread,
 )
-from tests.support.shared import ROOT, shared
+from tests.support.shared import ROOT
+from tests.support.standin import running_standin
 
 settings.register_profile(
     "seeded",
@@ -147,13 +147,23 @@ def command(upstream, spawn, stack):
     return start
 
 
+@pytest.fixture(scope="session")
+def shared_account(tmp_path_factory):
+    with running_standin(tmp_path_factory.mktemp("standin")) as account:
+        yield account
+
+
 @pytest.fixture
-def standin(spawn):
+def account(shared_account):
+    """What the stand-in holds and has seen, which is nothing at first."""
+    shared_account.reset()
+    return shared_account
+
+
+@pytest.fixture
+def standin(account):
     """The URL of a DeepSeek that is built on DeepSeek's own validator and chunk writer."""
-    port = free_port()
-    process = spawn(sys.executable, shared("tools/deepseek_standin.py"), port)
-    process.wait_for(lambda: is_listening(port))
-    return f"http://127.0.0.1:{port}"
+    return account.url
 
 
 @pytest.fixture

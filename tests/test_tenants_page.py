@@ -1,26 +1,24 @@
 """The page of examples/tenants, in a real browser."""
 
 import asyncio
-import shutil
 import threading
 
 import httpx2
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 from deepseek_asgi.testing import Reply
 from examples.tenants.app import create_app
-from tests.support.servers import TIMEOUT, eventually, need
+from tests.support.browser import chromium
+from tests.support.servers import TIMEOUT, eventually
 
 COUNT = Reply("One two three four", reasoning="Count up.")
 # Thirteen events reach the second word.
 STALLED = Reply("One two three four", fault="stall", after=13)
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
-
-expect.set_options(timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture(autouse=True)
@@ -56,10 +54,15 @@ def go_on(host, upstream, monkeypatch):
     return event
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
 @pytest.fixture
-def log_in(host):
+def log_in(browser, host):
     """Log in to a server by keyboard, in a browser profile of its own, and return the page."""
-    need("chromium", chromium := shutil.which("chromium"))
     problems = []
 
     def open_page(server, name="sales"):
@@ -73,10 +76,9 @@ def log_in(host):
         expect(page.get_by_label("Question")).to_be_focused()
         return page
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield open_page
-        browser.close()
+    yield open_page
+    for context in browser.contexts:
+        context.close()
     assert problems == []
 
 

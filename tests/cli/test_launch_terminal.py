@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from deepseek_asgi.testing import Reply
-from tests.support.servers import COMMAND, TIMEOUT, eventually
+from tests.support.servers import COMMAND, TIMEOUT, eventually, need_program
 
 pytestmark = pytest.mark.usefixtures("fake_tools", "upstream")
 
@@ -85,7 +85,8 @@ def start(stack):
 @pytest.fixture
 def shell(start):
     """An interactive shell, in which the tool has been launched."""
-    session = start(["env", "HISTFILE=", "PS1=prompt>", "bash", "--norc", "--noediting", "-i"])
+    bash = need_program("bash")
+    session = start(["env", "HISTFILE=", "PS1=prompt>", bash, "--norc", "--noediting", "-i"])
     session.type(f"{shlex.join(LAUNCH)}\n")
     session.expect("ready")
     return session
@@ -145,7 +146,7 @@ def test_a_tool_that_a_signal_ends_gives_128_and_its_number(has_terminal, start)
 
 
 def test_ctrl_c_that_kills_the_tool_stops_a_shells_loop(start):
-    session = start(["bash", "-c", f"for run in 1 2; do {shlex.join(LAUNCH)}; done"])
+    session = start([need_program("bash"), "-c", f"for run in 1 2; do {shlex.join(LAUNCH)}; done"])
     session.expect("ready")
     session.type("wait\n")
     session.expect("waiting")

@@ -10,10 +10,11 @@ from click.testing import CliRunner
 
 from deepseek_asgi.cli import main
 from deepseek_asgi.testing import Reply
-from tests.support.servers import COMMAND, changes_of, eventually
+from tests.support.servers import COMMAND, changes_of, eventually, need_program
 
 
 def paste_curl(gateway, **variables):
+    need_program("curl")
     line = re.search("^curl .*", gateway.process.output, re.M)[0]
     return subprocess.run(
         ["sh", "-c", line], capture_output=True, text=True, env={**os.environ, **variables}
@@ -23,8 +24,6 @@ def paste_curl(gateway, **variables):
 def test_offline_needs_no_key_and_says_what_it_is(command, upstream, tmp_path):
     gateway = command("--offline", DEEPSEEK_API_KEY=None)
     assert "simulated" in gateway.streamed_text()
-    assert paste_curl(gateway).endswith("data: [DONE]\n\n")
-    assert not upstream.requests
     banner = gateway.process.output
     assert re.search(
         rf"Upstream +offline.*\nAccess +local_only\nStore +sqlite:///{tmp_path}/data/", banner
@@ -32,6 +31,8 @@ def test_offline_needs_no_key_and_says_what_it_is(command, upstream, tmp_path):
     assert (
         gateway.http.get("/v1/models", headers={"x-forwarded-for": "192.0.2.1"}).status_code == 403
     )
+    assert paste_curl(gateway).endswith("data: [DONE]\n\n")
+    assert not upstream.requests
 
 
 def test_keys_guard_it_and_the_printed_curl_works_without_showing_one(command):

@@ -3,18 +3,15 @@
 import asyncio
 import base64
 import io
-import sys
 import threading
 import zipfile
 from contextlib import aclosing, closing
 
-import httpx2
 import pytest
 
 from deepseek_asgi import DeepSeekClient, Gateway, MemoryStore, api_keys
 from deepseek_asgi.cli.probes.files import one_page_pdf
-from tests.support.servers import TIMEOUT, Client, Process, free_port, is_listening
-from tests.support.shared import shared
+from tests.support.servers import Client
 
 KEYS = {"ann": "key-of-ann-0123456789", "bob": "key-of-bob-0123456789"}
 SECRET = "The code word is heron."
@@ -63,48 +60,6 @@ def post_file(client, content=PDF, **fields):
 def error_of(reply):
     error = reply.json()["error"]
     return reply.status_code, error["code"], error["param"]
-
-
-class Account:
-    """What the stand-in holds and has seen."""
-
-    def __init__(self, http):
-        self.http = http
-        self.url = str(http.base_url)
-
-    def files(self):
-        return self.http.get("/files").json()["data"]
-
-    def seen(self):
-        return self.http.get("/_seen").json()
-
-    def prompts(self):
-        return [entry["prompt"] for entry in self.seen()]
-
-    def empty(self):
-        for file in self.files():
-            self.http.delete(f"/files/{file['id']}")
-
-
-@pytest.fixture(scope="package")
-def shared_account(tmp_path_factory):
-    port = free_port()
-    command = [sys.executable, shared("tools/deepseek_standin.py"), port]
-    with (
-        Process(command, tmp_path_factory.mktemp("standin") / "log") as process,
-        httpx2.Client(
-            base_url=f"http://127.0.0.1:{port}", timeout=TIMEOUT, trust_env=False
-        ) as http,
-    ):
-        process.wait_for(lambda: is_listening(port))
-        yield Account(http)
-
-
-@pytest.fixture
-def account(shared_account):
-    shared_account.empty()
-    shared_account.http.post("/_script", json=[])
-    return shared_account
 
 
 class Valve(DeepSeekClient):

@@ -1,13 +1,12 @@
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from deepseek_asgi import allow_anyone, create_app
 from deepseek_asgi.cli.inspector import Inspector
 from deepseek_asgi.settings import CommandSettings
-from tests.support.servers import TIMEOUT, eventually, need
+from tests.support.browser import chromium
+from tests.support.servers import eventually
 
 KEYS = "web:s3cret"
 # The page polls once a second while nothing runs, for which each test would wait several times.
@@ -15,8 +14,6 @@ QUICK_POLLS = """{
     const wait = setTimeout;
     window.setTimeout = (call, delay) => wait(call, delay === 1000 ? 100 : delay);
 }"""
-
-expect.set_options(timeout=TIMEOUT * 1000)
 
 
 class Reader:
@@ -79,15 +76,10 @@ def served(command):
     return gateway
 
 
-# Not for the whole run, since Playwright's event loop would stand in the way of async tests.
 @pytest.fixture(scope="package")
 def browser():
-    chromium = shutil.which("chromium")
-    need("chromium", chromium)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+    with chromium() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture

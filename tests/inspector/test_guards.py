@@ -10,13 +10,14 @@ from playwright.sync_api import expect
 from deepseek_asgi.cli.inspector import capture, journal, stages
 from tests.inspector.conftest import KEYS
 from tests.support.samples import user
-from tests.support.servers import eventually, read_until
+from tests.support.servers import eventually, need_program, read_until
 
 NASTY = "<img src=x onerror=\"document.title='run'\"> ' $(touch ran) `touch ran`\nJSON\n\x1b七"
 
 
 def run_copied(page, folder):
     """Copy the shown request as curl, run that, and return the command and what it printed."""
+    need_program("curl")
     page.get_by_role("button", name="Copy as curl").click()
     expect(page.locator("#copy")).to_have_text("Copied")
     copied = page.evaluate("() => navigator.clipboard.readText()")
@@ -57,6 +58,7 @@ def test_curl_has_the_query_and_the_body_of_a_request_that_was_refused_unread(
 
 
 def test_curl_repeats_any_body_byte_for_byte(served, tmp_path):
+    need_program("curl")
     reader = served.inspector
     for body in (
         b'{"a": 1.0, "b": "\\ud83d \\\\ %s \'"}\n',

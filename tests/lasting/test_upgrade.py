@@ -1,13 +1,15 @@
 """The released commit and this code side by side on one store, as during an upgrade."""
 
+import io
 import subprocess
+import zipfile
 
 import pytest
 
 from tests.lasting.conftest import STALLED, as_owner, code_of, ended, leave_in_mid_answer
 from tests.support.responses import checked
 from tests.support.samples import user
-from tests.support.servers import need
+from tests.support.servers import need, need_program
 from tests.support.shared import ROOT
 
 RELEASED = "3c1993a"
@@ -23,11 +25,10 @@ def released(command, tmp_path):
     """Start the released commit's command."""
     home = tmp_path / "released"
     home.mkdir()
-    archive = subprocess.run(
-        ["git", "archive", RELEASED, "deepseek_asgi"], cwd=ROOT, capture_output=True, check=False
-    )
+    export = [need_program("git"), "archive", "--format", "zip", RELEASED, "deepseek_asgi"]
+    archive = subprocess.run(export, cwd=ROOT, capture_output=True, check=False)
     need(f"commit {RELEASED}", archive.returncode == 0)
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=home, check=True)
+    zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(home)
 
     def start(*arguments, **variables):
         client = command(*arguments, PYTHONPATH=str(home), **variables)

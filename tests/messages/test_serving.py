@@ -31,7 +31,7 @@ from tests.messages.asking import (
     use,
     user,
 )
-from tests.support.servers import eventually
+from tests.support.servers import eventually, need_program
 
 
 @pytest.mark.parametrize(("routes", "answerer"), [(None, "host"), (["messages"], "assistant")])
@@ -165,6 +165,7 @@ def test_a_real_model_continues_a_prefix(serve, real_model):
 
 
 def test_the_inspectors_command_repeats_the_request(command, upstream):
+    need_program("curl")
     inspected = command("--inspect")
     request_id = post(inspected, system="Be brief.").headers["request-id"]
     link = re.search(r"Inspector +(\S+)", inspected.process.output)[1]

@@ -15,7 +15,6 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
-import anthropic
 import httpx2
 import openai
 import pytest
@@ -57,6 +56,13 @@ def need(what, is_there):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not there")
 
 
+def need_program(name):
+    """Return the path of a program on the PATH, or do as `need` does."""
+    path = shutil.which(name)
+    need(name, path)
+    return path
+
+
 def events_of(response):
     data = re.findall(r"^data: (.*)$", response.text, re.MULTILINE)
     return [each if each == "[DONE]" else json.loads(each) for each in data]
@@ -85,6 +91,9 @@ class Client:
 
     @cached_property
     def anthropic(self):
+        # It takes seconds to import, and most test files do without it.
+        import anthropic
+
         return anthropic.Anthropic(
             base_url=self.origin, api_key=self.openai.api_key, max_retries=0, http_client=self.http
         )
@@ -233,7 +242,7 @@ COMMAND = [sys.executable, "-m", "deepseek_asgi"]
 
 class Redis:
     def __init__(self, folder):
-        need("redis-server", shutil.which("redis-server"))
+        need_program("redis-server")
         self._folder, self._port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self._port}/0"
 
