@@ -69,6 +69,7 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         # One timer looks at all the deadlines, so that a send needs none of its own.
         self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
+        self._has_whole_body = False
         self._upload_deadline = inf
         self._send_deadline = inf
         self._grace = Grace(settings.shutdown_grace)
@@ -110,23 +111,29 @@ class Connection:
         if declared_size.isdecimal():
             buffers.check_size(int(declared_size))
         pieces = []
-        async with aclosing(self.body_pieces()) as body:
-            async for piece in body:
-                self.run.reserve(len(piece))
-                pieces.append(piece)
+        while not self._has_whole_body:
+            piece = await self._next_piece()
+            self.run.reserve(len(piece))
+            pieces.append(piece)
         return b"".join(pieces)
 
     async def body_pieces(self) -> AsyncGenerator[bytes, None]:
-        """Yield the body as it arrives, within `upload_timeout`. The reader bounds its size."""
-        self._upload_deadline = monotonic() + self._settings.upload_timeout
-        has_more = True
-        while has_more:
-            message = await self._receive()
-            if message["type"] == "http.disconnect":
-                raise client_left()
-            yield message.get("body", b"")
-            has_more = message.get("more_body", False)
-        self._upload_deadline = inf
+        """Yield the body as it arrives. The reader bounds its size."""
+        while not self._has_whole_body:
+            yield await self._next_piece()
+
+    async def _next_piece(self) -> bytes:
+        """Return the body's next piece. All of them must come within `upload_timeout`."""
+        if self._upload_deadline == inf:
+            self._upload_deadline = monotonic() + self._settings.upload_timeout
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise client_left()
+        if not message.get("more_body"):
+            self._has_whole_body = True
+            self._upload_deadline = inf
+        piece: bytes = message.get("body", b"")
+        return piece
 
     def watch_client(self) -> None:
         """Cancel the run if the client leaves before the reply begins. The body must be read.
@@ -162,11 +169,12 @@ class Connection:
     async def send_result(self, reshape: Callable[[JSON], JSON] | None = None) -> None:
         """Send the run's whole reply. While a slow one is made, blank lines keep the client."""
         self._keepalive_due = monotonic() + (self._settings.keepalive_after or inf)
+        self.watch_client()
         try:
-            reply = await self.while_connected(self.run.result())
+            reply = await self.run.result()
         finally:
             self._keepalive_due = inf
-        await self.send_json(reshape(reply) if reshape else reply)
+        await self.send_body("application/json", encode(reshape(reply) if reshape else reply))
 
     async def send_json(self, reply: JSON) -> None:
         """Send a whole reply."""

@@ -50,16 +50,16 @@ class Decoder:
         events = []
         self.has_ended = not piece
         try:
-            for payload in self._parser.feed(piece):
-                if payload == sse.DONE:
+            payloads = self._parser.feed(piece)
+            if sse.DONE in payloads:
+                del payloads[payloads.index(sse.DONE) :]
+                self.has_ended = True
+            for event in map(decode_object, payloads):
+                if ("type" in event or "error" in event) and self._is_final(event):
+                    events.append(event)
                     self.has_ended = True
                     break
-                event = decode_object(payload)
-                is_final = ("type" in event or "error" in event) and self._is_final(event)
                 events.append(event)
-                if is_final:
-                    self.has_ended = True
-                    break
         except DECODE_ERRORS:
             self._stream_error = malformed_answer("an event is not a JSON object")
         except GatewayError as error:

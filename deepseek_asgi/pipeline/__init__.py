@@ -16,8 +16,8 @@ from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.pipeline.history import History
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.pacing import Pacer
-from deepseek_asgi.pipeline.quotas import Quotas
-from deepseek_asgi.pipeline.run import NOBODY, Run
+from deepseek_asgi.pipeline.quotas import NOBODY, Quotas
+from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.amendments import RefusedImages
 from deepseek_asgi.repairs.repairer import Repairer

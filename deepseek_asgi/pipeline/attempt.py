@@ -144,14 +144,16 @@ class Attempt:
         """The path at the upstream."""
         return f"/beta{self.request.path}" if self.request.beta else self.request.path
 
-    def changes(self) -> list[str]:
+    def changes(self) -> tuple[str, ...]:
         """Return the names of the changes that the backend and the filters have made."""
-        return [*self.response.changes, *self.answer_changes()]
+        return self.response.changes + self.answer_changes()
 
-    def answer_changes(self) -> list[str]:
+    def answer_changes(self) -> tuple[str, ...]:
         """Return the names of the filters' changes."""
-        filters = self._intake.filters if self._intake else ()
-        return [name for each in filters for name in each.changes]
+        names: tuple[str, ...] = ()
+        for each in self._intake.filters if self._intake else ():
+            names += each.changes
+        return names
 
     def record(self) -> AttemptRecord:
         """Return the attempt's record, which is final once the attempt has ended."""

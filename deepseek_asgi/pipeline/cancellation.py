@@ -1,7 +1,6 @@
 """`Cancellation`, by which one task stops a run that another is reading."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from types import TracebackType
 
 import anyio
 
@@ -10,7 +9,10 @@ from deepseek_asgi.errors import GatewayError
 
 
 class Cancellation:
-    """Interrupts the block that is being guarded, or else the next one, with an error."""
+    """Interrupts the `with` block that it guards, or else the next one, with an error.
+
+    The block is a cancel scope, so it can't be nested, and a generator must not yield in it.
+    """
 
     def __init__(self) -> None:
         self.error: GatewayError | None = None
@@ -22,28 +24,31 @@ class Cancellation:
         if self._scope:
             self._scope.cancel()
 
-    @contextmanager
-    def guard(self) -> Iterator[None]:
-        """Let a block be interrupted. It can't be nested, and a generator must not yield in it."""
-        if self.error is None:
-            scope = self._scope = anyio.CancelScope()
-            try:
-                with scope:
-                    yield
-            finally:
-                self._scope = None
-            if not scope.cancelled_caught:
-                return
-        assert self.error
-        raise self.error
+    def __enter__(self) -> None:
+        if self.error:
+            raise self.error
+        self._scope = anyio.CancelScope().__enter__()
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        raised: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        scope, self._scope = self._scope, None
+        assert scope
+        was_cancelled = scope.__exit__(exc_type, raised, traceback)
+        if was_cancelled:
+            assert self.error
+            raise self.error from None
 
     def guarded(self, batches: Batches) -> Batches:
-        """Return batches whose reads can be interrupted, as they can already inside `guard`."""
+        """Return batches whose reads can be interrupted, as they can already inside the block."""
         return batches if self._scope else self._guard_each_read(batches)
 
     async def _guard_each_read(self, batches: Batches) -> Batches:
         while True:
-            with self.guard():
+            with self:
                 batch = await anext(batches, None)
             if batch is None:
                 return

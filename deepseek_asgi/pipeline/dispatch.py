@@ -5,10 +5,12 @@ for each upstream:  repair the request
     each attempt:   send, and then be done, retry, ask again, or fail over
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from deepseek_asgi.backends.base import Batches, Thread, UpstreamRequest
 from deepseek_asgi.caller import Caller, account_hash
@@ -32,6 +34,18 @@ from deepseek_asgi.usage.record import AttemptRecord
 
 if TYPE_CHECKING:
     from deepseek_asgi.pipeline import Pipeline
+
+
+class _Call(Struct):
+    """A request for an answer, as it is put to one upstream."""
+
+    upstream: Upstream
+    has_fallback: bool
+    # In the client's format, as it was before the repairs for this upstream.
+    draft: Draft
+    reply: ReplyBuilder
+    # The history that the upstream keeps on its own side, if it is this one's.
+    thread: Thread | None
 
 
 class Dispatch:
@@ -82,10 +96,12 @@ class Dispatch:
             self._turn_to(upstream)
             try:
                 batches = await self._ask(upstream, draft, reply, thread, has_fallback)
-                async with aclosing(batches):
+                try:
                     async for events in batches:
                         self.response_started |= is_follow_up
                         yield events
+                finally:
+                    await batches.aclose()
                 return
             except UpstreamUnavailable as error:
                 path = upstream.format_for(draft.format).path
@@ -133,7 +149,7 @@ class Dispatch:
         self, upstream: Upstream, path: str, error: UpstreamUnavailable, has_fallback: bool
     ) -> bool:
         """Note an upstream's failure, and return whether the next one is to be asked."""
-        own_attempts = self._own_attempts()
+        own_attempts = [attempt for attempt in self.attempts if attempt.upstream is upstream]
         # What goes wrong with a caller's own key says nothing of the upstream.
         if not self._has_own_key:
             is_beta = any(attempt.request.beta for attempt in own_attempts)
@@ -166,59 +182,39 @@ class Dispatch:
         has_fallback: bool,
     ) -> Batches:
         """Repair the request for one upstream, and return the events of all its choices."""
-        translator = upstream.translators.get(draft.format)
         repaired = await self._repair(upstream, draft)
         self._changes += repaired.changes
-        # Each choice sends a copy of its own.
-        self._resources.cover(copies=len(repaired.fan_out))
-        reply.begin(repaired.tool_view, choice_count=len(repaired.fan_out))
+        choice_count = len(repaired.fan_out)
+        reply.begin(repaired.tool_view, choice_count)
         own_thread = Thread(thread.id, repaired.recalled_count) if upstream.keeps(thread) else None
-
-        def begin_attempt(repeats: Repeats) -> tuple[Attempt, Intake]:
-            repairs = repeats.new_repairs()
-            filters = answer_filters(repaired, repairs)
-            if translator:
-                filters.append(translator.answer(draft.body))
-            reader = reply.reader(repeats.choice)
-            intake = Intake(repaired.format, reply.is_stream, filters, repairs, reader)
-            request = UpstreamRequest(
-                repaired.format.path,
-                repeats.body,
-                beta=repaired.beta,
-                api_key=self._caller.deepseek_key,
-                requested_model=reply.request["model"],
-                thread=own_thread,
-                encode_body=repaired.encoder.encode_request,
-            )
-            changes = (*self._changes, *repeats.changes)
-            return self._begin_attempt(upstream, request, changes, repeats.choice, intake), intake
-
+        call = _Call(upstream, has_fallback, draft, reply, own_thread)
         learn = partial(self._pipeline.refused_images.learn, (self._caller.id, upstream.position))
-        self._repeats = [Repeats(repaired, each, learn) for each in range(len(repaired.fan_out))]
-        choices = [
-            self._answer_choice(upstream, repeats, begin_attempt, has_fallback)
-            for repeats in self._repeats
-        ]
-        return choices[0] if len(choices) == 1 else merge(choices)
+        self._repeats = [Repeats(repaired, choice, learn) for choice in range(choice_count)]
+        if choice_count == 1:
+            return self._answer_choice(call, self._repeats[0])
+        # Each choice sends a copy of its own.
+        self._resources.cover(copies=choice_count)
+        return merge([self._answer_choice(call, repeats) for repeats in self._repeats])
 
     # Attempts.
 
-    async def _answer_choice(
-        self,
-        upstream: Upstream,
-        repeats: Repeats,
-        begin_attempt: Callable[[Repeats], tuple[Attempt, Intake]],
-        has_fallback: bool,
-    ) -> Batches:
+    async def _answer_choice(self, call: _Call, repeats: Repeats) -> Batches:
         """Make attempts at one choice until one gives an answer that can be used."""
-        backoff = Backoff(upstream.backend.max_retries, has_fallback)
+        backoff = Backoff(call.upstream.backend.max_retries, call.has_fallback)
         with await self._take_slot():
             if not self.attempts:
                 # Again, so that requests that queued for a slot can't all get past.
                 await self._quota.check_budgets()
             while True:
                 await self._resources.pause_if_large()
-                attempt, intake = begin_attempt(repeats)
+                intake = _intake(call, repeats)
+                attempt = self._begin_attempt(
+                    call.upstream,
+                    self._request(call, repeats),
+                    (*self._changes, *repeats.changes),
+                    repeats.choice,
+                    intake,
+                )
                 try:
                     async with attempt:
                         batches = attempt.response.batches
@@ -241,7 +237,19 @@ class Dispatch:
                     raise
                 if not await self._asks_again(repeats, intake):
                     break
-                backoff = Backoff(upstream.backend.max_retries, has_fallback)
+                backoff = Backoff(call.upstream.backend.max_retries, call.has_fallback)
+
+    def _request(self, call: _Call, repeats: Repeats) -> UpstreamRequest:
+        repaired = repeats.draft
+        return UpstreamRequest(
+            repaired.format.path,
+            repeats.body,
+            beta=repaired.beta,
+            api_key=self._caller.deepseek_key,
+            requested_model=call.reply.request["model"],
+            thread=call.thread,
+            encode_body=repaired.encoder.encode_request,
+        )
 
     async def _asks_again(self, repeats: Repeats, intake: Intake) -> bool:
         if repeats.repeat_if_unusable(intake.repairs):
@@ -268,8 +276,8 @@ class Dispatch:
                     if not await self._pause_for_retry(attempt, error, backoff):
                         raise
 
-    async def _take_slot(self) -> AbstractContextManager[object]:
-        return await self._pipeline.slots.acquire(
+    def _take_slot(self) -> Awaitable[AbstractContextManager[object]]:
+        return self._pipeline.slots.acquire(
             self._caller.id, lambda: self._waits_for_slot or bool(self.attempts)
         )
 
@@ -313,8 +321,9 @@ class Dispatch:
         names = [*self._earlier_changes, *self._changes]
         for repeats in self._repeats:
             names += repeats.changes
-        for attempt in self._own_attempts():
-            names += attempt.changes()
+        for attempt in self.attempts:
+            if attempt.upstream is self._upstream:
+                names += attempt.changes()
         return names
 
     def main_attempt(self) -> Attempt | None:
@@ -328,19 +337,33 @@ class Dispatch:
 
     def usage_is_estimated(self) -> bool:
         """Return whether the reply's `usage` is a backend's estimate, and not a model's count."""
-        return any(attempt.response.usage_is_estimated for attempt in self._own_attempts())
+        for attempt in self.attempts:
+            if attempt.response.usage_is_estimated and attempt.upstream is self._upstream:
+                return True
+        return False
 
     def new_thread(self) -> StoredThread:
         """Return the thread of the answer that is stored, which is the first choice's last."""
-        attempt = [each for each in self.attempts if each.choice == 0][-1]
-        thread_id = attempt.record().thread_id
-        if thread_id is None:
-            return StoredThread()
-        return StoredThread(thread_id, attempt.upstream.name)
+        for attempt in reversed(self.attempts):
+            if attempt.choice == 0:
+                thread_id = attempt.response.thread_id
+                if thread_id is not None:
+                    return StoredThread(thread_id, attempt.upstream.name)
+                break
+        return StoredThread()
 
     def release(self) -> None:
         """Free the attempts, which hold the request and refer back to this object."""
         self.attempts = []
 
-    def _own_attempts(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if attempt.upstream is self._upstream]
+
+def _intake(call: _Call, repeats: Repeats) -> Intake:
+    """Make the way by which the answer of a choice's next attempt comes in."""
+    repaired = repeats.draft
+    repairs = repeats.new_repairs()
+    filters = answer_filters(repaired, repairs)
+    translator = call.upstream.translators.get(call.draft.format)
+    if translator:
+        filters.append(translator.answer(call.draft.body))
+    reader = call.reply.reader(repeats.choice)
+    return Intake(repaired.format, call.reply.is_stream, filters, repairs, reader)

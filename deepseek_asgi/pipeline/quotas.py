@@ -27,6 +27,8 @@ _COST_SCALE = 10**9
 # How long a reply waits for a meter that has no limit, so that `spending` is usually up to date.
 UNLIMITED_CHARGE_SECONDS = 0.1
 _NO_QUOTA = Quota()
+# The caller of a run that has not been admitted.
+NOBODY = Caller("-")
 
 
 class Spending(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -35,11 +35,10 @@ from deepseek_asgi.pipeline.failures import as_gateway_error
 from deepseek_asgi.pipeline.history import Owner, StoredThread
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.preparation import Preparation
-from deepseek_asgi.pipeline.quotas import RunQuota
+from deepseek_asgi.pipeline.quotas import NOBODY, RunQuota
 from deepseek_asgi.pipeline.report import usage_of
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.pipeline.review import reviewed
-from deepseek_asgi.pipeline.warm_up import empty_answer
 from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.usage.record import Usage
@@ -51,9 +50,9 @@ if TYPE_CHECKING:
     from deepseek_asgi.pipeline.history.lanes import Lane
 
 Step: TypeAlias = Callable[[], Awaitable[None]]
+# Gives a run's events in the place of one call to the upstreams, as a compaction does.
+Source: TypeAlias = Callable[[Draft, ReplyBuilder, "Run"], Batches]
 
-# The caller of a run that has not been admitted.
-NOBODY = Caller("-")
 # How long the error of a cancelled run, as at a shutdown, can wait for the `after` hook.
 CANCELLED_HOOK_SECONDS = 0.5
 
@@ -102,7 +101,7 @@ class Run:
         self._cancellation = Cancellation()
         self._has_begun_storing = False
         self._lane: Lane | None = None
-        self._is_warm_up = False
+        self._source: Source | None = None
         # Whether the client was sent headers that don't say that the usage is an estimate.
         self._has_plain_headers = False
 
@@ -148,10 +147,13 @@ class Run:
             await self.quota.admit()
         self.is_admitted = True
 
-    def join_lane(self, lane: "Lane", *, is_warm_up: bool) -> None:
-        """Make this a turn on a WebSocket. A warm-up adds to the history and asks no model."""
+    def join_lane(self, lane: "Lane") -> None:
+        """Make this a turn on a WebSocket."""
         self._lane = lane
-        self._is_warm_up = is_warm_up
+
+    def answer_from(self, source: Source) -> None:
+        """Take the answer from a source, whatever the request asks for."""
+        self._source = source
 
     def reserve(self, size: int) -> None:
         """Count bytes of a body or a history as held until the run's end. Too many raise."""
@@ -192,19 +194,8 @@ class Run:
     async def _generate(
         self, draft: Draft, reply: ReplyBuilder, before_storing: Step | None
     ) -> Batches:
-        dispatch = self._begin_dispatch()
-        compaction = self.preparation.compaction
-        if self._is_warm_up:
-            # The next turn would take a wrong file id for one that has gone since.
-            await self._outgoing(draft)
-            batches = empty_answer(reply)
-        elif compaction:
-            batches = compaction.generate(draft, reply, self)
-        else:
-            batches = await self.ask(draft, reply)
-        if self._hooks:
-            batches = reviewed(batches, self, self._hooks, self._resources)
-        async with aclosing(batches):
+        batches = await self._begin_answer(draft, reply)
+        try:
             async for events in batches:
                 if self.first_token_at is None:
                     self._note_opening_events()
@@ -214,39 +205,55 @@ class Run:
                         await self._pipeline.pacer.pause()
                         events = events[1:]
                 yield reply.outgoing(events)
+        finally:
+            await batches.aclose()
+        await self._complete(draft, reply, before_storing)
+        if reply.is_stream:
+            yield reply.closing_events()
 
-        if reply.comparison_id and draft.format in self._pipeline.histories:
-            from deepseek_asgi.pipeline.cache_diagnosis.stored import StoredComparison
+    async def _begin_answer(self, draft: Draft, reply: ReplyBuilder) -> Batches:
+        self._begin_dispatch()
+        compaction, hooks = self.preparation.compaction, self.preparation.hooks
+        source = self._source or (compaction.generate if compaction else None)
+        batches = source(draft, reply, self) if source else await self.ask(draft, reply)
+        return reviewed(batches, self, hooks, self._resources) if hooks else batches
 
-            comparison = StoredComparison(self, self._pipeline)
-            reply.add_diagnostics(await comparison.diagnostics(reply.comparison_id))
-        # Before the client sees the end, since its next request may follow at once.
+    async def _complete(
+        self, draft: Draft, reply: ReplyBuilder, before_storing: Step | None
+    ) -> None:
+        """Store a whole answer before the client sees its end, which its next turn may follow."""
+        assert self._dispatch
         if draft.format in self._pipeline.histories:
-            thread = StoredThread() if self._is_warm_up else dispatch.new_thread()
-            await self._remember(draft, reply, thread, before_storing)
+            if reply.comparison_id:
+                from deepseek_asgi.pipeline.cache_diagnosis.stored import StoredComparison
+
+                comparison = StoredComparison(self, self._pipeline)
+                reply.add_diagnostics(await comparison.diagnostics(reply.comparison_id))
+            await self._remember(draft, reply, self._dispatch.new_thread(), before_storing)
         if self._has_plain_headers and self.usage_is_estimated():
             reply.mark_usage_estimated()
         self.is_complete = True
         await self._resources.pause_if_large()
-        if reply.is_stream:
-            yield reply.closing_events()
+
+    # For a source.
 
     async def ask(self, draft: Draft, reply: ReplyBuilder) -> Batches:
-        """Return the events of the upstreams' answer to one request. It is for the run's steps."""
+        """Return the events of the upstreams' answer to one request."""
         assert self._dispatch
-        return self._dispatch.generate(await self._outgoing(draft), reply, self.preparation.thread)
+        return self._dispatch.generate(await self.outgoing(draft), reply, self.preparation.thread)
 
     async def check(self, draft: Draft) -> None:
         """Raise what `ask` would before it sends anything."""
         assert self._dispatch
-        await self._dispatch.check(await self._outgoing(draft))
+        await self._dispatch.check(await self.outgoing(draft))
 
     async def as_sent(self, draft: Draft) -> Draft:
         """Return a request with the repairs for the upstream that has answered."""
         assert self._dispatch
         return await self._dispatch.as_sent(draft)
 
-    async def _outgoing(self, draft: Draft) -> Draft:
+    async def outgoing(self, draft: Draft) -> Draft:
+        """Return a request with the host's additions and its files. A wrong file id raises."""
         draft = additions.for_upstream(draft)
         files = self._pipeline.files
         return await files.attach(self, draft) if files else draft
@@ -283,10 +290,11 @@ class Run:
 
         A whole reply has not: whichever attempt succeeds, its answer can follow blank lines.
         """
-        if not (self.reply and self._dispatch) or self._dispatch.response_started:
+        reply, dispatch = self.reply, self._dispatch
+        if not (reply and dispatch) or dispatch.response_started:
             return
-        self._has_plain_headers = not self.usage_is_estimated()
-        self._dispatch.response_started = self.reply.is_stream
+        self._has_plain_headers = not dispatch.usage_is_estimated()
+        dispatch.response_started = reply.is_stream
 
     async def fetch(
         self, request: UpstreamRequest, read: Callable[[JSON], Any] = lambda reply: reply
@@ -314,7 +322,7 @@ class Run:
         Reading the answer can be cancelled without this. It is a cancel scope, so it can't be
         nested, and a generator must not yield inside it.
         """
-        return self._cancellation.guard()
+        return self._cancellation
 
     def cancel(self, error: GatewayError) -> None:
         """Stop the run, from any task of its event loop. The first error given is raised."""

@@ -5,10 +5,14 @@ import time
 from deepseek_asgi.backends.base import Batches
 from deepseek_asgi.formats.codec import JSON, without_nulls
 from deepseek_asgi.formats.reply import ReplyBuilder
+from deepseek_asgi.pipeline.run import Run
+from deepseek_asgi.repairs.draft import Draft
 
 
-async def empty_answer(reply: ReplyBuilder) -> Batches:
+async def empty_answer(draft: Draft, reply: ReplyBuilder, run: Run) -> Batches:
     """Give the reply a response with no output, as an upstream would, and yield its events."""
+    # The next turn would take a wrong file id for one that has gone since.
+    await run.outgoing(draft)
     reasoning = reply.request.get("reasoning") or {}
     # The specification requires these, which otherwise come from the upstream.
     response: JSON = {

@@ -175,11 +175,13 @@ async def test_each_attempt_gives_a_record(upstream, notes, caplog):
     assert [line.split()[0] for line in lines] == ["upstream_overloaded", "ok", "ok"]
 
 
-async def test_an_observer_that_raises_harms_nothing(pipeline, notes, caplog):
+async def test_an_observer_that_raises_harms_nothing(pipeline, caplog):
     class Broken(Observer):
         run_started = attempt_ended = run_ended = None
 
-    pipeline.observers.insert(0, Broken())
+    notes = Notes()
+    pipeline.observers.append(Broken())
+    pipeline.observers.append(notes)
     async with await prepared(pipeline, messages=ASK) as run:
         assert (await run.result())["choices"]
     assert (len(notes.ended), caplog.text.count("Broken failed")) == (1, 3)

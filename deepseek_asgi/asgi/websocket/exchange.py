@@ -17,6 +17,7 @@ from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.pipeline.history.lanes import Lane, Lanes
 from deepseek_asgi.pipeline.run import Run
+from deepseek_asgi.pipeline.warm_up import empty_answer
 
 # What makes a `response.create` the body of a request for a stream.
 _AS_REQUEST = {"type": None, "stream_id": None, "generate": None, "stream": True}
@@ -87,7 +88,9 @@ class Exchange:
         del event
         if is_stored or not is_warm_up:
             await run.quota.admit()
-        run.join_lane(Lane(self._client.lanes, self._stream_id), is_warm_up=is_warm_up)
+        run.join_lane(Lane(self._client.lanes, self._stream_id))
+        if is_warm_up:
+            run.answer_from(empty_answer)
         await run.prepare(RESPONSES, body, _AS_REQUEST)
 
     def _read_envelope(self, event: JSON) -> bool:
