@@ -34,7 +34,12 @@ def _list_option(flag: str, known: Iterable[str]) -> Callable:
     return click.option(flag, default=",".join(choices), callback=parse, metavar="A,B", help=help)
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+_LEGEND = "\b\nThe workloads:\n" + "\n".join(
+    f"  {workload.name:<4}{workload.label}" for workload in WORKLOADS.values()
+)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]}, epilog=_LEGEND)
 @_list_option("--only", SUBJECTS)
 @_list_option("--workloads", [*WORKLOADS, MEMORY, DELAY])
 @click.option(

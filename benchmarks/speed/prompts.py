@@ -18,6 +18,8 @@ AGENT_TOOLS, FEW_TOOLS = 30, 6
 LARGE_TURNS, HUGE_TURNS = 66, 732
 
 _ORDER_PLACE = "ORDER"
+# Each message of a history names its conversation here, so no two conversations share one.
+_NAME_PLACE = "CONVERSATION"
 _CODE = '    if item["key"] != expected:  # naïve check\n        return handle(item, depth + 1)\n'
 
 
@@ -37,6 +39,8 @@ class Order(NamedTuple):
     gap_ms: int = 0
     # How many turns of an agent's work come before the last message.
     turns: int = 0
+    # The number of the conversation that those turns belong to.
+    conversation: int = 0
     # How many tools a request without such turns declares.
     tools: int = 0
     # What a stream's events are pieces of: text, or the arguments of a call to the first tool.
@@ -65,6 +69,7 @@ def request_body(path: str, order: Order, request_id: str, delivery: Delivery) -
     before, after = _template(path, delivery, order.turns, order.tool_count)
     fields = (order.mode, order.events, order.gap_ms, order.tool_count, order.answer, request_id)
     marker = f"{ORDER_TAG}{':'.join(map(str, fields))}@@"
+    before = before.replace(_NAME_PLACE.encode(), b"%08d" % order.conversation)
     return b"".join((before, marker.encode(), after))
 
 
@@ -104,20 +109,21 @@ def _template(path: str, delivery: Delivery, turns: int, tool_count: int) -> lis
 
 
 def _history(turns: int) -> list[JSON]:
-    messages = [{"role": "system", "content": f"{MESSAGE_TAG} " + "You are a coding agent. " * 200}]
+    opening = f"{MESSAGE_TAG} {_NAME_PLACE} "
+    messages = [{"role": "system", "content": opening + "You are a coding agent. " * 200}]
     for turn in range(turns):
         arguments = json.dumps({"arg_0": f"src/file_{turn}.py"})
         function = {"name": f"tool_{turn % AGENT_TOOLS}", "arguments": arguments}
-        call_id = f"call_{turn}"
+        call_id = f"call_{_NAME_PLACE}_{turn}"
         messages += [
-            {"role": "user", "content": f"{MESSAGE_TAG} " + "Please look at the next file. " * 10},
+            {"role": "user", "content": opening + "Please look at the next file. " * 10},
             {
                 "role": "assistant",
-                "content": f"{MESSAGE_TAG} Reading it.",
+                "content": opening + "Reading it.",
                 "tool_calls": [{"id": call_id, "type": "function", "function": function}],
                 "reasoning_content": "I should read the file first. " * 10,
             },
-            {"role": "tool", "tool_call_id": call_id, "content": f"{MESSAGE_TAG} " + _CODE * 50},
+            {"role": "tool", "tool_call_id": call_id, "content": opening + _CODE * 50},
         ]
     return messages
 

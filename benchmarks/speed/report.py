@@ -13,12 +13,12 @@ from benchmarks.speed import delay, peers, released
 from benchmarks.speed.memory import STALL_SECONDS
 from benchmarks.speed.results import FLOOR, Results, figure, in_database
 from benchmarks.speed.schedule import Plan
-from benchmarks.speed.workloads import TURN_SECONDS, WORKLOADS
+from benchmarks.speed.workloads import REQUESTS_IN_A_CONVERSATION, TURN_SECONDS, WORKLOADS
 from tests.support.postgres import Postgres
 
 GATEWAY = "gateway"
 # The most that the gateway may cost, as a multiple of the floor.
-CPU_TARGETS = {"U": 2.0, "S": 1.5, "B": 1.5, "P": 1.25, "L": 3.0}
+CPU_TARGETS = {"U": 2.0, "S": 1.5, "B": 1.5, "P": 1.2, "L": 3.0}
 # The most that a background stream's event may cost, as a multiple of an ordinary stream's.
 RESPONSES, BACKGROUND_TARGETS = "responses", {"B": 2.0, "P": 2.0}
 MOST_DELAY_MS = 250
@@ -26,7 +26,7 @@ MOST_DELAY_MS = 250
 MESSAGES, MESSAGES_TARGETS = "messages", dict.fromkeys(("B", "P", "BT", "PT", "BC", "PC"), 1.5)
 # Each measure's heading, and what the gateway must stay under.
 FOOTPRINT = {
-    "idle": ("Idle, MiB", 60),
+    "idle": ("Idle, MiB", 55),
     "stream": ("An open stream, KiB", 100),
     "stalled": ("A stalled client, KiB", None),
     "start": ("Start to first reply, s", 1),
@@ -51,6 +51,10 @@ def _table(headings: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows))
 
 
+def _label(measure: str) -> str:
+    return WORKLOADS[measure].label if measure in WORKLOADS else measure
+
+
 def _cell(results: Results, subject: str, measure: str) -> str:
     if (value := _value(results, subject, measure)) is None:
         return "failed" if (subject, measure) in results.failures else "–"
@@ -71,10 +75,15 @@ def _cpu(plan: Plan, results: Results) -> Iterator[str]:
     names = [workload.name for workload in plan.workloads]
     rows = [[each.label, *(cell(each.name, name) for name in names)] for each in plan.subjects]
     yield "## CPU time in µs, and over the floor's"
-    yield _table(["", *names], rows)
-    yield " ".join(f"{workload.name}: {workload.label}." for workload in plan.workloads)
+    yield _table(["", *map(_label, names)], rows)
+    if any(workload.conversation_length > 1 for workload in plan.workloads):
+        yield (
+            "An agent's history grows by a turn with each request, and the size given is the mean. "
+            f"One request in {REQUESTS_IN_A_CONVERSATION} brings a whole history that was never "
+            "seen before, and is counted with the rest."
+        )
     for (name, workload), rounds in results.cut_short.items():
-        yield f"{name} fell far behind at {workload}, and ran it in {rounds} of the rounds."
+        yield f"{_label(workload)}: {name} fell far behind, and ran it in {rounds} of the rounds."
 
 
 def _database_cpu(plan: Plan, results: Results) -> Iterator[str]:
@@ -86,7 +95,7 @@ def _database_cpu(plan: Plan, results: Results) -> Iterator[str]:
     ]
     if names and rows:
         yield "## The database's own CPU time in µs"
-        yield _table(["", *names], rows)
+        yield _table(["", *map(_label, names)], rows)
 
 
 def _footprint(plan: Plan, results: Results) -> Iterator[str]:
@@ -112,7 +121,7 @@ def _targets(plan: Plan, results: Results) -> Iterator[str]:
         return
     rows = []
     for name, limit in CPU_TARGETS.items():
-        label = f"{WORKLOADS[name].label} ({name}), over the floor"
+        label = f"{_label(name)}, over the floor"
         rounds = results.ratios_by_round(GATEWAY, name)
         rows.append(_verdict(label, limit, results.ratio(GATEWAY, name), _spread(rounds)))
     for name, (label, limit) in FOOTPRINT.items():
@@ -127,7 +136,7 @@ def _messages(plan: Plan, results: Results) -> Iterator[str]:
     for name, limit in MESSAGES_TARGETS.items():
         pair = (MESSAGES, name, GATEWAY)
         if ratio := results.ratio(*pair):
-            label = f"{WORKLOADS[name].label} ({name})"
+            label = _label(name)
             rows.append(_verdict(label, limit, ratio, _spread(results.ratios_by_round(*pair))))
     if rows:
         yield "## A Messages stream's CPU time over a chat stream's"
@@ -140,7 +149,7 @@ def _background(plan: Plan, results: Results) -> Iterator[str]:
         for subject in plan.subjects:
             pair = (subject.name, name, RESPONSES)
             if subject.is_background and (ratio := results.ratio(*pair)):
-                label = f"{WORKLOADS[name].label} ({name}), {subject.name}"
+                label = f"{_label(name)}, {subject.name}"
                 rows.append(_verdict(label, limit, ratio, _spread(results.ratios_by_round(*pair))))
     if rows:
         yield "## A background stream's CPU time over an ordinary Responses stream's"
@@ -170,7 +179,7 @@ def _since_release(plan: Plan, results: Results) -> Iterator[str]:
             continue
         for workload in plan.workloads:
             pair = (old.counterpart, workload.name, old.name)
-            label = f"{workload.label} ({workload.name}), {old.counterpart}"
+            label = f"{workload.label}, {old.counterpart}"
             spread = _spread(results.ratios_by_round(*pair))
             rows.append(_verdict(label, released.MOST, results.ratio(*pair), spread))
     if rows:
@@ -195,7 +204,7 @@ def _word(value: float, limit: float) -> str:
 def _failures(plan: Plan, results: Results) -> Iterator[str]:
     if failures := results.failures.items():
         yield "## Failures"
-        yield "\n".join(f"- {name}, {measure}: {reason}" for (name, measure), reason in failures)
+        yield "\n".join(f"- {name}, {_label(what)}: {reason}" for (name, what), reason in failures)
 
 
 def _setup(plan: Plan, results: Results) -> Iterator[str]:

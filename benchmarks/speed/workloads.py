@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import time
 from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ TURN_SECONDS = 0.15
 JIT_CALLS_PER_CLIENT = 80
 # No multiple of the gap, so that paced streams are spread evenly over it.
 RAMP_SECONDS = 0.213
+# After so many requests an agent turns to a history that no server has seen, at its full size.
+REQUESTS_IN_A_CONVERSATION = 20
+
+_conversations = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,20 @@ class Workload:
     label: str
     clients: int
     order: Order
+    # How many requests share a history. It grows by a turn with each, and `order` has the mean.
+    conversation_length: int = 1
+
+    def orders(self, position: int) -> Iterator[Order]:
+        """Return what one of the clients asks. They are spread over a conversation's length."""
+        if not self.order.turns:
+            return itertools.repeat(self.order)
+        shortest = self.order.turns - self.conversation_length // 2
+        orders = (
+            self.order._replace(turns=shortest + added, conversation=conversation)
+            for conversation in _conversations
+            for added in range(self.conversation_length)
+        )
+        return itertools.islice(orders, position * self.conversation_length // self.clients, None)
 
 
 @contextmanager
@@ -44,6 +63,7 @@ class Sample:
         self._process = server.process
         self._database = server.database
         self._clients = clients
+        self._orders = {client: workload.orders(at) for at, client in enumerate(clients)}
         self._cpu_seconds = self._database_seconds = self._units = 0
         self.seconds = 0
 
@@ -87,7 +107,7 @@ class Sample:
     async def _repeat(self, client: Client, seconds: float) -> int:
         units, end = 0, time.monotonic() + seconds
         while not units or time.monotonic() < end:
-            await client.call(self._order)
+            await client.call(next(self._orders[client]))
             units += self._order.events or 1
         return units
 
@@ -95,6 +115,8 @@ class Sample:
 _OPENING = Order("burst", events=1)
 _BURST = Order("burst", events=500)
 _PACED = Order("paced", events=200, gap_ms=20)
+_LARGE = Order("whole", turns=LARGE_TURNS)
+_HUGE = Order("whole", turns=HUGE_TURNS)
 _ALL = (
     Workload("U", "Small request", 32, Order("whole")),
     Workload("S", "Opening a stream", 32, _OPENING),
@@ -105,8 +127,9 @@ _ALL = (
     Workload("PT", "An event in 200 paced streams with tools", 200, _PACED.with_tools()),
     Workload("BC", "A piece of a tool call in a burst", 16, _BURST.with_tools("call")),
     Workload("PC", "A piece of a tool call in 200 paced streams", 200, _PACED.with_tools("call")),
-    Workload("L", "400 KB agent request", 4, Order("whole", turns=LARGE_TURNS)),
-    Workload("XL", "4 MB agent request", 4, Order("whole", turns=HUGE_TURNS)),
+    Workload("L", "400 KB agent request", 4, _LARGE, REQUESTS_IN_A_CONVERSATION),
+    Workload("LC", "400 KB agent request, never seen before", 4, _LARGE),
+    Workload("XL", "4 MB agent request", 4, _HUGE, REQUESTS_IN_A_CONVERSATION),
 )
 WORKLOADS = {workload.name: workload for workload in _ALL}
 
