@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 from deepseek_asgi.formats import sse
+from deepseek_asgi.formats.blocks import Block
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.shapes import Shape
+
+_MEDIA_FIELDS = frozenset({"image_url", "file", "file_id"})
 
 
 class ToolCall(NamedTuple):
@@ -77,6 +80,14 @@ class Context(NamedTuple):
     text: str
 
 
+class OpenCalls(NamedTuple):
+    """The tool calls that have no result yet, at some point of a history."""
+
+    ids: frozenset[str] = frozenset()
+    # Whether more calls may join their turn.
+    is_turn_open: bool = False
+
+
 class Dialect(Format, ABC):
     """A format with a history, tools and thinking.
 
@@ -88,6 +99,8 @@ class Dialect(Format, ABC):
     result_field: ClassVar[str]
     part_fields: ClassVar[tuple[str, ...]]
     text_part_type: ClassVar[str]
+    # The types that text may have outside a tool's result.
+    own_text_types: ClassVar[tuple[str, ...]]
     # Whether each call is an item of its own, with an id that no other in the history may have.
     calls_are_items: ClassVar[bool]
     # The least that DeepSeek takes as reasoning.
@@ -164,19 +177,31 @@ class Dialect(Format, ABC):
     def with_final_text(self, reply: JSON, text: str) -> JSON:
         """Return a copy of a whole reply with another final text."""
 
-    def is_well_paired(self, history: list[JSON]) -> bool:
+    def is_well_paired(self, blocks: Sequence[Block]) -> bool:
         """Return whether each call has an id of its own, and one result straight after its turn."""
-        used_ids = {""}
-        unanswered: set[str] = set()
-        is_turn_open = False
-        for item in history:
+        ids = [""]
+        open_calls = OpenCalls()
+        for block in blocks:
+            paired = block.summary(self._pair_calls, open_calls)
+            if paired is None:
+                return False
+            new_ids, open_calls = paired
+            ids += new_ids
+        return not open_calls.ids and len(set(ids)) == len(ids)
+
+    def _pair_calls(
+        self, items: list[JSON], before: OpenCalls
+    ) -> tuple[list[str], OpenCalls] | None:
+        """Return the ids of the items' calls, and what is open after them. None is for a fault."""
+        new_ids: list[str] = []
+        unanswered = set(before.ids)
+        is_turn_open = before.is_turn_open
+        for item in items:
             ids = self.call_ids(item)
             if ids:
-                count_before = len(used_ids)
-                used_ids.update(ids)
-                has_repeated_id = len(used_ids) < count_before + len(ids)
-                if has_repeated_id or (unanswered and not is_turn_open):
-                    return False
+                if unanswered and not is_turn_open:
+                    return None
+                new_ids += ids
                 unanswered.update(ids)
                 is_turn_open = self.calls_are_items
                 continue
@@ -185,8 +210,8 @@ class Dialect(Format, ABC):
                 unanswered.remove(answered)
                 is_turn_open = False
             elif unanswered or answered is not None:
-                return False
-        return not unanswered
+                return None
+        return new_ids, OpenCalls(frozenset(unanswered), is_turn_open)
 
     def part_lists(self, history: list[JSON]) -> list[tuple[int, str]]:
         """Find a history's lists of content parts, as the item's position and the field."""
@@ -197,6 +222,17 @@ class Dialect(Format, ABC):
             if type(item.get(field)) is list
             and (field == "content" or self.result_id(item) is not None)
         ]
+
+    def has_odd_parts(self, history: list[JSON]) -> bool:
+        """Return whether any content part is other than plain text, as this format writes that."""
+        for position, field in self.part_lists(history):
+            item = history[position]
+            types = self.own_text_types if self.result_id(item) is None else (self.text_part_type,)
+            for part in item[field]:
+                is_text = part["type"] in types and part.get("text") is not None
+                if not (is_text and _MEDIA_FIELDS.isdisjoint(part)):
+                    return True
+        return False
 
     def text_part(self, text: str) -> JSON:
         """Make a content part that holds text."""

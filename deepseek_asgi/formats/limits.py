@@ -55,7 +55,9 @@ def check_contents(format: Format, request: JSON, values: int) -> None:
         _check(calls, MAX_CALLS, "tool calls", field)
         parts = sum(len(history[at][name]) for at, name in format.part_lists(history))
         _check(parts, MAX_PARTS, "content parts", field)
-    _check_tools(format, request, history)
+    holders = [item for item in history if "tools" in item]
+    if holders or not request.keys().isdisjoint(("tools", "functions", "tool_choice")):
+        _check_tools(format, request, [request, *holders])
 
 
 def check_prompt(texts: list[str], line_breaks: str) -> None:
@@ -80,8 +82,7 @@ def _check(count: int, limit: int, what: str, param: str | None) -> None:
         raise _too_many(limit, what, param)
 
 
-def _check_tools(format: Dialect, request: JSON, history: list[JSON]) -> None:
-    holders = [request, *(item for item in history if "tools" in item)]
+def _check_tools(format: Dialect, request: JSON, holders: list[JSON]) -> None:
     count = len(request["functions"]) if isinstance(request.get("functions"), list) else 0
     repeated = 0
     for holder, tools in _tool_lists(holders):

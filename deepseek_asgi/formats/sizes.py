@@ -1,6 +1,7 @@
 """How large some JSON is once it is decoded. Bytes don't tell: `[{},{}]` grows 24 times."""
 
 import gc
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from deepseek_asgi.formats.steps import Steps
@@ -28,8 +29,12 @@ class Size(NamedTuple):
 
 def measure(decoded: object) -> Size:
     """Return the size of a decoded value. One that is shared counts each time that it appears."""
+    return measure_all([decoded])
+
+
+def measure_all(level: Sequence[object]) -> Size:
+    """Return the sum of some values' sizes."""
     values = memory = 0
-    level = [decoded]
     while level:
         values += len(level)
         others = []

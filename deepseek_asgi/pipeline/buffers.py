@@ -1,7 +1,6 @@
 """The bound on the request bodies and recalled histories that are in memory at once."""
 
 import sys
-from collections import Counter
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError, overloaded
 
@@ -19,7 +18,7 @@ class Buffers:
         self._max_per_run = max_per_run
         self.max_per_caller = max(max_total // 2, max_per_run)
         self._max_total = max_total
-        self._by_caller: Counter[str] = Counter()
+        self._by_caller: dict[str, int] = {}
 
     def check_size(self, size: int) -> None:
         """Raise if no run may ever hold this many bytes."""
@@ -32,18 +31,18 @@ class Buffers:
 
     def reserve(self, caller_id: str, size: int) -> None:
         """Count more bytes, or raise if there is no room for them just now."""
-        is_full = self.total + size > self._max_total
-        if is_full or self._by_caller[caller_id] + size > self.max_per_caller:
+        held = self._by_caller.get(caller_id, 0) + size
+        if self.total + size > self._max_total or held > self.max_per_caller:
             raise overloaded("The gateway holds too many large requests just now.")
         self.total += size
-        self._by_caller[caller_id] += size
+        self._by_caller[caller_id] = held
 
     def release(self, caller_id: str, size: int) -> None:
         """Stop counting bytes that were reserved."""
         self.total -= size
-        self._by_caller[caller_id] -= size
-        if not self._by_caller[caller_id]:
-            del self._by_caller[caller_id]
+        held = self._by_caller.pop(caller_id, 0) - size
+        if held:
+            self._by_caller[caller_id] = held
 
 
 class RequestBuffer:

@@ -17,19 +17,8 @@ from deepseek_asgi.formats.translators import TranslatedRequest
 from deepseek_asgi.pipeline.history import StoredThread
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.repairs import additions
-from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.repairs.trail import (
-    BACKGROUND,
-    DECODING,
-    HOOK,
-    MESSAGES_VIA_CHAT,
-    ROUTE,
-    STORE,
-    SUMMARY,
-    Step,
-    Trail,
-)
+from deepseek_asgi.repairs.trail import HOOK, ROUTE, SUMMARY, Trail
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
@@ -68,11 +57,9 @@ class Preparation:
 
     async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
         """Read a request that is not to be prepared as it is."""
-        if self.trail:
-            self.trail.body = body
-        decoded = await self._resources.paced(self._pipeline.repairer.decode(body, shape))
-        if self.trail:
-            self.trail.add(Step(DECODING, decoded.request, None))
+        decoded = await self._resources.paced(
+            self._pipeline.repairer.decode(body, shape, self.trail)
+        )
         self._early_changes += decoded.changes
         return decoded.request
 
@@ -111,14 +98,15 @@ class Preparation:
         return await self._resources.paced(prompt_tokens(format, draft.body))
 
     def _read(self, format: Format) -> Steps[Draft]:
-        cause = DECODING
-        if self.trail and self.trail.latest():
-            # The route has decoded the client's body already, and has made this one of it.
-            cause = MESSAGES_VIA_CHAT if self._translated_from else ROUTE
-        draft = yield from self._pipeline.repairer.read(format, self.body, self.trail, cause)
+        history = self._pipeline.histories.get(format)
+        draft = yield from self._pipeline.repairer.read(
+            format,
+            self.body,
+            prefixes=history.prefixes(self._resources.caller_id, format) if history else (),
+            translated_from=self._translated_from,
+            trail=self.trail,
+        )
         self.body = b""
-        if self._translated_from:
-            draft = draft.replace(translated_from=self._translated_from)
         yield
         yield from self._resources.weigh(draft)
         return draft
@@ -145,8 +133,6 @@ class Preparation:
         if draft.format in pipeline.histories:
             history = pipeline.histories[draft.format]
             self.draft, self.thread = await history.recall(run.as_owner(), draft)
-            if self.trail:
-                self.draft = _with_causes_of_recall(draft, self.draft)
             if self.draft.history is not draft.history:
                 await self._resources.paced(self._resources.weigh(self.draft))
         if not _involves_compaction(self.draft):
@@ -156,18 +142,6 @@ class Preparation:
         keys = pipeline.compaction_keys()
         self.compaction = Compaction(keys, self._resources, is_private=pipeline.hooks is not None)
         return (await self.compaction.prepare(self.draft)).caused_by(SUMMARY)
-
-
-def _with_causes_of_recall(before: Draft, recalled: Draft) -> Draft:
-    """Note a recall as the three steps that it is, each of which has fields of its own."""
-    fields_by_cause = {BACKGROUND: ["stream", "background", "background_options"]}
-    if tool_order.name in recalled.changes:
-        fields_by_cause[tool_order.name] = ["tools", "functions"]
-    for cause, fields in fields_by_cause.items():
-        old, new = before.body, recalled.body
-        edits = {field: new.get(field) for field in fields if new.get(field) is not old.get(field)}
-        before = before.edit(**edits).caused_by(cause)
-    return recalled.caused_by(STORE, since=before)
 
 
 def _involves_compaction(draft: Draft) -> bool:

@@ -1,7 +1,6 @@
 """`Resources`: the memory, and the event loop's time, that one run takes."""
 
 from deepseek_asgi.formats.limits import check_contents
-from deepseek_asgi.formats.sizes import measure
 from deepseek_asgi.formats.steps import Result, Steps
 from deepseek_asgi.pipeline.buffers import Buffers, RequestBuffer
 from deepseek_asgi.pipeline.pacing import Pacer
@@ -34,7 +33,7 @@ class Resources:
 
     def weigh(self, draft: Draft) -> Steps[None]:
         """Hold a request to the limits, and count the memory that it takes."""
-        size = measure(draft.body)
+        size = draft.size()
         yield
         check_contents(draft.format, draft.body, size.values)
         self._request_memory = size.memory

@@ -62,7 +62,7 @@ def old_prefix(draft: Draft) -> Draft:
 @rule(
     "refusal-text",
     "Keeps an earlier refusal as the assistant's text.",
-    when="parts .refusal",
+    when="odd-parts .refusal",
     example={"messages": [ASK, {"role": "assistant", "refusal": "No."}, ASK]},
     refusal="content or tool_calls must be set",
 )
@@ -98,19 +98,24 @@ def refusal_text(draft: Draft) -> Draft:
     refusal="empty array",
 )
 def empty_message(draft: Draft) -> Draft:
-    dialect = draft.dialect
+    if not draft.any_item(_is_empty):
+        return draft
+    return draft.edit_items(lambda item: _filled(item, draft.dialect))
 
-    def fill(item: JSON) -> JSON:
-        if item.get("tool_calls") == []:
-            item = without(item, "tool_calls")
-        field = "content" if "role" in item else dialect.result_field
-        if item.get(field) is not None or dialect.call_ids(item) or "tools" in item:
-            return item
-        if "role" in item or dialect.result_id(item) is not None:
-            return {**item, field: ""}
+
+def _is_empty(item: JSON, dialect: Dialect) -> bool:
+    return _filled(item, dialect) is not item
+
+
+def _filled(item: JSON, dialect: Dialect) -> JSON:
+    if item.get("tool_calls") == []:
+        item = without(item, "tool_calls")
+    field = "content" if "role" in item else dialect.result_field
+    if item.get(field) is not None or dialect.call_ids(item) or "tools" in item:
         return item
-
-    return draft.edit_items(fill)
+    if "role" in item or dialect.result_id(item) is not None:
+        return {**item, field: ""}
+    return item
 
 
 @rule(
@@ -141,7 +146,7 @@ def call_shape(draft: Draft) -> Draft:
 @rule(
     "part-shape",
     "Flattens OpenAI's nested `file` part, and rewrites text and image parts of the other route.",
-    when="parts",
+    when="odd-parts",
     example={
         "messages": [{"role": "user", "content": [{"type": "file", "file": {"file_data": _PIXEL}}]}]
     },
@@ -188,7 +193,7 @@ def _image_in(part: JSON) -> JSON | None:
 @rule(
     "unreadable-part",
     "Puts a note for a part that the model can't read, in an earlier turn or in a tool result.",
-    when="parts",
+    when="odd-parts",
     example={"messages": [ASK, {"role": "assistant", "content": [_PICTURE]}, ASK]},
     refusal="Image in assistant message",
 )

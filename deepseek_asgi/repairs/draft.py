@@ -9,8 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from deepseek_asgi.formats.base import AssistantTurn, Context, Dialect, Format, RememberedReasoning
+from deepseek_asgi.formats.blocks import Block, covering
 from deepseek_asgi.formats.codec import JSON, without
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
+from deepseek_asgi.formats.prefixes import SentHistory
+from deepseek_asgi.formats.sizes import Size, measure, measure_all
 from deepseek_asgi.formats.tool_view import ToolView
 from deepseek_asgi.repairs.profiles import DEEPSEEK, Profile
 from deepseek_asgi.repairs.schemas import SchemaChecker
@@ -36,6 +39,19 @@ ITEM_FIELDS = frozenset(
     }
 )
 _CONTENT_TRAITS = {list: "parts", type(None): "no-content"}
+# The cached views that depend on the history alone, and so outlast an edit of other fields.
+_VIEWS_OF_HISTORY = frozenset(
+    {
+        "history",
+        "blocks",
+        "item_traits",
+        "item_types",
+        "calls",
+        "part_lists",
+        "turns",
+        "is_well_paired",
+    }
+)
 
 
 class Policy(Struct, frozen=True):
@@ -73,6 +89,7 @@ class Draft(Struct, frozen=True, dict=True):
     # The names of the changes made so far.
     changes: tuple[str, ...] = ()
     encoder: HistoryEncoder = msgspec.field(default_factory=HistoryEncoder)
+    sent: SentHistory = SentHistory()
     # While inspecting: where the run's steps are noted, and the last that led to this draft.
     trail: Trail | None = None
     step: Step | None = None
@@ -144,27 +161,42 @@ class Draft(Struct, frozen=True, dict=True):
         return self.dialect.history(self.body)
 
     @cached_property
+    def blocks(self) -> list[Block]:
+        """The history in pieces: the client's blocks while it still has them, and then the rest."""
+        return covering(self.history, self.sent.blocks)
+
+    @property
+    def sent_blocks(self) -> list[Block]:
+        """Those of the pieces that are the client's own blocks."""
+        return self.blocks[:-1] if self.sent.blocks else []
+
+    @cached_property
     def tools(self) -> list[JSON]:
         return [self.dialect.flat_tool(tool) for tool in self.body.get("tools") or ()]
 
     @cached_property
     def calls(self) -> list[JSON]:
-        return self.dialect.flat_calls(self.history)
+        flat_calls = self.dialect.flat_calls
+        return [call for block in self.blocks for call in block.summary(flat_calls)]
 
     @cached_property
     def item_types(self) -> set[str]:
         """The types of a Responses request's input items."""
-        return {item.get("type") or "message" for item in self.history}
+        return set().union(*[block.summary(_item_types) for block in self.blocks])
 
     @cached_property
     def part_lists(self) -> list[tuple[int, str]]:
-        if "parts" not in self.traits:
+        if "parts" not in self.item_traits:
             return []
-        return self.dialect.part_lists(self.history)
+        return [
+            (block.start + position, field)
+            for block in self.blocks
+            for position, field in block.summary(self.dialect.part_lists)
+        ]
 
     @cached_property
     def is_well_paired(self) -> bool:
-        return self.dialect.is_well_paired(self.history)
+        return self.dialect.is_well_paired(self.blocks)
 
     @cached_property
     def turns(self) -> list[AssistantTurn]:
@@ -187,20 +219,29 @@ class Draft(Struct, frozen=True, dict=True):
         """What the request has, so that a rule that needs something else can be skipped.
 
         These are its fields that aren't null, its `ITEM_FIELDS` as `.field`, its roles as
-        `role:name`, and whether any item has `parts` or `no-content`.
+        `role:name`, and whether any item has `no-content`, `parts`, or `odd-parts`, which are
+        any but the format's own plain text.
         """
         traits = {field for field, value in self.body.items() if value is not None}
+        return traits | self.item_traits
+
+    @cached_property
+    def item_traits(self) -> set[str]:
         if not self.format.history_field:
-            return traits
-        item_fields = ITEM_FIELDS.intersection(chain.from_iterable(self.history))
-        traits.update([f".{field}" for field in item_fields])
-        kinds = {(item.get("role"), type(item.get("content"))) for item in self.history}
-        for role, content_type in kinds:
-            traits.add(f"role:{role}")
-            traits.add(_CONTENT_TRAITS.get(content_type, ""))
-        if "output" in item_fields:
-            traits.add("parts")
-        return traits
+            return set()
+        return set().union(*[block.summary(_item_traits, self.format) for block in self.blocks])
+
+    def size(self) -> Size:
+        """Return the size of the body."""
+        if not self.sent.blocks:
+            return measure(self.body)
+        sizes = [block.summary(measure_all) for block in self.blocks]
+        sizes.append(measure({**self.body, self.format.history_field: []}))
+        return Size(sum(size.values for size in sizes), sum(size.memory for size in sizes))
+
+    def any_item(self, test: Callable[[JSON, Dialect], bool]) -> bool:
+        """Return whether any item passes a test, which must be a function of a module."""
+        return any(block.summary(_any_item, test, self.format) for block in self.blocks)
 
     def parts_of_type(self, types: Container[str] | None) -> list[PartPlace]:
         """Return the history's content parts of these types, or with None all of them."""
@@ -214,9 +255,12 @@ class Draft(Struct, frozen=True, dict=True):
     def replace(self, **fields: Any) -> "Draft":
         """Return a new draft with these fields of its own."""
         draft = msgspec.structs.replace(self, **fields)
+        views = vars(self)
+        field = self.format.history_field
         if "body" not in fields:
-            # The cached views still hold.
-            vars(draft).update(vars(self))
+            vars(draft).update(views)
+        elif draft.format is self.format and draft.body.get(field) is self.body.get(field):
+            vars(draft).update({name: views[name] for name in _VIEWS_OF_HISTORY & views.keys()})
         return draft
 
     def with_changes(self, *names: str) -> "Draft":
@@ -238,7 +282,8 @@ class Draft(Struct, frozen=True, dict=True):
     def edit(self, **fields: Any) -> "Draft":
         """Set fields of the body. None removes one."""
         removed = [field for field, value in fields.items() if value is None]
-        return self.replace(body=without(self.body | fields, *removed))
+        body = self.body | fields
+        return self.replace(body=without(body, *removed) if removed else body)
 
     def with_history(self, history: list[JSON]) -> "Draft":
         """Set the messages or input items."""
@@ -278,3 +323,24 @@ class Draft(Struct, frozen=True, dict=True):
             item = history[position]
             history[position] = {**item, field: [edit(part, item) for part in item[field]]}
         return self.with_history(history)
+
+
+def _item_traits(items: list[JSON], dialect: Dialect) -> set[str]:
+    fields = ITEM_FIELDS.intersection(chain.from_iterable(items))
+    traits = {f".{field}" for field in fields}
+    for role, content_type in {(item.get("role"), type(item.get("content"))) for item in items}:
+        traits.add(f"role:{role}")
+        traits.add(_CONTENT_TRAITS.get(content_type, ""))
+    if "output" in fields:
+        traits.add("parts")
+    if "parts" in traits and dialect.has_odd_parts(items):
+        traits.add("odd-parts")
+    return traits
+
+
+def _item_types(items: list[JSON]) -> set[str]:
+    return {item.get("type") or "message" for item in items}
+
+
+def _any_item(items: list[JSON], test: Callable[[JSON, Dialect], bool], dialect: Dialect) -> bool:
+    return any(test(item, dialect) for item in items)

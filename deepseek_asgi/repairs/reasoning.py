@@ -158,7 +158,11 @@ def unread_reasoning(draft: Draft) -> Draft:
         return draft
     else:
         read_from = draft.last_user_position
-    unread = (turn.reasoning or "" for turn in draft.turns if turn.start < read_from)
+    unread = (
+        text_of(item.get("content"))
+        for item in draft.history[: max(read_from, 0)]
+        if _is_reasoning(item)
+    )
     return draft.report_if(any(text and not text.isspace() for text in unread))
 
 

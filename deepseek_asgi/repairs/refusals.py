@@ -23,14 +23,16 @@ def check_allowed(draft: Draft) -> None:
         return
     if ".parts" in draft.traits:
         _refuse_parts_for_content(draft)
+    has_odd_parts = "odd-parts" in draft.traits
     if draft.profile.has_account_resources:
         if not draft.policy.allow_server_tools:
             _refuse_server_tools(draft)
-        if not draft.policy.allow_file_ids and draft.files_upstream is None:
+        if has_odd_parts and not draft.policy.allow_file_ids and draft.files_upstream is None:
             _refuse_file_ids(draft)
     if draft.profile.has_limited_media:
         _refuse_audio_output(draft)
-        _refuse_new_unreadable_parts(draft)
+        if has_odd_parts:
+            _refuse_new_unreadable_parts(draft)
 
 
 def why_unreadable(draft: Draft, part: JSON, item: JSON) -> str | None:

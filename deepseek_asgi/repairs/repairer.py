@@ -2,41 +2,38 @@
 
 import codecs
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.base import Format
-from deepseek_asgi.formats.chat import CHAT
+from deepseek_asgi.formats.blocks import Block
 from deepseek_asgi.formats.codec import JSON, replace_lone_surrogates
-from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.limits import check_body
+from deepseek_asgi.formats.prefixes import read_after_prefix, reading_of
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.responses.shapes import NewConversation, NewItems
 from deepseek_asgi.formats.shapes import Shape, check_request, decode_request
-from deepseek_asgi.formats.steps import Steps, finish
+from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.formats.translators import Translator
 from deepseek_asgi.repairs.content import lone_surrogate
 from deepseek_asgi.repairs.draft import Draft, Policy
 from deepseek_asgi.repairs.models import retired_model, with_upstream_name
 from deepseek_asgi.repairs.notes import REPAIRS
-from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC, PROMPT, TRANSLATOR, Profile
+from deepseek_asgi.repairs.profiles import TRANSLATOR, Profile
 from deepseek_asgi.repairs.refusals import check_allowed
-from deepseek_asgi.repairs.rule import ALL_FORMATS, Rule
+from deepseek_asgi.repairs.rule import Rule, RuleSet
 from deepseek_asgi.repairs.safeguards import with_safety_check
 from deepseek_asgi.repairs.schemas import SchemaChecker
 from deepseek_asgi.repairs.table import MODEL_RULES, REQUEST_RULES
 from deepseek_asgi.repairs.text_files import with_files_as_text
-from deepseek_asgi.repairs.trail import DECODING, RESPONSES_VIA_CHAT, SAFETY_CHECK, Trail
-
-# A format, and the one that the request was translated from, if any.
-_KINDS_OF_REQUEST = (*((format, None) for format in ALL_FORMATS), (CHAT, "messages"))
+from deepseek_asgi.repairs.trail import DECODING, RESPONSES_VIA_CHAT, SAFETY_CHECK, Step, Trail
 
 
 class Decoded(NamedTuple):
-    """A request, with the body that it was decoded from and the changes that this needed."""
+    """A request, and the changes that it needed to be decoded."""
 
     request: JSON
-    body: bytes
     changes: tuple[str, ...]
 
 
@@ -52,14 +49,62 @@ class Repairer:
             )
         self.policy = policy
         self._schema_checker = SchemaChecker()
-        self._model_rules = _RuleSet(MODEL_RULES, policy)
-        self._retired_model_rule = _RuleSet([retired_model], policy)
-        self._request_rules = _RuleSet(REQUEST_RULES, policy)
+        # Each is made when a format and a profile first meet, and there are only a few of those.
+        self._model_rules = cache(partial(_rule_set, MODEL_RULES, policy))
+        self._retired_model_rule = cache(partial(_rule_set, [retired_model], policy))
+        self._request_rules = cache(partial(_rule_set, REQUEST_RULES, policy))
 
-    def decode(self, body: bytes, shape: type[Shape]) -> Steps[Decoded]:
-        """Decode and check any body that a client has sent."""
-        body = body.removeprefix(codecs.BOM_UTF8)
-        yield from check_body(body)
+    def decode(self, body: bytes, shape: type[Shape], trail: Trail | None = None) -> Steps[Decoded]:
+        """Decode and check a body that is not to be read as a request for an answer."""
+        if trail:
+            trail.body = body
+        body = yield from _within_limits(body)
+        request, _, changes = yield from self._decode(body, shape)
+        if shape in (NewConversation, NewItems) and request.get("items"):
+            # A model will read these too.
+            posted = Draft(RESPONSES, {"input": request["items"]}, changes)
+            posted = yield from with_files_as_text(posted, "items")
+            request, changes = {**request, "items": posted.history}, posted.changes
+        if trail:
+            trail.add(Step(DECODING, request, None))
+        return Decoded(request, changes)
+
+    def read(
+        self,
+        format: Format,
+        body: bytes,
+        *,
+        prefixes: Sequence[Sequence[Block]] = (),
+        translated_from: str | None = None,
+        trail: Trail | None = None,
+    ) -> Steps[Draft]:
+        """Decode and check a request for an answer, which may begin with one of `prefixes`."""
+        body = yield from _within_limits(body)
+        changes: tuple[str, ...] = ()
+        reading = read_after_prefix(format, body, prefixes) if prefixes else None
+        if reading is None:
+            request, body, changes = yield from self._decode(body, format.request_shape)
+            yield
+            reading = reading_of(format, body, request)
+        draft = Draft(
+            format,
+            reading.request,
+            changes,
+            encoder=reading.encoder,
+            sent=reading.sent,
+            policy=self.policy,
+            translated_from=translated_from,
+            schema_checker=self._schema_checker,
+        )
+        if trail:
+            cause = trail.cause_of_reading(translated_from)
+            draft = draft.replace(trail=trail, step=trail.latest()).caused_by(cause)
+        return (yield from with_files_as_text(draft))
+
+    def _decode(
+        self, body: bytes, shape: type[Shape]
+    ) -> Steps[tuple[JSON, bytes, tuple[str, ...]]]:
+        """Return the checked request, the body as it was decoded, and the changes to that."""
         changes: tuple[str, ...] = ()
         try:
             request = decode_request(body)
@@ -73,34 +118,11 @@ class Repairer:
             changes = (lone_surrogate.name,)
         yield
         check_request(request, shape)
-        if shape in (NewConversation, NewItems) and request.get("items"):
-            # A model will read these too.
-            posted = Draft(RESPONSES, {"input": request["items"]}, changes)
-            posted = yield from with_files_as_text(posted, "items")
-            request, changes = {**request, "items": posted.history}, posted.changes
-        return Decoded(request, body, changes)
-
-    def read(
-        self, format: Format, body: bytes, trail: Trail | None = None, cause: str = DECODING
-    ) -> Steps[Draft]:
-        """Decode and check a request for an answer. `cause` is that of this step on a trail."""
-        request, body, changes = yield from self.decode(body, format.request_shape)
-        yield
-        draft = Draft(
-            format,
-            request,
-            changes,
-            encoder=HistoryEncoder.for_request(body, request, format.history_field),
-            policy=self.policy,
-            schema_checker=self._schema_checker,
-        )
-        if trail:
-            draft = draft.replace(trail=trail, step=trail.latest()).caused_by(cause)
-        return (yield from with_files_as_text(draft))
+        return request, body, changes
 
     def resolve_model(self, draft: Draft, profile: Profile) -> Draft:
         """Replace an alias or a retired name. This is done once, for all the upstreams."""
-        return finish(self._model_rules.apply(draft, profile))
+        return self._model_rules(draft.format, draft.translated_from, profile).apply(draft)
 
     def repair(
         self,
@@ -116,7 +138,7 @@ class Repairer:
         if draft.profile is not profile:
             draft = draft.replace(profile=profile)
         # The model was resolved for the first upstream, which may have no retired names.
-        draft = yield from self._retired_model_rule.apply(draft, profile)
+        draft = self._retired_model_rule(draft.format, draft.translated_from, profile).apply(draft)
         if model_names:
             draft = with_upstream_name(draft, model_names)
         check_allowed(draft)
@@ -125,13 +147,17 @@ class Repairer:
             draft = draft.replace(may_truncate=True)
         if translator:
             draft = yield from self._translate(draft, translator)
-        draft = yield from self._request_rules.apply(draft, profile)
+        draft = yield from self._apply_request_rules(draft)
         if self.policy.checks_safety:
             draft = with_safety_check(draft).caused_by(SAFETY_CHECK, since=draft)
         return draft
 
+    def _apply_request_rules(self, draft: Draft) -> Steps[Draft]:
+        rules = self._request_rules(draft.format, draft.translated_from, draft.profile)
+        return rules.apply_in_steps(draft)
+
     def _translate(self, draft: Draft, translator: Translator) -> Steps[Draft]:
-        plain = yield from self._request_rules.apply(draft.replace(profile=TRANSLATOR), TRANSLATOR)
+        plain = yield from self._apply_request_rules(draft.replace(profile=TRANSLATOR))
         yield
         body, changes = yield from translator.request(plain.body)
         translated = plain.replace(
@@ -140,31 +166,25 @@ class Repairer:
         return translated.with_changes(*changes).caused_by(RESPONSES_VIA_CHAT, since=plain)
 
 
-class _RuleSet:
-    """Rules in their order, sorted in advance by the requests and profile that they are for."""
+def _within_limits(body: bytes) -> Steps[bytes]:
+    body = body.removeprefix(codecs.BOM_UTF8)
+    yield from check_body(body)
+    return body
 
-    def __init__(self, rules: Sequence[Rule], policy: Policy) -> None:
-        enabled = [rule for rule in rules if rule.name not in policy.disabled]
-        self._rules = {
-            (format, translated_from, profile): [
-                rule
-                for rule in enabled
-                if format in rule.formats
-                and profile.uses(rule.name)
-                and (translated_from or not rule.is_for_messages)
-            ]
-            for format, translated_from in _KINDS_OF_REQUEST
-            for profile in (DEEPSEEK, GENERIC, PROMPT, TRANSLATOR)
-        }
 
-    def apply(self, draft: Draft, profile: Profile) -> Steps[Draft]:
-        for rule in self._rules[draft.format, draft.translated_from, profile]:
-            if rule.when and rule.when.isdisjoint(draft.traits):
-                continue
-            yield
-            repaired = rule.repair(draft)
-            if repaired is not draft:
-                draft = repaired.with_changes(rule.name)
-                # The next rule has to find the new draft's traits.
-                yield
-        return draft
+def _rule_set(
+    rules: Sequence[Rule],
+    policy: Policy,
+    format: Format,
+    translated_from: str | None,
+    profile: Profile,
+) -> RuleSet:
+    """Return the rules for one kind of request, less those that the owner has switched off."""
+    return RuleSet(
+        rule
+        for rule in rules
+        if rule.name not in policy.disabled
+        and format in rule.formats
+        and profile.uses(rule.name)
+        and (translated_from or not rule.is_for_messages)
+    )

@@ -1,6 +1,7 @@
-"""`Rule`, one row of the table of repairs, and pieces for the rules' examples."""
+"""`Rule`, one row of the table of repairs, `RuleSet`, and pieces for the rules' examples."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from deepseek_asgi.formats.base import Format
@@ -8,6 +9,7 @@ from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.completions import COMPLETIONS
 from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.repairs.draft import Draft
 
 DIALECTS: tuple[Format, ...] = (CHAT, RESPONSES)
@@ -62,6 +64,46 @@ def rule(
     return lambda repair: Rule(
         name, repair, description, formats, traits, example, refusal, understood, is_for_messages
     )
+
+
+class RuleSet:
+    """Rules in the order in which they act. Each one that acts is named in the draft's changes."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._rules = list(rules)
+        # The positions of the rules that every request needs, and of those that a trait calls for.
+        self._always = {position for position, rule in enumerate(self._rules) if not rule.when}
+        self._by_trait: defaultdict[str, list[int]] = defaultdict(list)
+        for position, rule in enumerate(self._rules):
+            for trait in rule.when:
+                self._by_trait[trait].append(position)
+
+    def apply(self, draft: Draft) -> Draft:
+        """Apply each rule, whatever the draft's traits. This is for a few quick ones."""
+        for rule in self._rules:
+            repaired = rule.repair(draft)
+            if repaired is not draft:
+                draft = repaired.with_changes(rule.name)
+        return draft
+
+    def apply_in_steps(self, draft: Draft) -> Steps[Draft]:
+        """Apply the rules that the draft's traits call for."""
+        due = self._due(draft)
+        while due:
+            position = due.pop()
+            rule = self._rules[position]
+            yield
+            repaired = rule.repair(draft)
+            if repaired is not draft:
+                draft = repaired.with_changes(rule.name)
+                yield
+                due = [later for later in self._due(draft) if later > position]
+        return draft
+
+    def _due(self, draft: Draft) -> list[int]:
+        """Return the positions of the rules that may act on a draft, the last one first."""
+        called_for = map(self._by_trait.__getitem__, self._by_trait.keys() & draft.traits)
+        return sorted(self._always.union(*called_for), reverse=True)
 
 
 # Pieces for the examples.

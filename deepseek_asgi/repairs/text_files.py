@@ -19,6 +19,8 @@ _OPENING_TAG = re.compile(r'<file( name=".*")?>\n')
 
 def with_files_as_text(draft: Draft, field: str | None = None) -> Steps[Draft]:
     """Put a text part for each text file. `field` is the client's own name for the history."""
+    if "odd-parts" not in draft.item_traits:
+        return draft
     texts: dict[int, JSON] = {}
     for place in draft.parts_of_type(FILE_PARTS):
         yield

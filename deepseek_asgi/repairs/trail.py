@@ -43,6 +43,13 @@ class Trail:
         self._steps.append((time.monotonic(), step))
         return step
 
+    def cause_of_reading(self, translated_from: str | None) -> str:
+        """Return the cause of the step in which the request for an answer is read."""
+        if not self._steps:
+            return DECODING
+        # The route has decoded the client's body already, and has made this one of it.
+        return MESSAGES_VIA_CHAT if translated_from else ROUTE
+
     def latest(self, before: float = float("inf")) -> Step | None:
         """Return the last step that was taken by a time on the monotonic clock."""
         return next((step for taken, step in reversed(self._steps) if taken <= before), None)

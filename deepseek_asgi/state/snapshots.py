@@ -9,21 +9,19 @@ A record's key begins with `r:`, or with `q:` for a background response as it wa
 begins with `b:`, and that of a response's output item with `i:`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from deepseek_asgi.formats.base import Context
+from deepseek_asgi.formats.blocks import Block, cut, item_count
 from deepseek_asgi.formats.codec import JSON, decode, digest, encode
 from deepseek_asgi.formats.history_encoder import HistoryEncoder
 from deepseek_asgi.formats.ids import conversation_of
 from deepseek_asgi.state.arrivals import arrives
 from deepseek_asgi.state.store import Reserve, Store, StoreError, get_in_batches
-
-# Large blocks keep a record short. Small ones let a history grow without rewriting its end.
-BLOCK_LENGTHS = (1024, 32, 1)
 
 
 class PromptBasis(Struct, frozen=True, omit_defaults=True):
@@ -103,15 +101,20 @@ class Snapshot(NamedTuple):
         return {**(self.response or {}), "output": self.output}
 
     def as_entries(
-        self, stored_id: str, encoder: HistoryEncoder, max_response_bytes: int
+        self,
+        stored_id: str,
+        encoder: HistoryEncoder,
+        known: Sequence[Block],
+        max_response_bytes: int,
     ) -> dict[str, bytes]:
         """Return what to put in the store. A response's output items go under their own ids too.
 
+        `known` are blocks that its history may have. Each is encoded and hashed only once.
         A response is refused if `load_response` would reserve more than `max_response_bytes`.
         """
-        blocks = list(_cut(self.items, encoder))
+        names, blocks = _named_blocks(self.items, encoder, known)
         record = Record(
-            blocks=[digest(block) for block in blocks],
+            blocks=names,
             thread_id=self.thread_id,
             thread_upstream=self.thread_upstream,
             response=self.response,
@@ -119,7 +122,7 @@ class Snapshot(NamedTuple):
             scope=self.conversation_id,
             basis=self.basis,
         )
-        entries = dict(zip(map(record.key_of, record.blocks), blocks, strict=True))
+        entries = dict(zip(map(record.key_of, names), blocks, strict=True))
         for position, text in self.contexts:
             block = encode([text])
             name = digest(block)
@@ -295,12 +298,19 @@ class Snapshots:
         return ids
 
 
-def _cut(items: list[JSON], encoder: HistoryEncoder) -> Iterator[bytes]:
-    start = 0
-    for length in BLOCK_LENGTHS:
-        while start + length <= len(items):
-            yield encoder.encode_items(items[start : start + length])
-            start += length
+def _named_blocks(
+    items: list[JSON], encoder: HistoryEncoder, known: Sequence[Block]
+) -> tuple[list[str], list[bytes]]:
+    """Return the names of a history's blocks, and their bytes."""
+    blocks = cut(items, known)
+    for block in blocks:
+        if not block.name:
+            block.encoded = encoder.encode_items(block.items)
+            block.name = digest(block.encoded)
+    # Each of the last few items is stored by itself.
+    singles = [encoder.encode_items([item]) for item in items[item_count(blocks) :]]
+    names = [block.name for block in blocks] + [digest(single) for single in singles]
+    return names, [block.encoded for block in blocks] + singles
 
 
 def decode_record(stored: bytes) -> Record:

@@ -2,13 +2,15 @@
 
 import json
 from contextlib import suppress
+from itertools import product
 from unittest.mock import patch
 
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from deepseek_asgi import GatewayError
-from deepseek_asgi.formats import history_encoder
+from deepseek_asgi.formats import history_encoder, prefixes
+from deepseek_asgi.formats.base import Dialect
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.formats.shapes import check_request
@@ -23,7 +25,7 @@ from tests.repairs import strategies
 from tests.repairs.repairing import REPAIRS, path_of, read, repair
 from tests.support.judge import refusal, rendered_prompt
 from tests.support.junk import JUNK, places_in
-from tests.support.samples import assistant, calling, result, tool, user
+from tests.support.samples import assistant, call_item, calling, output_item, result, tool, user
 
 requests = strategies.chat_requests | strategies.responses_requests
 
@@ -73,9 +75,37 @@ def test_passing_over_rules_by_traits_changes_nothing(request):
     assert repair(request).replace(encoder=in_full.encoder) == in_full
 
 
+def test_passing_over_parts_that_are_plain_text_changes_nothing():
+    def outcome(request):
+        try:
+            draft = repair(request)
+        except GatewayError as error:
+            return error.envelope()
+        return draft.body, draft.changes
+
+    types = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+    extras = ({}, {"image_url": "ftp://a"}, {"file_id": "a"}, {"file": {"file_id": "a"}})
+    for kind, extra, model in product(types, extras, ("deepseek-flash", "deepseek-v4-pro")):
+        parts = [{"type": kind, "text": "a", **extra}]
+        messages = [{"role": role, "content": parts} for role in ("system", "user", "assistant")]
+        histories = [
+            *({field: [user(), each]} for field in ("messages", "input") for each in messages),
+            {"messages": [user(), calling("a"), result("a", parts)]},
+            {"input": [user(), call_item("a"), output_item("a", parts)]},
+            {"input": [user(), {"type": "reasoning", "content": parts}, user()]},
+        ]
+        for history in histories:
+            with patch.object(Dialect, "has_odd_parts", return_value=True):
+                in_full = outcome({"model": model, **history})
+            assert outcome({"model": model, **history}) == in_full
+
+
 @given(requests)
 def test_copying_texts_from_the_clients_body_changes_nothing(request):
-    with patch.multiple(history_encoder, MIN_BODY_BYTES=0, MIN_TEXT_BYTES=1):
+    with (
+        patch.object(prefixes, "MIN_BODY_BYTES", 0),
+        patch.object(history_encoder, "MIN_TEXT_BYTES", 1),
+    ):
         draft = repair(request)
     assert json.loads(draft.encoder.encode_request(draft.body)) == draft.body
 

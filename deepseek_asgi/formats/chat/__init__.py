@@ -30,6 +30,7 @@ class Chat(Dialect):
     result_field = "content"
     part_fields = ("content",)
     text_part_type = "text"
+    own_text_types = ("text",)
     calls_are_items = False
     blank_reasoning = ""
 

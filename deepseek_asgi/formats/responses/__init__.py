@@ -36,6 +36,7 @@ class Responses(Dialect):
     result_field = "output"
     part_fields = ("content", "output")
     text_part_type = "input_text"
+    own_text_types = ("input_text", "output_text", "reasoning_text")
     calls_are_items = True
     blank_reasoning = " "
 

@@ -2,21 +2,25 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.formats.base import AssistantTurn
+from deepseek_asgi.formats.base import AssistantTurn, Format
+from deepseek_asgi.formats.blocks import Block
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.endings import FILTERED
+from deepseek_asgi.formats.prefixes import spelled_blocks
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.repairs.cache import declared_names, tool_order
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.safeguards import is_checked
+from deepseek_asgi.repairs.trail import STORE
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.state.erasure import Erased, Fence
+from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.snapshots import Snapshot, Snapshots
 from deepseek_asgi.state.store import Reserve, Store, StoreError
@@ -74,6 +78,11 @@ class History(ABC):
         self.snapshots = Snapshots(store)
         self._reasoning = reasoning
         self._tool_orders = tool_orders
+        self._prefixes = store.prefixes if isinstance(store, MemoryStore) else None
+
+    def prefixes(self, caller_id: str, format: Format) -> list[Sequence[Block]]:
+        """Return the starts of the histories that a caller has stored lately, if they are kept."""
+        return self._prefixes.get(caller_id, format.name) if self._prefixes else []
 
     async def recall(self, owner: Owner, draft: Draft) -> tuple[Draft, StoredThread]:
         """Return the request with all that the store holds for it, and any upstream's thread."""
@@ -88,16 +97,9 @@ class History(ABC):
             if not draft.hidden_instructions:
                 thread = StoredThread(earlier.thread_id, earlier.thread_upstream)
             draft = self._going_on_from(earlier, draft)
+        draft = draft.caused_by(STORE)
         if self._reasoning and draft.thinks:
-            await owner.pause()
-            try:
-                remembered = await self._reasoning.recall(
-                    owner.caller_id, draft.turns, owner.reserve
-                )
-                if remembered:
-                    draft = draft.replace(remembered=remembered, reserve=owner.reserve)
-            except StoreError as error:
-                logger.warning("%s: no reasoning was restored: %s", owner.run_id, error)
+            draft = await _with_remembered_reasoning(self._reasoning, owner, draft)
         if self._tool_orders and (draft.body.get("tools") or draft.body.get("functions")):
             draft = await _restore_tool_order(self._tool_orders, owner, draft)
         return draft, thread
@@ -146,7 +148,16 @@ class History(ABC):
         await owner.pause()
         if draft.contexts:
             snapshot = snapshot._replace(contexts=draft.contexts)
-        return snapshot.as_entries(stored_id, draft.encoder, owner.buffers.max_per_caller)
+        max_bytes = owner.buffers.max_per_caller
+        return snapshot.as_entries(stored_id, draft.encoder, draft.sent_blocks, max_bytes)
+
+    async def _put_snapshot(self, owner: Owner, draft: Draft, entries: dict[str, bytes]) -> None:
+        ttl = self._settings.snapshot_ttl
+        await owner.fence(self._store).put(entries, ttl)
+        if self._prefixes and draft.sent_blocks:
+            # Only now, so that no text is kept that the store was not given.
+            blocks = spelled_blocks(draft.format, draft.sent.body, draft.sent_blocks)
+            self._prefixes.keep(owner.caller_id, draft.format.name, blocks, ttl)
 
     def not_found(self, what: str, param: str | None, code: str) -> GatewayError:
         """Make one error for every cause, so that it tells nothing of other callers' ids."""
@@ -158,6 +169,16 @@ class History(ABC):
         else:
             causes = "This gateway keeps no conversations. Send the whole history."
         return GatewayError(404, f"No such {what} was found. {causes}", code=code, param=param)
+
+
+async def _with_remembered_reasoning(memory: ReasoningMemory, owner: Owner, draft: Draft) -> Draft:
+    await owner.pause()
+    try:
+        remembered = await memory.recall(owner.caller_id, draft.turns, owner.reserve)
+    except StoreError as error:
+        logger.warning("%s: no reasoning was restored: %s", owner.run_id, error)
+        return draft
+    return draft.replace(remembered=remembered, reserve=owner.reserve) if remembered else draft
 
 
 async def _restore_tool_order(orders: ToolOrders, owner: Owner, draft: Draft) -> Draft:

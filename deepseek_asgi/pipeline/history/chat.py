@@ -39,7 +39,7 @@ class ChatHistory(History):
         chat_id = new_chat_id()
         snapshot = Snapshot(_joined(draft.history + outputs[0]), thread.id, thread.upstream)
         entries = await self._entries(owner, draft, chat_id, snapshot)
-        await owner.fence(self._store).put(entries, self._settings.snapshot_ttl)
+        await self._put_snapshot(owner, draft, entries)
         return chat_id
 
 

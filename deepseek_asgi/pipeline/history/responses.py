@@ -16,6 +16,7 @@ from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.pipeline.history import History, Owner, StoredThread, references
 from deepseek_asgi.pipeline.history.basis import basis_of
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.trail import BACKGROUND
 from deepseek_asgi.state.arrivals import announced
 from deepseek_asgi.state.snapshots import PromptBasis, Snapshot
 from deepseek_asgi.state.store import NoSuchConversation, StoreError
@@ -162,7 +163,7 @@ class ResponsesHistory(History):
         if conversation_id := conversation_of(response):
             await self.conversation(owner, conversation_id).keep_response(response["id"], entries)
         else:
-            await owner.fence(self._store).put(entries, self._settings.snapshot_ttl)
+            await self._put_snapshot(owner, draft, entries)
 
 
 def _check(draft: Draft) -> None:
@@ -207,7 +208,7 @@ def _as_stream(draft: Draft) -> Draft:
     """Return a background request as the upstream is to get it."""
     if draft.body.get("background_options"):
         draft = draft.with_changes("ignored-background_options")
-    return draft.edit(stream=True, background=None, background_options=None)
+    return draft.edit(stream=True, background=None, background_options=None).caused_by(BACKGROUND)
 
 
 def _turn_not_stored() -> GatewayError:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from deepseek_asgi.state.memory.counters import ProcessCounters
+from deepseek_asgi.state.memory.prefixes import MemoryPrefixes
 from deepseek_asgi.state.store import (
     ENTRY_OVERHEAD,
     LOW_WATER,
@@ -33,6 +34,7 @@ class MemoryStore:
         self._size = 0
         self._next_sweep = 0.0
         self.erasures = 0
+        self.prefixes = MemoryPrefixes(self._max_bytes // 4)
 
     def __repr__(self) -> str:
         return "memory"
@@ -99,6 +101,7 @@ class MemoryStore:
         self._entries.pop(caller_id, None)
         self._size -= self._sizes.pop(caller_id, 0)
         self.logs.erase(caller_id)
+        self.prefixes.erase(caller_id)
         self.erasures += 1
 
     async def check(self) -> list[str]:
@@ -126,6 +129,7 @@ class MemoryStore:
 
     def _sweep(self, now: float) -> None:
         self._next_sweep = now + SWEEP_SECONDS
+        self.prefixes.sweep(now)
         for caller_id, own in list(self._entries.items()):
             for key in [key for key, (_, expires) in own.items() if expires <= now]:
                 self._remove(caller_id, key)
