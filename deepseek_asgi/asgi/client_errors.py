@@ -1,4 +1,4 @@
-"""Errors as clients are sent them. Each change here stops a client from repeating a call in vain.
+"""Adapts an error's status, code or message to the client, so that it doesn't retry in vain.
 
 The log, the metrics and usage records keep the error as it was raised.
 """
@@ -24,7 +24,7 @@ _OPENAI_MODEL = re.compile(r"(openai/)?(gpt-|chatgpt-|codex-|o\d+(-|$))", re.IGN
 
 
 def with_alias_hint(error: GatewayError, model: str) -> GatewayError:
-    """Return an error that points to aliases, if it is for the lack of one of OpenAI's models."""
+    """Add a hint about aliases to a `model_not_found` error for one of OpenAI's models."""
     if error.code != "model_not_found" or not _OPENAI_MODEL.match(model):
         return error
     hinted = Restated(error, error.status, error.code)

@@ -66,13 +66,13 @@ def make_router(core: Core, settings: Settings, dependency: Any) -> APIRouter:
     router = APIRouter(tags=[openapi.TAG], lifespan=lifespan)
     for path in chosen_paths(settings.routes, has_host=True):
         for method, route in path.methods.items():
-            described = openapi.operation(method, path)
+            route_class = _AnthropicRoute if route.conventions is ANTHROPIC else _Route
             router.add_api_route(
                 path.template,
                 endpoint_for(path, route),
                 methods=[method],
-                route_class_override=_AnthropicRoute if route.conventions is ANTHROPIC else _Route,
-                **described,
+                route_class_override=route_class,
+                **openapi.operation(method, path),
             )
     return router
 
@@ -100,8 +100,9 @@ class _AnthropicRoute(_Route):
 
 
 class _GatewayResponse(Response):
-    """Does all the work as it is sent, so that the run has the connection from start to end.
+    """A response that serves the whole request when FastAPI sends it.
 
+    That gives the run the ASGI connection from start to end, as under the middleware.
     `shared` is the response on which dependencies have set their headers and cookies.
     """
 
@@ -128,11 +129,10 @@ class _GatewayResponse(Response):
             try:
                 piece = await anext(body)
             except ClientDisconnect:
-                piece = None
+                has_more = False
+                return {"type": "http.disconnect"}
             # The stream ends with an empty piece.
             has_more = bool(piece)
-            if piece is None:
-                return {"type": "http.disconnect"}
             return {"type": "http.request", "body": piece, "more_body": has_more}
 
         async def send_with_headers(message: Message) -> None:

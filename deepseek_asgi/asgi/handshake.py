@@ -1,4 +1,4 @@
-"""A WebSocket's handshake as the HTTP request that it is, and how to refuse one."""
+"""Treats a WebSocket's handshake as an HTTP request, so that it can be checked and refused."""
 
 from starlette.requests import Request
 from starlette.types import Message, Scope, Send
@@ -20,7 +20,7 @@ def is_handshake(request: Request) -> bool:
 
 
 def no_websocket(cause: str, code: str = "websocket_unavailable") -> GatewayError:
-    """Make the refusal on which Codex turns to HTTP at once. On any other it tries seven times."""
+    """Make a 426, on which Codex falls back to HTTP at once. On any other it tries seven times."""
     return GatewayError(426, f"{cause} Send your requests over HTTP.", code=code)
 
 

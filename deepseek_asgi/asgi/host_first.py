@@ -11,18 +11,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 async def offer(
     host: ASGIApp, scope: Scope, receive: Receive, send: Send, max_body_bytes: int
 ) -> Receive | None:
-    """Let the host answer. If it has no such route, return how to receive the request anew."""
+    """Let the host answer. If it has no such route, return a `receive` that replays the body."""
     # Django reads the body before it looks for a route.
     received: deque[Message] = deque()
     received_bytes = 0
     is_declined = False
     # A copy, since a router writes what it has matched into the scope.
-    hosts_scope = dict(scope)
+    host_scope = dict(scope)
 
     async def receive_and_keep() -> Message:
         nonlocal received_bytes
         message = await receive()
-        # What has been kept by then is enough to get the 413.
+        # Past the limit nothing more is kept: replaying that much already ends in a 413.
         if message["type"] == "http.request" and received_bytes <= max_body_bytes:
             received.append(message)
             received_bytes += len(message.get("body", b""))
@@ -31,21 +31,21 @@ async def offer(
     async def send_unless_declined(message: Message) -> None:
         nonlocal is_declined
         if message["type"] == "http.response.start":
-            is_declined = _lacks_route(hosts_scope, message["status"])
+            is_declined = _lacks_route(host_scope, message["status"])
         if not is_declined:
             await send(message)
 
-    async def receive_anew() -> Message:
+    async def replay() -> Message:
         return received.popleft() if received else await receive()
 
     try:
-        await host(hosts_scope, receive_and_keep, send_unless_declined)
+        await host(host_scope, receive_and_keep, send_unless_declined)
     except HTTPException as error:
         # A router under a `Mount` leaves its 404 for the app to send.
-        is_declined = _lacks_route(hosts_scope, error.status_code)
+        is_declined = _lacks_route(host_scope, error.status_code)
         if not is_declined:
             raise
-    return receive_anew if is_declined else None
+    return replay if is_declined else None
 
 
 def _lacks_route(scope: Scope, status: int) -> bool:

@@ -39,6 +39,8 @@ _ERROR = {
 
 
 class _Operation(NamedTuple):
+    """The description of one method of one path."""
+
     name: str
     # The body's main fields, and an example of those that it needs.
     fields: JSON | None = None

@@ -43,19 +43,22 @@ class ChoicesReader(Reader):
     """Gathers the choices of one attempt, and numbers them from `first_index`."""
 
     def __init__(self, builder: "ChoicesReply", first_index: int) -> None:
+        # The fields that are written into every chunk.
         self._stamp = {"id": builder.id, "object": builder.chunk_object}
         self._required_fields = builder.required_fields()
         self._choice_type = builder.choice_type
         self._tools = builder.tools
         self._first_index = first_index
+        # From an earlier attempt in the same stream: its unsent chunks, and its output's size.
         self._carried_chunks: list[JSON] = []
         self._carried_size = 0
         self.choices: dict[int, Choice] = {}
         self.whole: JSON = {}
+        # These are held back until the answer is known to be whole, and has been stored.
         self.finishing_chunks: list[JSON] = []
         self.usage_chunk: JSON = {}
 
-    def carry_on(self, earlier: "ChoicesReader") -> None:
+    def continue_from(self, earlier: "ChoicesReader") -> None:
         """Go on with an earlier attempt's choices, as if they had not finished."""
         self.choices = earlier.choices
         self._carried_size = self.output_size()
@@ -78,7 +81,7 @@ class ChoicesReader(Reader):
 
     def read_events(self, events: list[JSON]) -> list[JSON]:
         if self._required_fields:
-            # What the first chunk lacks, they all do.
+            # Fields that the first chunk lacks are added to every chunk.
             self._stamp |= without(self._required_fields, *events[0])
             self._required_fields = {}
         ready = self._carried_chunks
@@ -150,7 +153,7 @@ class ChoicesReply(ReplyBuilder):
     def _new_reader(self, choice: int) -> Reader:
         reader = ChoicesReader(self, choice)
         if self.is_stream and choice in self._latest_readers:
-            reader.carry_on(self._latest_readers[choice])
+            reader.continue_from(self._latest_readers[choice])
         self._latest_readers[choice] = reader
         return reader
 
@@ -205,7 +208,7 @@ class ChoicesReply(ReplyBuilder):
             head = first.usage_chunk or first.finishing_chunks[-1]
             chunks.append({**head, "choices": [], "usage": usage})
         elif usage and not first.usage_chunk:
-            # DeepSeek counts unasked, on its last chunk, and its own clients look there.
+            # DeepSeek always puts `usage` on its last chunk, and its own clients look there.
             chunks[-1]["usage"] = usage
         return chunks
 

@@ -1,4 +1,4 @@
-"""Whether the way in which an answer ended makes it complete."""
+"""Finish reasons: which of them mean that an answer is complete."""
 
 from deepseek_asgi.errors import UpstreamUnavailable, cut_short
 

@@ -42,19 +42,20 @@ class InlineFile:
         if part["type"] not in FILE_PARTS:
             return None
         fields = file_fields(part)
-        data, filename = fields.get("file_data"), fields.get("filename")
+        data = fields.get("file_data")
+        filename = fields.get("filename")
         if fields.get("file_id") or not isinstance(data, str):
             return None
         return cls(data, filename if isinstance(filename, str) else "")
 
     def kind(self) -> FileKind | None:
         """Return the file's kind, or None if nothing tells it."""
+        # Twice a piece's length, since line breaks may take up some of it.
+        start = self._data[self._start : self._start + 2 * _PIECE_LENGTH]
         head = b""
-        # Whoever reads the file is told that it is damaged.
+        # Invalid base64 is reported by `read`. Until then, the media type or the name can tell.
         with suppress(ValueError):
-            head = next(
-                self._pieces(self._data[self._start : self._start + 2 * _PIECE_LENGTH]), b""
-            )
+            head = next(self._pieces(start), b"")
         return kind_of(head, self._media_type, self.filename)
 
     def read(self) -> Steps[bytes]:

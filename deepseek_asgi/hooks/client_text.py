@@ -87,8 +87,9 @@ class TextMapper:
         mapped = _map_children(value, self._conversation_field, field)
         if field in _PART_FIELDS and isinstance(mapped, dict):
             text = unencrypted_text(mapped)
-            if text and self._function(text) != text:
-                return {**mapped, "encrypted_content": self._function(text)}
+            rewritten = text and self._function(text)
+            if rewritten != text:
+                return {**mapped, "encrypted_content": rewritten}
         return mapped
 
     def _compaction(self, item: JSON) -> JSON:
@@ -123,6 +124,7 @@ class TextMapper:
 
     def _json_string(self, literal: re.Match[str]) -> str:
         if literal["colon"]:
+            # It is a key.
             return literal[0]
         text = decode(literal[0])
         mapped = self._function(text)

@@ -17,7 +17,7 @@ from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.hooks.answer import Answer, answers_of
 from deepseek_asgi.hooks.client_text import TextMapper, newest_user_texts
 from deepseek_asgi.hooks.loading import load_hook
-from deepseek_asgi.hooks.threads import Threads
+from deepseek_asgi.hooks.threads import HookThreads
 from deepseek_asgi.hooks.turn import Edits, Turn
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.usage.record import Usage
@@ -35,9 +35,9 @@ class Hooks:
     def __init__(self, before: object, after: object, timeout: float) -> None:
         self.before = load_hook("before", before, "turn")
         self.after = load_hook("after", after, "turn", "answer")
-        self.before_threads = Threads(makes_every_call=False)
+        self.before_threads = HookThreads(makes_every_call=False)
         # An audit must not lose the answers that came while its database was slow.
-        self.after_threads = Threads(makes_every_call=True)
+        self.after_threads = HookThreads(makes_every_call=True)
         self._timeout = timeout
         self._nesting = ContextVar("nesting", default=0)
         self._tasks: set[asyncio.Task[GatewayError | None]] = set()
@@ -53,8 +53,8 @@ class Hooks:
             raise GatewayError(500, message, code="hook_failed").forbid_retry()
         return RunHooks(self, run_id, caller, draft, route)
 
-    async def pass_items(self, run_id: str, caller: Caller, items: list[JSON]) -> list[JSON]:
-        """Call `before` for items that are added to a conversation, and return them as it has them.
+    async def before_items(self, run_id: str, caller: Caller, items: list[JSON]) -> list[JSON]:
+        """Call `before` for items that are added to a conversation, and return them with its edits.
 
         No model is asked yet, so the turn names none, and `after` has nothing to see.
         """
@@ -64,7 +64,7 @@ class Hooks:
 
     @contextmanager
     def guard(self, run_id: str, name: str) -> Iterator[None]:
-        """Unless a hook's work ends well and in time, raise what the client is to get."""
+        """Run a hook under its deadline, and turn any failure into the client's error."""
         token = self._nesting.set(self._nesting.get() + 1)
         deadline = anyio.current_time() + self._timeout
         try:
@@ -88,7 +88,7 @@ class Hooks:
         finally:
             self._nesting.reset(token)
 
-    def keep(self, task: "asyncio.Task[GatewayError | None]") -> None:
+    def track(self, task: "asyncio.Task[GatewayError | None]") -> None:
         """Keep a task that may outlive its run, so that closing can wait for it."""
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -118,7 +118,7 @@ class RunHooks:
             user_texts=newest_user_texts(draft),
             edits=self._edits,
         )
-        self._review: asyncio.Task[GatewayError | None] | None = None
+        self._after_task: asyncio.Task[GatewayError | None] | None = None
 
     @property
     def context(self) -> str:
@@ -163,30 +163,30 @@ class RunHooks:
 
         It has a task of its own, so that a client can't avoid an audit by leaving.
         """
-        if self._hooks.after and self._review is None:
+        if self._hooks.after and self._after_task is None:
             # Lazy, so that nothing here can fail the run's ending.
             answers = answers_of(self._format, reply, get_usage(), error)
-            self._review = asyncio.create_task(self._call_after(self._hooks.after, answers))
-            self._hooks.keep(self._review)
+            self._after_task = asyncio.create_task(self._call_after(self._hooks.after, answers))
+            self._hooks.track(self._after_task)
 
     async def finish(self) -> GatewayError | None:
-        """Wait for `after`, and return its objection if it has one."""
-        if self._review is None:
+        """Wait for `after`, and return its refusal if it has one."""
+        if self._after_task is None:
             return None
-        return await asyncio.shield(self._review)
+        return await asyncio.shield(self._after_task)
 
     async def _call_after(
         self, after: Callable[..., object], answers: Iterator[Answer]
     ) -> GatewayError | None:
-        objection = None
+        refusal = None
         for answer in answers:
             try:
                 with self._hooks.guard(self._run_id, "after"):
                     _raise_if_error(await self._hooks.after_threads.call(after, self._turn, answer))
             except GatewayError as error:
-                # The answer has been paid for, and an SDK would pay for it twice more.
-                objection = objection or error.as_final()
-        return objection
+                # The answer has been paid for, so an SDK must not retry.
+                refusal = refusal or error.as_final()
+        return refusal
 
 
 def _raise_if_error(result: object) -> None:

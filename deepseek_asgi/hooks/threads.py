@@ -1,4 +1,4 @@
-"""`Threads`: where a sync hook runs."""
+"""`HookThreads`, which runs a sync hook in a thread, and an async one in place."""
 
 import asyncio
 import inspect
@@ -13,7 +13,7 @@ MAX_THREADS = 64
 MAX_WAITING = 10_000
 
 
-class Threads:
+class HookThreads:
     """Calls one hook's functions. They have threads of their own, apart from the host's routes.
 
     A thread can't be stopped, so one whose call is cancelled keeps its place until it ends. A
@@ -27,9 +27,7 @@ class Threads:
 
     async def call(self, function: Callable[..., object], *arguments: object) -> object:
         """Return what a sync or async function gives."""
-        if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-            type(function).__call__
-        ):
+        if _is_async(function):
             result = function(*arguments)
         else:
             result = await self._in_thread(function, arguments)
@@ -66,6 +64,11 @@ class Threads:
                 waiting.cancel()
             raise
         return task.result()
+
+
+def _is_async(function: Callable[..., object]) -> bool:
+    """Return whether it is an async function, or an object whose `__call__` is one."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def _log_late_failure(task: "asyncio.Task[object]") -> None:

@@ -9,7 +9,6 @@ What is known of a response comes from the first of these that is there:
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from deepseek_asgi.errors import GatewayError, unsupported
@@ -29,7 +28,11 @@ if TYPE_CHECKING:
 
 
 class StoredResponse:
-    """One of a caller's responses. What its `async with` methods give counts as held meanwhile."""
+    """One of a caller's responses.
+
+    `read` and `input_items` are context managers: what they give counts against the buffer limits
+    until the block ends.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,8 @@ class StoredResponse:
                 yield snapshot.as_response()
                 return
             try:
-                response = await (await self._reader()).response()
+                reader = await self._reader()
+                response = await reader.response()
             except NoLog:
                 response = snapshot.as_response() if snapshot else await self._without_log()
             yield response
@@ -68,7 +72,8 @@ class StoredResponse:
         """Yield a background response's events, as `LogReader.follow` does."""
         has_begun = False
         try:
-            async with aclosing((await self._reader()).follow(after)) as pages:
+            reader = await self._reader()
+            async with aclosing(reader.follow(after)) as pages:
                 async for last_number, frames in pages:
                     has_begun = True
                     with self._buffer() as buffer:
@@ -85,7 +90,8 @@ class StoredResponse:
     async def cancel(self) -> JSON:
         """Stop a background response, wherever it is being made, and return it."""
         try:
-            response = await (await self._reader()).cancel()
+            reader = await self._reader()
+            response = await reader.cancel()
         except NoLog:
             response = await self._without_log()
         if not response.get("background"):
@@ -100,33 +106,43 @@ class StoredResponse:
         """Remove the response, and stop it if it is running. Later ones stay whole."""
         had_log = False
         with suppress(NoLog):
-            had_log = await (await self._reader()).delete()
-        delete = partial(self._history.snapshots.delete_response, self._owner.caller_id, self.id)
-        if not (await delete() or had_log or (await self._arrives() and await delete())):
+            reader = await self._reader()
+            had_log = await reader.delete()
+        had_snapshot = await self._delete_snapshot()
+        if had_log or had_snapshot:
+            return
+        if not (await self._wait_until_stored() and await self._delete_snapshot()):
             raise self._not_found()
+
+    async def _delete_snapshot(self) -> bool:
+        return await self._history.snapshots.delete_response(self._owner.caller_id, self.id)
 
     async def _reader(self) -> "LogReader":
         if not (self._history.has_logs and RESPONSE_ID.fullmatch(self.id)):
             raise NoLog()
-        return await self._background().reader(self._owner.caller_id, self.id, self._if_stored)
+        background = self._background()
+        return await background.reader(self._owner.caller_id, self.id, self._finished_response)
 
-    async def _if_stored(self) -> JSON | None:
+    async def _finished_response(self) -> JSON | None:
         async with self._snapshot(may_be_queued=False) as snapshot:
             return snapshot.as_response() if snapshot else None
 
     async def _without_log(self) -> JSON:
+        """Return the response by its snapshots alone, or raise."""
         async with self._snapshot(may_be_queued=True) as snapshot:
             if snapshot and snapshot.is_queued:
                 message = "The response did not finish, and the reason is no longer kept."
                 return unfinished(snapshot.as_response(), GatewayError(503, message), [])
             if snapshot:
                 return snapshot.as_response()
-        if await self._arrives() and (response := await self._if_stored()):
-            return response
+        if await self._wait_until_stored():
+            response = await self._finished_response()
+            if response:
+                return response
         raise self._not_found()
 
-    async def _arrives(self) -> bool:
-        """Wait for the response, which may be that of a stream that has just been stopped."""
+    async def _wait_until_stored(self) -> bool:
+        """Return whether the response appears soon, as that of a just-stopped stream does."""
         if not RESPONSE_ID.fullmatch(self.id):
             return False
         return await self._history.snapshots.response_arrives(self._owner.caller_id, self.id)

@@ -38,19 +38,19 @@ async def list_recent(core: Core, run: Run, connection: Connection) -> None:
 
 async def retrieve(core: Core, run: Run, connection: Connection) -> None:
     """Send a conversation, without its items."""
-    await connection.send_json(await _named(core, run, connection).resource())
+    await connection.send_json(await _conversation_in_path(core, run, connection).resource())
 
 
 async def update(core: Core, run: Run, connection: Connection) -> None:
     """Replace a conversation's metadata."""
-    conversation = _named(core, run, connection)
+    conversation = _conversation_in_path(core, run, connection)
     request = await _read(shapes.ConversationUpdate, core, run, connection)
     await connection.send_json(await conversation.set_metadata(request["metadata"] or {}))
 
 
 async def delete(core: Core, run: Run, connection: Connection) -> None:
     """Remove a conversation, with the responses that were made in it."""
-    conversation = _named(core, run, connection)
+    conversation = _conversation_in_path(core, run, connection)
     await conversation.delete()
     deleted = {"id": conversation.id, "object": "conversation.deleted", "deleted": True}
     await connection.send_json(deleted)
@@ -58,7 +58,7 @@ async def delete(core: Core, run: Run, connection: Connection) -> None:
 
 async def create_items(core: Core, run: Run, connection: Connection) -> None:
     """Add items to a conversation."""
-    conversation = _named(core, run, connection)
+    conversation = _conversation_in_path(core, run, connection)
     request = await _read(shapes.NewItems, core, run, connection)
     added = await conversation.add_items(await _items_to_store(request, core, run))
     await connection.send_json(page_of([stored_items.as_resource(item) for item in added]))
@@ -66,23 +66,23 @@ async def create_items(core: Core, run: Run, connection: Connection) -> None:
 
 async def list_items(core: Core, run: Run, connection: Connection) -> None:
     """Send a page of a conversation's items."""
-    async with _named(core, run, connection).items() as items:
+    async with _conversation_in_path(core, run, connection).items() as items:
         await connection.send_json(stored_items.page(items, connection.request.query_params))
 
 
 async def retrieve_item(core: Core, run: Run, connection: Connection) -> None:
     """Send one of a conversation's items."""
-    item = await _named(core, run, connection).item(connection.path_params[1])
+    item = await _conversation_in_path(core, run, connection).item(connection.path_params[1])
     await connection.send_json(stored_items.as_resource(item))
 
 
 async def delete_item(core: Core, run: Run, connection: Connection) -> None:
     """Remove one of a conversation's items."""
-    conversation = _named(core, run, connection)
+    conversation = _conversation_in_path(core, run, connection)
     await connection.send_json(await conversation.remove_item(connection.path_params[1]))
 
 
-def _named(core: Core, run: Run, connection: Connection) -> "Conversation":
+def _conversation_in_path(core: Core, run: Run, connection: Connection) -> "Conversation":
     return core.responses.conversation(run.as_owner(), connection.path_params[0])
 
 
@@ -92,8 +92,8 @@ async def _read(shape: type[Shape], core: Core, run: Run, connection: Connection
 
 
 async def _items_to_store(request: JSON, core: Core, run: Run) -> list[JSON]:
-    """Return a request's items once `before` has passed them, since a model will read them."""
+    """Return a request's items, ready to store. A model will read them, so `before` sees them."""
     items = request.get("items") or []
     if items and core.pipeline.hooks:
-        items = await core.pipeline.hooks.pass_items(run.id, run.caller, items)
+        items = await core.pipeline.hooks.before_items(run.id, run.caller, items)
     return await core.responses.resolve_references(run.as_owner(), items)

@@ -1,18 +1,17 @@
 """The routes of the Files API."""
 
-import re
 from typing import TYPE_CHECKING
 
 from deepseek_asgi.asgi.connection import Connection
 from deepseek_asgi.core import Core
-from deepseek_asgi.errors import bad_request, unsupported
-from deepseek_asgi.formats.responses.pages import page_of
+from deepseek_asgi.errors import unsupported
+from deepseek_asgi.formats.responses.pages import after_cursor, in_order, limit_of, page_of
 from deepseek_asgi.pipeline.run import Run
 
 if TYPE_CHECKING:
     from deepseek_asgi.pipeline.files import Files
 
-MAX_PAGE = 10_000
+MAX_LIMIT = 10_000
 
 
 async def upload(core: Core, run: Run, connection: Connection) -> None:
@@ -20,7 +19,7 @@ async def upload(core: Core, run: Run, connection: Connection) -> None:
     files = _files(core)
     from deepseek_asgi.asgi.upload_form import received_file
 
-    with await files.room_to_receive(run):
+    with await files.acquire_upload_slot(run):
         async with received_file(connection, core.settings.max_file_bytes) as file:
             # The client is not watched: if it leaves now, DeepSeek keeps the file all the same.
             record = await files.upload(run, file)
@@ -31,28 +30,13 @@ async def list_files(core: Core, run: Run, connection: Connection) -> None:
     """Send a page of the caller's files."""
     library = _files(core).library(run.caller)
     query = connection.request.query_params
-    order = query.get("order", "desc")
-    if order not in ("asc", "desc"):
-        raise bad_request("'order' must be 'asc' or 'desc'.", "order")
-    given_limit = query.get("limit", str(MAX_PAGE))
-    limit = int(given_limit) if re.fullmatch(r"[0-9]{1,5}", given_limit) else 0
-    if not 1 <= limit <= MAX_PAGE:
-        raise bad_request(f"'limit' must be a number from 1 to {MAX_PAGE}.", "limit")
-
-    records = await library.uploads()
-    if order == "desc":
-        records.reverse()
-    if query.get("after"):
-        ids = [record.id for record in records]
-        if query["after"] not in ids:
-            raise bad_request(
-                "'after' is not the id of one of your files. List them anew.", "after"
-            )
-        records = records[ids.index(query["after"]) + 1 :]
+    limit = limit_of(query, default=MAX_LIMIT, maximum=MAX_LIMIT)
+    files = in_order([record.as_resource() for record in await library.uploads()], query)
+    if_unknown = "'after' is not the id of one of your files. List them anew."
+    files = after_cursor(files, query, if_unknown)
     if query.get("purpose"):
-        records = [record for record in records if record.purpose == query["purpose"]]
-    page = [record.as_resource() for record in records[:limit]]
-    await connection.send_json(page_of(page, has_more=len(records) > limit))
+        files = [file for file in files if file["purpose"] == query["purpose"]]
+    await connection.send_json(page_of(files[:limit], has_more=len(files) > limit))
 
 
 async def retrieve(core: Core, run: Run, connection: Connection) -> None:

@@ -12,7 +12,7 @@ from deepseek_asgi.repairs.profiles import FLASH
 
 
 async def compact(core: Core, run: Run, connection: Connection) -> None:
-    """Send the items that can stand for a history."""
+    """Summarise a history, and send the items that the client can use in its place."""
     request = await _read(core, run, connection, RESPONSES.request_shape)
     request["input"] = [*RESPONSES.history(request), {"type": TRIGGER_TYPE}]
     connection.watch_client()
@@ -36,8 +36,9 @@ async def compact(core: Core, run: Run, connection: Connection) -> None:
 async def count_input_tokens(core: Core, run: Run, connection: Connection) -> None:
     """Send an estimate of a request's tokens."""
     request = await _read(core, run, connection, Shape)
-    # It is optional here, and only an alias's defaults bear on the estimate.
-    request.setdefault("model", (run.caller.models or [FLASH])[0])
+    # The model is optional here. It changes the estimate only through an alias's defaults.
+    default_model = run.caller.models[0] if run.caller.models else FLASH
+    request.setdefault("model", default_model)
     tokens = await run.preparation.estimate_prompt(run, RESPONSES, encode(request))
     await connection.send_json(
         {"object": "response.input_tokens", "input_tokens": tokens, "estimated": True}
@@ -47,6 +48,5 @@ async def count_input_tokens(core: Core, run: Run, connection: Connection) -> No
 async def _read(core: Core, run: Run, connection: Connection, shape: type[Shape]) -> JSON:
     """Return the request as one for a whole response that is not stored."""
     request = await run.decode(await connection.read_body(core.pipeline.buffers), shape)
-    return without(without_nulls(request), "stream", "stream_options", "background") | {
-        "store": False
-    }
+    request = without(without_nulls(request), "stream", "stream_options", "background")
+    return {**request, "store": False}

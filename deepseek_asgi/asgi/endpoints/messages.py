@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 
 from deepseek_asgi.asgi.connection import Connection
 from deepseek_asgi.core import Core
+from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.messages.reply import MessageWriter
@@ -18,14 +19,13 @@ async def create(core: Core, run: Run, connection: Connection) -> None:
     """Answer with a message, whole or streamed."""
     writer, body = await _read(core, run, connection)
     if core.pipeline.hooks:
+        # A hook may take long, and the client may leave meanwhile.
         connection.watch_client()
     await run.prepare(CHAT, body)
-    # Or this frame would hold it for as long as the answer takes.
+    # Free the body now: this function doesn't return until the answer ends.
     del body
     if run.preparation.request.get("stream"):
-        await connection.send_frames(
-            _frames(run, EventWriter(writer)), lambda error: frame_named([error.envelope()])
-        )
+        await connection.send_frames(_frames(run, EventWriter(writer)), _error_frame)
     else:
         await connection.send_result(lambda completion: writer.whole(completion, _usage(run)))
 
@@ -51,6 +51,10 @@ async def _frames(run: Run, writer: EventWriter) -> AsyncGenerator[bytes, None]:
             events += writer.end(_usage(run))
         if events:
             yield frame_named(events)
+
+
+def _error_frame(error: GatewayError) -> bytes:
+    return frame_named([error.envelope()])
 
 
 def _usage(run: Run) -> JSON:

@@ -18,7 +18,11 @@ from deepseek_asgi.formats.responses.reply import ResponsesReply
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.pipeline.stored_response import StoredResponse
 
-# What is left to do for a client whose run has been given away. It gets a run of its own.
+# Events are numbered from 0.
+BEFORE_FIRST_EVENT = -1
+
+# Sends the reply to a request whose run now belongs to a background task. The handler calls it
+# with a new run, which only reads.
 Sequel: TypeAlias = Callable[[Core, Run, Connection], Awaitable[None]]
 
 
@@ -27,7 +31,7 @@ async def start_in_background(core: Core, run: Run, reply: ResponsesReply) -> Se
     started = await core.background().start(run, reply)
     stop_at_shutdown(started.task, started.shut_down, core.settings.shutdown_grace)
     if reply.request.get("stream"):
-        return partial(_send_events, reply.id, -1)
+        return partial(_send_events, reply.id, BEFORE_FIRST_EVENT)
     return partial(_send_response, reply.queued())
 
 
@@ -39,7 +43,7 @@ async def retrieve(core: Core, run: Run, connection: Connection) -> None:
         async with _stored(core, run, response_id).read() as response:
             await connection.send_json(response)
         return
-    after = query.get("starting_after", "-1")
+    after = query.get("starting_after", str(BEFORE_FIRST_EVENT))
     if not re.fullmatch(r"-1|[0-9]{1,9}", after):
         message = "'starting_after' must be the sequence_number of an event."
         raise bad_request(message, "starting_after")
@@ -73,6 +77,8 @@ async def _send_response(response: JSON, core: Core, run: Run, connection: Conne
 async def _send_events(
     response_id: str, after: int, core: Core, run: Run, connection: Connection
 ) -> None:
+    """Stream a background response's events from its log, starting after a sequence number."""
+
     async def frames() -> AsyncGenerator[bytes, None]:
         nonlocal after
         async with aclosing(_stored(core, run, response_id).follow(after)) as pages:
@@ -82,7 +88,8 @@ async def _send_events(
                 after = last_number
 
     def ending(error: GatewayError) -> bytes:
-        # Only this reader has failed, so the event takes no number from the response.
+        # Only this reader has failed. The event repeats the last number, so that a client which
+        # resumes from it misses nothing.
         return sse.frame_named([{**error_event(error), "sequence_number": after}])
 
     await connection.send_frames(frames(), ending)

@@ -34,7 +34,7 @@ def check_supported(event: JSON) -> None:
 
 
 def error_event(error: GatewayError, request_id: str | None = None) -> JSON:
-    """Make the event that stands for an HTTP reply with this error."""
+    """Make the `error` event, which carries the status and headers of an HTTP error."""
     headers = dict(error.headers)
     if request_id:
         headers["x-request-id"] = request_id

@@ -18,12 +18,12 @@ from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.pipeline.history.lanes import Lane, Lanes
 from deepseek_asgi.pipeline.run import Run
 
-# What makes a `response.create` the body of a request for a stream.
+# These edits turn a `response.create` event into a streamed request. None removes a field.
 _AS_REQUEST = {"type": None, "stream_id": None, "generate": None, "stream": True}
 
 
 class Client(NamedTuple):
-    """What a socket's turns share."""
+    """The client at the other end of a socket. All the socket's exchanges share it."""
 
     handshake: Request
     caller_id: str
@@ -83,8 +83,9 @@ class Exchange:
         event = await run.decode(body, events.ClientEvent)
         is_warm_up = self._read_envelope(event)
         is_stored = event.get("store") is not False or bool(event.get("conversation"))
-        # Or this frame would hold a second copy of the request.
+        # `prepare` decodes the body again, so free this copy first.
         del event
+        # Only a warm-up that stores nothing is free of the caller's quota.
         if is_stored or not is_warm_up:
             await run.quota.admit()
         run.join_lane(Lane(self._client.lanes, self._stream_id), is_warm_up=is_warm_up)
@@ -112,8 +113,9 @@ class Exchange:
         if self._steer:
             return events.steer_failed_event(self._steer, error)
         if self.has_started:
-            # A stream has an `error` event first. Here a client would stop at that, and then take
-            # `response.failed` for the end of its next turn.
+            # Over HTTP the ending is `error` and then `response.failed`. On a socket a client would
+            # stop at the first, and take the second for the end of its next turn. So only the
+            # second is sent, under the number of the first.
             ending = self.run.error_events(error)
             return {**ending[-1], "sequence_number": ending[0]["sequence_number"]}
         if error.code == "previous_response_not_found":

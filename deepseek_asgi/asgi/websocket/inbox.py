@@ -1,4 +1,4 @@
-"""`Inbox`: the messages that a client has sent, until their turns come."""
+"""`Inbox`: the queue of messages that a client has sent and that are not yet being answered."""
 
 import asyncio
 from math import inf
@@ -14,7 +14,7 @@ MAX_WAITING = 256
 
 
 class ClientMessage:
-    """One message, whose bytes are counted as they arrive. If they find no room, none are kept."""
+    """One message, whose bytes count against the buffer limits. Over a limit, it is dropped."""
 
     def __init__(self, buffers: Buffers, caller_id: str) -> None:
         self._buffer = RequestBuffer(buffers)
@@ -35,7 +35,7 @@ class ClientMessage:
             self._body += piece
 
     def take(self) -> bytes:
-        """Hand the bytes over, with the duty to count them, or raise why there are none."""
+        """Return the bytes, which the caller must now count. Raise if the message was dropped."""
         if self._error:
             raise self._error
         body = bytes(self._body)
@@ -69,23 +69,28 @@ class Inbox:
     async def listen(self) -> int:
         """Gather messages until the socket is closed, and return the code that it closed with.
 
-        Too many waiting ones raise. To stop reading would be to miss the close, and pay for them.
+        A full queue raises. If we paused reading instead, we would miss the client's close, and go
+        on paying for answers that no one reads.
         """
         while (event := await self._receive())["type"] == "websocket.receive":
             self._arriving.add(event.get("bytes") or (event.get("text") or "").encode())
             has_more = event.get("more_body")
-            # Or this frame would hold a whole message, uncounted, for as long as the client idles.
+            # Free it now, or it would stay in memory, uncounted, until the next one arrives.
             del event
             if has_more:
                 self.upload_deadline = min(self.upload_deadline, monotonic() + self._upload_timeout)
             else:
-                self.upload_deadline = inf
-                if self._waiting.full():
-                    message = f"More than {MAX_WAITING} messages are waiting on this socket."
-                    raise GatewayError(429, message, code="too_many_in_flight")
-                self._waiting.put_nowait(self._arriving)
-                self._arriving = ClientMessage(self._buffers, self._caller_id)
+                self._enqueue()
         return int(event.get("code") or WS_1005_NO_STATUS_RCVD)
+
+    def _enqueue(self) -> None:
+        """Queue the message that has just become whole."""
+        self.upload_deadline = inf
+        if self._waiting.full():
+            message = f"More than {MAX_WAITING} messages are waiting on this socket."
+            raise GatewayError(429, message, code="too_many_in_flight")
+        self._waiting.put_nowait(self._arriving)
+        self._arriving = ClientMessage(self._buffers, self._caller_id)
 
     async def get(self) -> ClientMessage:
         """Wait for the next message. Whoever gets it must release it."""

@@ -67,18 +67,20 @@ class Socket:
             return
         try:
             async with asyncio.TaskGroup() as tasks:
-                watchers = [tasks.create_task(self._listen()), tasks.create_task(self._keep_time())]
+                listening = tasks.create_task(self._listen())
+                watching = tasks.create_task(self._watch_deadlines())
                 while message := await self._next_message():
-                    await self._take_turn(message, tasks)
+                    await self._answer(message, tasks)
                 await self._close()
-                for watcher in watchers:
-                    watcher.cancel()
+                listening.cancel()
+                watching.cancel()
         except asyncio.CancelledError:
             # Any turn has ended. A server that is stopping would only log a traceback.
             if not self._handler.is_stopping():
                 raise
 
     async def _next_message(self) -> ClientMessage | None:
+        """Wait for a message. Return None once the socket is to be closed."""
         self._check_between_turns()
         if self._closing:
             return None
@@ -89,11 +91,12 @@ class Socket:
             return message
         return None
 
-    async def _take_turn(self, message: ClientMessage, tasks: asyncio.TaskGroup) -> None:
+    async def _answer(self, message: ClientMessage, tasks: asyncio.TaskGroup) -> None:
         if self._closing:
             message.release()
             return
-        run = self._run = self._handler.start(RESPONSES.name, self._client.handshake.scope)
+        run = self._handler.start(RESPONSES.name, self._client.handshake.scope)
+        self._run = run
         exchange = Exchange(run, self._client, message, self._send_event)
         # In a task of its own, so that the next turn need not wait for this one's `on_usage`.
         tasks.create_task(self._handler.serve(exchange, exchange.answer))
@@ -142,7 +145,7 @@ class Socket:
         is_shutdown = code == status.WS_1012_SERVICE_RESTART
         self._abort(shutting_down() if is_shutdown else client_left(), status.WS_1001_GOING_AWAY)
 
-    async def _keep_time(self) -> None:
+    async def _watch_deadlines(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             if monotonic() >= self._send_deadline:

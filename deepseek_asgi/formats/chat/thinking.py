@@ -56,7 +56,10 @@ class Switch(NamedTuple):
 
 
 def foreign_switch(request: JSON, own_paths: tuple[str, ...]) -> Switch | None:
-    """Return what a request says outside its format's `own_paths`. Any switch that is off wins."""
+    """Return what other vendors' switches in a request say. If they disagree, off wins.
+
+    `own_paths` are the switches of the request's own format, which are skipped.
+    """
     if request.keys().isdisjoint(SWITCH_FIELDS):
         return None
     switches = list(_switches(request, own_paths))
@@ -76,10 +79,9 @@ def _switches(request: JSON, own_paths: tuple[str, ...]) -> Iterator[Switch]:
             if f"{field}.{path}".rstrip(".") in own_paths:
                 continue
             switch = _as_switch(_value_at(request[field], path))
-            if switch and field == "disable_reasoning":
-                yield Switch(not switch.is_on)
-            elif switch:
-                yield switch
+            if switch is None:
+                continue
+            yield Switch(not switch.is_on) if field == "disable_reasoning" else switch
 
 
 def _value_at(value: object, path: str) -> object:
@@ -90,7 +92,7 @@ def _value_at(value: object, path: str) -> object:
 
 def _as_switch(value: object) -> Switch | None:
     if isinstance(value, int):
-        # A boolean, or a budget, of which DeepSeek can heed only 0.
+        # A boolean or a token budget. DeepSeek has no budgets, so any but 0 just means on.
         return Switch(bool(value))
     if not isinstance(value, str):
         return None

@@ -46,11 +46,12 @@ def as_content(parts: list[JSON]) -> str | list[JSON]:
     return parts
 
 
-class PartReader:
+class BlockTranslator:
     """Translates the blocks that a user or a tool has sent.
 
-    One that chat has no form for is refused if it `is_new`, since its sender can then do without
-    it. Any other gets a note, or it would end the conversation for good.
+    A block that chat can't express is refused if the user has just sent it (`is_new`), since they
+    can send the message again without it. Anywhere else a note takes its place: the client sends
+    the same history with each turn, so a refusal would end the conversation for good.
     """
 
     def __init__(self, changes: list[str], *, is_new: bool) -> None:
@@ -72,10 +73,12 @@ class PartReader:
         if block.kind != "image":
             return self._unreadable(block, f"a block of type {block.kind[:100]!r}")
         source = block.checked(shapes.Image)["source"]
-        if source["type"] not in ("url", "base64"):
-            return self._file(block, source)
-        url = source["url"] if source["type"] == "url" else _data_url(source)
-        return {"type": "image_url", "image_url": {"url": url}}
+        match source["type"]:
+            case "url":
+                return {"type": "image_url", "image_url": {"url": source["url"]}}
+            case "base64":
+                return {"type": "image_url", "image_url": {"url": _data_url(source)}}
+        return self._file(block, source)
 
     def _document(self, block: Block) -> Steps[list[JSON]]:
         document = block.checked(shapes.Document)
@@ -132,7 +135,8 @@ def _tagged(fields: JSON, labels: tuple[str, ...], parts: list[JSON]) -> list[JS
     attributes = "".join(
         f" {label}={encode(fields[label]).decode()}" for label in labels if fields.get(label)
     )
-    opening, closing = f"<{fields['type']}{attributes}>", f"</{fields['type']}>"
+    opening = f"<{fields['type']}{attributes}>"
+    closing = f"</{fields['type']}>"
     content = as_content(parts)
     if isinstance(content, str):
         return [CHAT.text_part(f"{opening}\n{content}\n{closing}")]

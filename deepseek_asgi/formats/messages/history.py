@@ -12,7 +12,7 @@ from deepseek_asgi.formats.messages import shapes
 from deepseek_asgi.formats.messages.blocks import (
     LEFT_OUT,
     Block,
-    PartReader,
+    BlockTranslator,
     as_content,
     blocks_in,
 )
@@ -32,12 +32,13 @@ class History:
         self._toolbox = toolbox
         self._changes = changes
         self._messages: list[JSON] = []
-        # How many of them come before the latest summary, which stands for their dialogue.
-        self._summed_up_count = 0
+        # How many of them a `compaction` block has replaced. Their system messages stay.
+        self._summarised_count = 0
         # The blocks of the assistant's turn, which may span several messages.
         self._turn: list[Block] = []
         # The tools that the message being read has loaded.
         self._loaded: list[JSON] = []
+        # The names of the tools that the model has been told are gone.
         self._removed: set[str | None] = set()
 
     def translate(self, request: JSON) -> Steps[list[JSON]]:
@@ -46,7 +47,9 @@ class History:
         messages = request["messages"]
         # A closing assistant message is not an answer, but the start of one.
         asked = messages[:-1] if messages[-1]["role"] == "assistant" else messages
-        last_of = {message["role"]: position for position, message in enumerate(asked)}
+        last_positions = {message["role"]: position for position, message in enumerate(asked)}
+        last_answer = last_positions.get("assistant", -1)
+        last_question = last_positions.get("user", -1)
         for position, message in enumerate(messages):
             yield
             if not _MESSAGE_FIELDS.issuperset(message):
@@ -59,15 +62,18 @@ class History:
                 continue
             yield from self._add_turn()
             if message["role"] == "user":
-                yield from self._add_user(blocks, is_new=position > last_of.get("assistant", -1))
+                yield from self._add_user(blocks, is_new=position > last_answer)
                 continue
             if message.get("output_config"):
                 self._changes.append("ignored-messages.output_config")
-            is_followed = position < last_of.get("user", -1)
-            if not (is_followed and message.get("clear_at") == "next_user_message"):
+            is_cleared = message.get("clear_at") == "next_user_message" and position < last_question
+            if not is_cleared:
                 yield from self._add_system(blocks)
         yield from self._add_turn(is_last=True)
-        count = self._summed_up_count
+        return self._without_summarised()
+
+    def _without_summarised(self) -> list[JSON]:
+        count = self._summarised_count
         instructions = [each for each in self._messages[:count] if each["role"] == "system"]
         return instructions + self._messages[count:]
 
@@ -111,7 +117,7 @@ class History:
         self._messages.append(message)
 
     def _add_user(self, blocks: Iterable[Block], is_new: bool) -> Steps[None]:
-        reader = PartReader(self._changes, is_new=is_new)
+        translator = BlockTranslator(self._changes, is_new=is_new)
         parts = []
         has_results = False
         for block in blocks:
@@ -120,7 +126,7 @@ class History:
                 yield from self._add_result(block)
                 has_results = True
             else:
-                parts += yield from reader.parts(block)
+                parts += yield from translator.parts(block)
         if parts or not has_results:
             self._messages.append({"role": "user", "content": as_content(parts)})
         if self._loaded:
@@ -128,7 +134,7 @@ class History:
 
     def _add_result(self, block: Block) -> Steps[None]:
         result = block.checked(shapes.ToolResult)
-        reader = PartReader(self._changes, is_new=False)
+        translator = BlockTranslator(self._changes, is_new=False)
         has_failed = result.get("is_error") or result.get("status") == "failed"
         parts = [CHAT.text_part(_FAILED)] if has_failed else []
         for inner in blocks_in(result.get("content"), f"{block.place}.content"):
@@ -136,13 +142,14 @@ class History:
                 name = inner.checked(shapes.ToolReference)["tool_name"]
                 self._loaded += self._toolbox.load(name)
                 inner = Block("text", CHAT.text_part(name), inner.place)
-            parts += yield from reader.parts(inner)
+            parts += yield from translator.parts(inner)
         yield
         self._messages.append(
             {"role": "tool", "tool_call_id": result["tool_use_id"], "content": as_content(parts)}
         )
 
     def _add_turn(self, is_last: bool = False) -> Steps[None]:
+        """Make one message of the assistant's blocks that have been gathered, if there are any."""
         texts, thoughts, calls = [], [], []
         for block in self._turn:
             yield
@@ -154,7 +161,7 @@ class History:
                 case "tool_use":
                     calls.append(_call(block.checked(shapes.ToolUse)))
                 case "compaction" if block.checked(shapes.Compaction).get("content"):
-                    self._summed_up_count = len(self._messages)
+                    self._summarised_count = len(self._messages)
                     texts.append(block.fields["content"])
                 case _:
                     self._changes.append(LEFT_OUT)

@@ -1,4 +1,4 @@
-"""Translates a whole chat completion into a message. A stream is made of the same pieces."""
+"""Translates a whole chat completion into a message. `stream.py` builds on the same functions."""
 
 import secrets
 
@@ -67,7 +67,8 @@ class MessageWriter:
 
     def ending(self, choice: JSON, has_calls: bool) -> JSON:
         """Return the fields that say why a choice has ended."""
-        reason = _CUT_OFF.get(choice["finish_reason"], "tool_use" if has_calls else "end_turn")
+        normal_end = "tool_use" if has_calls else "end_turn"
+        reason = _CUT_OFF.get(choice["finish_reason"], normal_end)
         # vLLM and SGLang say which stop string ended an answer. DeepSeek doesn't.
         matched = choice.get("stop_reason") or choice.get("matched_stop")
         if reason == "end_turn" and matched in self._stop_sequences:

@@ -27,7 +27,7 @@ _IGNORED: JSON = {
     "thinking.display": ("summarized", "updates"),
     "output_config.task_budget": (),
 }
-# DeepSeek caches every prompt unasked, so `cache_control` has its effect.
+# `cache_control` is not reported as ignored, since DeepSeek caches every prompt anyway.
 _KNOWN = frozenset(
     {*MessagesRequest.__struct_fields__, *_SAME_IN_CHAT, *_IGNORED, "cache_control"},
 )
@@ -37,7 +37,7 @@ def to_chat(request: JSON) -> Steps[TranslatedRequest]:
     """Translate a request that has the shape of a `MessagesRequest`."""
     request = without_nulls(request)
     _refuse_server_state(request)
-    changes = list(_unheeded_fields(request))
+    changes = list(_ignored_fields(request))
     toolbox = Toolbox(request, changes)
     messages = yield from History(toolbox, changes).translate(request)
     if not messages:
@@ -58,7 +58,7 @@ def to_chat(request: JSON) -> Steps[TranslatedRequest]:
 
 
 def _refuse_server_state(request: JSON) -> None:
-    """Refuse in Anthropic's words for a field that it doesn't take."""
+    """Refuse the features that need Anthropic's servers, worded as its own unknown-field error."""
     if request.get("thread", {}).get("type") == "continue":
         message = "The gateway keeps no threads. Send the whole history."
         raise unsupported(f"thread: Extra inputs are not permitted. {message}", "thread")
@@ -67,7 +67,8 @@ def _refuse_server_state(request: JSON) -> None:
         raise unsupported(f"compaction: Extra inputs are not permitted. {message}", "compaction")
 
 
-def _unheeded_fields(request: JSON) -> Iterator[str]:
+def _ignored_fields(request: JSON) -> Iterator[str]:
+    """Yield the names of the changes for the fields that have no effect here."""
     for path, usual_values in _IGNORED.items():
         field, _, inner = path.partition(".")
         value = request.get(field, {}).get(inner) if inner else request.get(field)

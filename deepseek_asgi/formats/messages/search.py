@@ -1,6 +1,6 @@
 """Translates DeepSeek's web searches and citations into Anthropic's.
 
-DeepSeek's side follows its docs, and not a recording.
+The shapes of DeepSeek's fields come from its docs. No recorded reply confirms them.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ class _Source(Shape):
     snippet: str | None = None
 
 
-class _Call(Shape):
+class _SearchCall(Shape):
     id: str
     action: _Action | None = None
     sources: list[_Source] | None = None
@@ -28,7 +28,7 @@ class _Call(Shape):
 
 class _Step(Shape):
     reasoning_content: str | None = None
-    calls: list[_Call] | None = None
+    calls: list[_SearchCall] | None = None
 
 
 class _Citation(Shape):
@@ -55,7 +55,7 @@ def completed_call(choice: JSON) -> JSON | None:
     """Return the call that a stream's event says has ended, if the event has its results."""
     match choice.get("server_tool_event"):
         case {"type": "call_completed", "call": {"action": {}, "sources": [*_]} as call}:
-            check_answer(call, _Call)
+            check_answer(call, _SearchCall)
             return dict(call)
     return None
 

@@ -6,7 +6,7 @@ from deepseek_asgi.formats.messages.reply import MessageWriter, tool_input, tool
 from deepseek_asgi.formats.messages.search import Searches, completed_call, steps_in
 
 
-class _Call:
+class _ToolUse:
     """A tool call that arrives in pieces."""
 
     def __init__(self, first_piece: JSON) -> None:
@@ -28,7 +28,8 @@ class EventWriter:
         # The latest block's index, and its type while it is open.
         self._index = -1
         self._open_type: str | None = None
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, _ToolUse] = {}
+        # What comes while the first call's block is open.
         self._late_thinking = bytearray()
         self._late_text = bytearray()
         self._searches = Searches()
@@ -54,6 +55,7 @@ class EventWriter:
         """Return the last events of an answer that is whole, and has used `usage`."""
         calls = list(self._calls.values())
         for call in calls:
+            # This raises for arguments that are no JSON object, before any call's block stops.
             tool_input(call.arguments.decode(), self._last_choice)
         self._stop()
         if self._late_thinking:
@@ -103,12 +105,14 @@ class EventWriter:
     def _take_call_piece(self, piece: JSON) -> None:
         call = self._calls.get(piece["index"])
         if call is None:
-            call = self._calls[piece["index"]] = _Call(piece)
+            call = _ToolUse(piece)
+            self._calls[piece["index"]] = call
             if len(self._calls) == 1:
                 self._start(call.block)
         arguments = piece["function"].get("arguments") or ""
         call.arguments += arguments.encode()
-        if call is next(iter(self._calls.values())):
+        first_call = next(iter(self._calls.values()))
+        if call is first_call:
             self._add_input(arguments)
 
     def _add_input(self, arguments: str) -> None:

@@ -94,8 +94,10 @@ class Toolbox:
         return {"web_search_options": options, "tool_choice": "required" if is_forced else None}
 
     def _leave_out_hosted(self, names: list[str]) -> None:
+        """Report that hosted tools are dropped. Raise if no function is left for a forced call."""
         is_forced = self._choice["type"] in ("any", "tool")
-        if is_forced and not (names and self._choice.get("name") in (None, *names)):
+        can_be_met = bool(names) and self._choice.get("name") in (None, *names)
+        if is_forced and not can_be_met:
             raise unsupported(
                 "`tool_choice` forces a call, but not to a function that `tools` declares. Of the "
                 "tools that Anthropic runs, only a web search is served, and only by itself.",

@@ -46,8 +46,8 @@ class Responses(Dialect):
         effort = defaults.get("reasoning_effort")
         if CHAT.thinking(defaults) is False:
             effort = "none"
-        is_unsaid = self.thinking(request) is None and not foreign_switch(request, OWN_IN_RESPONSES)
-        if effort and is_unsaid:
+        has_switch = self.thinking(request) is not None or foreign_switch(request, OWN_IN_RESPONSES)
+        if effort and not has_switch:
             request = _with_effort(request, effort)
         chat_only = ("max_completion_tokens", "max_tokens", "thinking", "reasoning_effort")
         return super().with_defaults(request, without(defaults, *chat_only))
@@ -55,11 +55,10 @@ class Responses(Dialect):
     def read_output(self, items: list[JSON]) -> Output:
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
         texts = [part.get("text") or part.get("refusal") or "" for part in parts]
-        return Output(
-            "".join([*map(compaction.readable_summary, items), *texts]),
-            "".join(text_of(item.get("content"), "") for item in items if _is_reasoning(item)),
-            [_tool_call(item) for item in items if item["type"] in output.CALL_TYPES],
-        )
+        summaries = [compaction.readable_summary(item) for item in items]
+        reasoning = [text_of(item.get("content"), "") for item in items if _is_reasoning(item)]
+        calls = [_tool_call(item) for item in items if item["type"] in output.CALL_TYPES]
+        return Output("".join(summaries + texts), "".join(reasoning), calls)
 
     def call_ids(self, item: JSON) -> Sequence[str]:
         kind = item.get("type")

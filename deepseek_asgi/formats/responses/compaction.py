@@ -16,7 +16,8 @@ from deepseek_asgi.formats.steps import Steps
 ITEM_TYPE = "compaction"
 TRIGGER_TYPE = "compaction_trigger"
 UNREADABLE = "invalid_encrypted_content"
-# After the first comes JSON in URL-safe base64. After the second comes a Fernet token of that JSON.
+# The prefixes of `encrypted_content`. After the first comes JSON in URL-safe base64, and after the
+# second a Fernet token of that JSON.
 PLAIN = "dsa1.plain."
 SEALED = "dsa1.sealed."
 
@@ -41,8 +42,9 @@ def new_item() -> JSON:
 def is_ours(item: JSON, *forms: str) -> bool:
     """Return whether an item is a compaction that a gateway has made, in one of these forms."""
     content = item.get("encrypted_content")
-    is_compaction = item.get("type") == ITEM_TYPE and isinstance(content, str)
-    return is_compaction and str(content).startswith(forms or (PLAIN, SEALED))
+    if item.get("type") != ITEM_TYPE or not isinstance(content, str):
+        return False
+    return content.startswith(forms or (PLAIN, SEALED))
 
 
 def pack_plain(contents: JSON) -> str:
@@ -71,7 +73,9 @@ def read_contents(data: bytes) -> Steps[JSON]:
 
 def readable_summary(item: JSON) -> str:
     """Return the summary in an output item, if it is a compaction that is not encrypted."""
-    return str(decode(unpack_plain(item))["summary"]) if is_ours(item, PLAIN) else ""
+    if not is_ours(item, PLAIN):
+        return ""
+    return str(decode(unpack_plain(item))["summary"])
 
 
 def unreadable(cause: str = "It has been changed or cut.") -> GatewayError:

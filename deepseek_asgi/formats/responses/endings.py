@@ -18,7 +18,8 @@ def unfinished(response: JSON, error: GatewayError, output: list[JSON]) -> JSON:
     output = [
         _as_ended(item)
         for item in output
-        # One whose summary was not finished would stand for a history that it doesn't hold.
+        # A compaction item with no summary yet is dropped, or a client might keep it in place of
+        # its history.
         if item["type"] != "compaction" or item.get("encrypted_content")
     ]
     if error.is_cancellation():
@@ -35,7 +36,7 @@ def _as_ended(item: JSON) -> JSON:
 
 
 def error_event(error: GatewayError) -> JSON:
-    """Make the event with the specification's fields, and the object on which the SDK raises."""
+    """Make an `error` event. The specification has its fields flat, and the SDK under `error`."""
     envelope = error.envelope()
     return {**envelope["error"], "type": "error", **envelope}
 
@@ -46,8 +47,10 @@ def ending_events(response: JSON, error: GatewayError | None = None) -> list[JSO
     # The specification has no event for a cancelled response.
     kind = "response.incomplete" if status == "cancelled" else f"response.{status}"
     last = {"type": kind, "response": response}
-    # Codex ignores an `error` event, and shows the reason from the response.
-    return [error_event(error), last] if error and status == "failed" else [last]
+    if error and status == "failed":
+        # Both, since Codex ignores an `error` event, and shows the reason from the response.
+        return [error_event(error), last]
+    return [last]
 
 
 def _failure_code(error: GatewayError) -> str:

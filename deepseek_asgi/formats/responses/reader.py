@@ -37,22 +37,23 @@ class ResponsesReader(Reader):
         self._carried_output: list[JSON] | None = None
         # By the upstream's index: the client's index, and the item as it was announced.
         self._shown: dict[int, tuple[int, JSON]] = {}
+        # The upstream's indexes of the surplus calls, where the client allows only one.
         self._hidden: set[int] = set()
-        # Whether this attempt, or one that it carries on, has begun the client's stream.
-        self.has_given_events = False
+        # Whether this attempt, or one that it continues, has begun the client's stream.
+        self.has_started_stream = False
         self.response: JSON = {}
         self.final_event: JSON = {}
 
-    def carry_on(self, earlier: "ResponsesReader") -> None:
+    def continue_from(self, earlier: "ResponsesReader") -> None:
         """Add to the output that an earlier attempt has streamed, in the same response."""
-        self.has_given_events = True
-        # An attempt that the upstream refused has only what was carried to it.
+        self.has_started_stream = True
+        # An attempt that the upstream refused has no output, but may have carried some itself.
         self._carried_output = earlier.response.get("output") or earlier._carried_output or []
 
     def read_whole(self, reply: JSON) -> None:
         self.response = self._client_response(reply)
         if self._summary:
-            self.response = self._summary.whole(self.response)
+            self.response["output"] = self._summary.items(self.response["output"])
         self.usage = reply.get("usage")
 
     def read_events(self, events: list[JSON]) -> list[JSON]:
@@ -74,7 +75,7 @@ class ResponsesReader(Reader):
             else:
                 ready.append(event)
         if ready:
-            self.has_given_events = True
+            self.has_started_stream = True
         return ready
 
     def end(self) -> None:
@@ -90,7 +91,7 @@ class ResponsesReader(Reader):
         return final_text(self.response)
 
     def written(self) -> list[JSON]:
-        """Return the output, or the streamed items if those are kept and there are more of them."""
+        """Return the output items so far, including those of a stream that has not finished."""
         streamed = [
             *(self._carried_output or ()),
             *(self._partial.items() if self._partial else ()),
@@ -98,12 +99,9 @@ class ResponsesReader(Reader):
         return max(self.response.get("output", []), streamed, key=len)
 
     def output_so_far(self) -> list[JSON]:
-        """Return the same as the output of a response."""
-        response = {"output": self.written()}
-        output: list[JSON] = (self._summary.whole(response) if self._summary else response)[
-            "output"
-        ]
-        return output
+        """Return the `written` items as the client is to get them, with any summaries."""
+        items = self.written()
+        return self._summary.items(items) if self._summary else items
 
     def finish_reasons(self) -> list[str | None]:
         return [finish_reason(self.response)]

@@ -41,14 +41,16 @@ class ResponsesReply(ReplyBuilder):
         self._with_own_fields = partial(_with_own_fields, request, self.id, int(time.time()))
         self._events_sent = 0
         self._is_stored = request.get("store") is not False
+        # The response, if `abort` has ended it.
         self._unfinished: JSON | None = None
         options = request.get("prompt_cache_options")
         self.comparison_id = options.get("comparison_response_id") if options else None
         self._diagnostics: JSON | None = None
-        # Whether it was aborted without the output that it had.
+        # Whether `abort` has withheld output from the client, as when `after` refuses it.
         self.is_withheld = False
         self.is_background = bool(request.get("background"))
         self.is_stream = self.is_stream or self.is_background
+        # Whether a later turn can go on from it.
         self._is_kept = self._is_stored or bool(conversation_of(request))
         self.keeps_partial_output = self.is_background or (self.is_stream and self._is_kept)
 
@@ -72,9 +74,9 @@ class ResponsesReply(ReplyBuilder):
         reader = self._latest_reader
         output = reader.output_so_far() if reader else []
         self.is_withheld = bool(output) and not keeps_output
-        self._unfinished = unfinished(
-            self._with_own_fields({}), error, output if keeps_output else []
-        )
+        if not keeps_output:
+            output = []
+        self._unfinished = unfinished(self._with_own_fields({}), error, output)
         self._is_stored = False
 
     def begin(self, tools: ToolView, choice_count: int) -> None:
@@ -84,11 +86,11 @@ class ResponsesReply(ReplyBuilder):
             self._readers.append(self._kept_reader)
 
     def keep_output(self) -> None:
-        """Have the output and usage so far stay, ahead of whatever an upstream answers next."""
+        """Keep the output and usage so far. The next upstream's answer is added to them."""
         self._kept_reader = self._latest_reader
 
-    def aside(self) -> "ResponsesReply":
-        """Return a reply for a call that is made on this one's behalf, and not shown."""
+    def for_side_call(self) -> "ResponsesReply":
+        """Return a reply for a call that the client doesn't see, such as that for a summary."""
         reply = ResponsesReply({**self.request, "store": False, "conversation": None})
         reply.keeps_partial_output = False
         return reply
@@ -96,8 +98,8 @@ class ResponsesReply(ReplyBuilder):
     def _new_reader(self, choice: int) -> Reader:
         reader = ResponsesReader(self.tools, self._with_own_fields, self.keeps_partial_output)
         earlier = self._latest_reader if self.is_stream else self._kept_reader
-        if earlier and earlier.has_given_events:
-            reader.carry_on(earlier)
+        if earlier and earlier.has_started_stream:
+            reader.continue_from(earlier)
         self._latest_reader = reader
         return reader
 
@@ -154,6 +156,7 @@ class ResponsesReply(ReplyBuilder):
 
 
 def _with_own_fields(request: JSON, response_id: str, created_at: int, upstream: JSON) -> JSON:
+    """Return the upstream's response with our id, and with the settings that the client sent."""
     response = {
         # The specification requires these, and not every server gives them.
         "object": "response",

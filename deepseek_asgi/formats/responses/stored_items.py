@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from deepseek_asgi.errors import bad_request
 from deepseek_asgi.formats.codec import JSON, digest, encode
-from deepseek_asgi.formats.responses.pages import limit_of, page_of
+from deepseek_asgi.formats.responses.pages import after_cursor, in_order, limit_of, page_of
 
 _LISTED_ID = re.compile(r"item_([0-9a-f]{48})([0-9a-f]{1,8})")
 
@@ -25,16 +24,9 @@ def place_of(item_id: str) -> tuple[str, int] | None:
 
 def page(items: list[JSON], query: Mapping[str, str]) -> JSON:
     """Return the page that the query's `order`, `limit` and `after` ask for. Ids must be unique."""
-    order = query.get("order", "desc")
-    if order not in ("asc", "desc"):
-        raise bad_request("'order' must be 'asc' or 'desc'.", "order")
+    listed = in_order(items, query)
     limit = limit_of(query)
-    listed = items[::-1] if order == "desc" else items
-    if after := query.get("after"):
-        ids = [item["id"] for item in listed]
-        if after not in ids:
-            raise bad_request("'after' is not the id of one of these items.", "after")
-        listed = listed[ids.index(after) + 1 :]
+    listed = after_cursor(listed, query, "'after' is not the id of one of these items.")
     return page_of([as_resource(item) for item in listed[:limit]], has_more=len(listed) > limit)
 
 
@@ -68,9 +60,9 @@ def as_resource(item: JSON) -> JSON:
     if isinstance(content, str):
         kind = "output_text" if item["role"] == "assistant" else "input_text"
         content = [{"type": kind, "text": content}]
-    required: dict[str, JSON] = {
+    defaults: dict[str, JSON] = {
         "output_text": {"annotations": [], "logprobs": []},
         "input_image": {"detail": "auto"},
     }
-    parts = [required.get(part["type"], {}) | part for part in content]
+    parts = [defaults.get(part["type"], {}) | part for part in content]
     return {**item, "type": "message", "content": parts}

@@ -15,10 +15,9 @@ class ReasoningAsSummary:
         # Whichever begins first is kept.
         self._is_ours: dict[int, bool] = {}
 
-    def whole(self, reply: JSON) -> JSON:
-        """Return a response with the summaries."""
-        output = [self._with_summary(index, item) for index, item in enumerate(reply["output"])]
-        return {**reply, "output": output}
+    def items(self, output: list[JSON]) -> list[JSON]:
+        """Return a response's output items with the summaries."""
+        return [self._with_summary(index, item) for index, item in enumerate(output)]
 
     def events(self, events: list[JSON]) -> list[JSON]:
         """Return events about output items, with those about their summaries added."""
@@ -63,7 +62,8 @@ class ReasoningAsSummary:
         return [*events, {**done, "item": item}]
 
     def _with_summary(self, index: int, item: JSON) -> JSON:
-        if item["type"] != "reasoning" or not self._is_ours.get(index, not item.get("summary")):
+        is_ours = self._is_ours.get(index, not item.get("summary"))
+        if item["type"] != "reasoning" or not is_ours:
             return item
         text = text_of(item.get("content"), "")
         return {**item, "summary": [_part(text)]} if text else item

@@ -1,7 +1,11 @@
 """Background responses: runs that a task consumes, and whose events go to a log in the store.
 
-Clients read only that log, so it is the same to them which replica has the run, and none of them
-can slow it. This package is imported at the first use.
+Clients read only that log. So they can ask any replica, and a slow one can't slow the run. This
+package is imported at the first use.
+
+    task.py      reads a run into the writer        writer.py    appends to the log
+    reader.py    follows a log, or cancels its run  batching.py  shares the calls to the store
+    limiter.py   bounds each caller's runs
 """
 
 import asyncio
@@ -27,11 +31,11 @@ from deepseek_asgi.state.logs import Logs, remove
 from deepseek_asgi.state.snapshots import Snapshots
 from deepseek_asgi.state.store import Store, StoreError
 
-# How long a start that has failed gets to remove its log. One that stays is found to be lost.
+# How long a failed start gets to remove its log. If the log stays, readers report the run as lost.
 CLEAN_UP_SECONDS = 1.0
 
 
-class _Shared:
+class _LoopState:
     """What the runs and readers of one event loop share."""
 
     def __init__(self, logs: Logs, max_per_caller: int) -> None:
@@ -58,7 +62,8 @@ class Background:
         self._logs = store.logs
         self._history = history
         self._settings = settings
-        self._shared = PerLoop(partial(_Shared, self._logs, settings.max_background_per_caller))
+        max_per_caller = settings.max_background_per_caller
+        self._per_loop = PerLoop(partial(_LoopState, self._logs, max_per_caller))
 
     async def start(self, run: Run, reply: ResponsesReply) -> BackgroundTask:
         """Queue a prepared run, and return the task that will read it and end it.
@@ -67,37 +72,37 @@ class Background:
         """
         assert run.draft, "a run is prepared before it is started"
         owner = run.as_owner()
-        shared = await self._shared.get()
+        state = await self._per_loop.get()
         log = log_id(owner.caller_id, reply.id)
         writer = LogWriter(
-            self._logs, log, shared.reads, shared.writes, self._settings, stop=run.cancel
+            self._logs, log, state.reads, state.writes, self._settings, stop=run.cancel
         )
         remove_log = partial(remove, self._logs, log)
         try:
             async with owner.fence(self._store).guard(take_back=remove_log):
                 await writer.open(reply.opening_events())
-            await shared.limiter.admit(owner.caller_id, reply.id)
+            await state.limiter.admit(owner.caller_id, reply.id)
             await self._history.remember_queued(owner, run.draft, reply)
         except BaseException:
             with anyio.move_on_after(CLEAN_UP_SECONDS, shield=True), suppress(StoreError):
                 await remove_log()
             raise
         started = BackgroundTask(run, reply, writer, Snapshots(self._store))
-        shared.running[started.task] = started
-        started.task.add_done_callback(shared.running.pop)
+        state.running[started.task] = started
+        started.task.add_done_callback(state.running.pop)
         return started
 
     async def reader(self, caller_id: str, response_id: str, find_stored: FindStored) -> LogReader:
         """Return a reader for one of a caller's responses, whose id has the right form."""
-        shared = await self._shared.get()
+        state = await self._per_loop.get()
         log = log_id(caller_id, response_id)
-        return LogReader(self._logs, shared.reads, log, self._settings.background_ttl, find_stored)
+        return LogReader(self._logs, state.reads, log, self._settings.background_ttl, find_stored)
 
     async def wait(self, seconds: float) -> None:
-        """Wait so long for this event loop's runs to end."""
-        shared = await self._shared.get()
-        await shared.wait(seconds)
+        """Wait up to `seconds` for this event loop's runs to end."""
+        state = await self._per_loop.get()
+        await state.wait(seconds)
 
     async def aclose(self) -> None:
         """Fail this event loop's runs, and let them end."""
-        await self._shared.aclose()
+        await self._per_loop.aclose()

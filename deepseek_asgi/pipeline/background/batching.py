@@ -1,4 +1,4 @@
-"""Has all the background runs and readers of a process share their round trips to the store.
+"""Batches the store calls of all the background runs and readers in a process.
 
 They wake at the same instants, and what they ask for then goes in one call.
 """
@@ -11,8 +11,9 @@ from typing import Generic, TypeVar
 
 # An event waits at most this long to be written, and as long again to be read.
 TICK_SECONDS = 0.08
-# Readers wake so much later than writers, so that they mostly find what was just written.
+# Readers wake this much later than writers, so that they mostly find what was just written.
 READERS_DELAY = 0.025
+# The most requests in one call. No more are added once they carry `MAX_BYTES`.
 MAX_LENGTH = 256
 MAX_BYTES = 4 << 20
 
@@ -24,7 +25,9 @@ async def next_tick(delay: float = 0) -> None:
     """Sleep until the next tick. They go by the wall clock, so that replicas are in step too."""
     seconds = TICK_SECONDS - (time.time() - delay) % TICK_SECONDS
     # A timer may fire a little early, and would then find the same tick ahead of it.
-    await asyncio.sleep(seconds if seconds > 0.002 else seconds + TICK_SECONDS)
+    if seconds <= 0.002:
+        seconds += TICK_SECONDS
+    await asyncio.sleep(seconds)
 
 
 class Batcher(Generic[Request, Result]):

@@ -1,7 +1,7 @@
 """The bound on each caller's background runs, over all replicas.
 
-A log's head lists the caller's latest runs. No run has to sign off, so one that is lost can't keep
-its place: a list that is full is cleared of those that are no longer running.
+A log's head lists the caller's latest runs. A run doesn't remove itself when it ends, since a
+crashed one never would. Instead, a full list is cleared of those that are no longer running.
 """
 
 import asyncio

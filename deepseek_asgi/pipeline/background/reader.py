@@ -94,10 +94,10 @@ class LogReader:
             is_behind = after + 1 < head.length
             if head.has_ended and not is_behind:
                 return
-            log = await self._read_on(after, is_behind)
+            log = await self._read_next(after, is_behind)
 
-    async def _read_on(self, after: int, is_behind: bool) -> Log:
-        """Read the next events. A store that is down gets the time that the run gives it."""
+    async def _read_next(self, after: int, is_behind: bool) -> Log:
+        """Read the next events. If the store is down, retry for as long as the writer would."""
         deadline = time.monotonic() + OUTAGE_SECONDS
         while True:
             try:
@@ -107,13 +107,16 @@ class LogReader:
                     return await self._read(PAGE_LENGTH, after)
                 await next_tick(READERS_DELAY)
                 log = await self._reads.submit(Query(self._id, POLL_LENGTH, after))
-                return log if log and is_running(log) else await self._read(PAGE_LENGTH, after)
+                if log and is_running(log):
+                    return log
+                return await self._read(PAGE_LENGTH, after)
             except StoreError:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _read(self, limit: int = 0, after: int = -1) -> Log:
+        """Read the log. If its lease has run out, wait once for a renewal, and then end it."""
         has_waited = False
         while True:
             log = await read_one(self._logs, self._id, limit, after)

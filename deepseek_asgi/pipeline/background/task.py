@@ -15,7 +15,7 @@ from deepseek_asgi.state.store import StoreError, StoreFull
 
 logger = logging.getLogger("deepseek_asgi")
 
-# How long a run gets to write its ending at a shutdown. Without one, it is found to be lost.
+# How long a run gets to write its ending at a shutdown. Without one, readers report it as lost.
 SHUTDOWN_SECONDS = 2.0
 
 
@@ -29,18 +29,18 @@ class BackgroundTask:
         self._reply = reply
         self._writer = writer
         self._snapshots = snapshots
-        # What the run is reported with. It is this one if the task is cancelled.
+        # The error that the run is reported with. This first value stays if the task is cancelled.
         self._error: GatewayError | None = closed()
-        self.task = asyncio.create_task(self._see_through())
+        self.task = asyncio.create_task(self._run_to_end())
 
     def shut_down(self, error: GatewayError) -> None:
-        """Fail the run, and give it only a moment to say so."""
+        """Fail the run, and cancel the task if it has not written its ending in time."""
         self._run.cancel(error)
         self.task.get_loop().call_later(SHUTDOWN_SECONDS, self.task.cancel)
 
-    async def _see_through(self) -> None:
-        # It goes on while `after` looks at the answer, so that the run isn't taken for lost.
-        ticking = asyncio.create_task(self._writer.keep_up(self._run.explain))
+    async def _run_to_end(self) -> None:
+        # A task of its own renews the lease, even while the upstream or `after` is slow.
+        ticking = asyncio.create_task(self._writer.run_ticks(self._run.explain))
         try:
             await self._read()
             await self._end()
@@ -55,7 +55,7 @@ class BackgroundTask:
         run = self._run
         try:
             with run.cancellable():
-                # No answer is stored that its log lacks, or whose log was closed meanwhile.
+                # Flushing first keeps an answer out of the store if its log is behind or closed.
                 async for events in run.events(before_storing=self._writer.flush):
                     if not run.is_complete:
                         await self._writer.add(events)
@@ -66,8 +66,9 @@ class BackgroundTask:
         self._error = None
 
     async def _end(self) -> None:
-        """End the log, and leave nothing stored that says otherwise than the log does."""
-        caller_id, response_id = self._run.caller.id, self._reply.id
+        """End the log, and delete any stored response that would contradict it."""
+        caller_id = self._run.caller.id
+        response_id = self._reply.id
         try:
             response = await self._final_response()
             events = ending_events(response, self._error)

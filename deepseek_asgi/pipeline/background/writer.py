@@ -40,12 +40,14 @@ class LogClosed(GatewayError):
 
 
 class _Pending(NamedTuple):
+    """Events that are not yet in the store, and the sequence number of the last of them."""
+
     last_number: int
     frames: bytes
 
 
 class LogWriter:
-    """The one writer of a log's events. `stop` is told of anything that is to end the run.
+    """The one writer of a log's events. It calls `stop` with any error that must end the run.
 
     A write may fail and still have been made. So the head that the store has, and not what was
     sent, says which events are there.
@@ -74,7 +76,7 @@ class LogWriter:
         self._total_bytes = 0
         self._written_at = time.monotonic()
         # Set once an event could not be written. No later one may be, or the log would have a gap.
-        self._is_cut = False
+        self._has_dropped_events = False
         self._lock = asyncio.Lock()
 
     @property
@@ -93,7 +95,7 @@ class LogWriter:
 
     async def add(self, events: list[JSON]) -> None:
         """Take numbered events, to be written at the next tick."""
-        if self._is_cut or not events:
+        if self._has_dropped_events or not events:
             return
         frames = frame_named(events)
         self._total_bytes += len(frames)
@@ -108,7 +110,7 @@ class LogWriter:
         if self._pending_bytes > MAX_PENDING_BYTES:
             await self.flush()
 
-    async def keep_up(self, explain: Callable[[Exception], GatewayError]) -> None:
+    async def run_ticks(self, explain: Callable[[Exception], GatewayError]) -> None:
         """At each tick, write what there is. Now and then, renew the lease and look for a stop."""
         checked_at = time.monotonic()
         while True:
@@ -119,7 +121,7 @@ class LogWriter:
                     await self.flush()
                 if now - checked_at >= STOP_CHECK_SECONDS:
                     checked_at = now
-                    await self._heed_stop_request()
+                    await self._check_stop_request()
             except StoreFull as error:
                 # The run still needs its lease, until it has been wound up.
                 self._stop(explain(error))
@@ -131,7 +133,8 @@ class LogWriter:
         """Write all events so far. After that, the run holds its lease and its log is open."""
         async with self._lock:
             while not self._head.has_ended:
-                if await self._write(*self._next_events(), self._running_ttl):
+                head, entries = self._pending_entries()
+                if await self._write(head, entries, self._running_ttl):
                     return
 
     async def end(self, events: list[JSON], *, withdraws_answer: bool) -> None:
@@ -146,7 +149,8 @@ class LogWriter:
                 if await self._write(head, {**removed, **last_entry}, self._ttl):
                     return
 
-    def _next_events(self) -> tuple[Head, dict[int, bytes]]:
+    def _pending_entries(self) -> tuple[Head, dict[int, bytes]]:
+        """Group the pending events into entries, and return those with the head that follows."""
         if not self._pending:
             return self._head, {}
         entries = {}
@@ -157,7 +161,8 @@ class LogWriter:
             size += len(each.frames)
             if size >= ENTRY_BYTES or each is self._pending[-1]:
                 entries[each.last_number] = b"".join(frames)
-                frames, size = [], 0
+                frames = []
+                size = 0
         self._entry_numbers.update(entries)
         length = self._pending[-1].last_number + 1
         return Head("in_progress", length), entries
@@ -170,19 +175,21 @@ class LogWriter:
         try:
             outcome = await self._submit(change, size)
             found = await self._reads.submit(Query(self._id)) if outcome == "conflict" else None
-        except StoreFull as error:
-            raise self._cut(error) from None
+        except StoreFull:
+            self._drop_events()
+            raise
         except StoreError:
             if time.monotonic() - self._written_at > OUTAGE_SECONDS:
                 raise
             await asyncio.sleep(RETRY_SECONDS)
             return False
-        # With the very head that was to be written, an earlier try has been made after all.
-        if outcome == "conflict" and not (found and found.head == change.head):
-            self._catch_up(found)
+        # If the store has the very head that we sent, an earlier try succeeded after all.
+        was_written_before = found is not None and found.head == change.head
+        if outcome == "conflict" and not was_written_before:
+            self._resolve_conflict(found)
             return False
         self._written_at = time.monotonic()
-        self._note(head)
+        self._set_stored_head(head)
         return True
 
     async def _submit(self, change: Change, size: int) -> Outcome:
@@ -194,32 +201,33 @@ class LogWriter:
 
         return await event_log.with_room(self._logs, self._id.caller_id, submit)
 
-    def _catch_up(self, log: Log | None) -> None:
-        """Take in the head that a write has found in place of the one that it expected."""
+    def _resolve_conflict(self, log: Log | None) -> None:
+        """Go on from the head that the store really has. Raise if the log is closed or behind."""
         if log is None:
             raise LogClosed(is_lost=False)
         head = event_log.head_of(log)
         if head.has_ended:
             raise LogClosed(is_lost=True)
         has_lost_events = head.length < self._head.length
-        self._note(head)
+        self._set_stored_head(head)
         if has_lost_events:
-            raise self._cut(StoreError("it has lost the latest events of a background response"))
+            self._drop_events()
+            raise StoreError("it has lost the latest events of a background response")
 
-    async def _heed_stop_request(self) -> None:
+    async def _check_stop_request(self) -> None:
         # If the store is down, the next write waits for it.
         with suppress(StoreError):
             if await self._reads.submit(Query(event_log.stop_request_for(self._id))):
                 self._stop(GatewayError(CLIENT_GONE, "It was cancelled.", code="cancelled"))
 
-    def _note(self, head: Head) -> None:
-        """Take a head as the one that the store has."""
+    def _set_stored_head(self, head: Head) -> None:
+        """Note the head that the store has, and drop the pending events that it covers."""
         self._head = head
         while self._pending and self._pending[0].last_number < head.length:
             self._pending_bytes -= len(self._pending.popleft().frames)
 
-    def _cut(self, error: StoreError) -> StoreError:
-        self._is_cut = True
+    def _drop_events(self) -> None:
+        """Drop the pending events, and all that come later."""
+        self._has_dropped_events = True
         self._pending.clear()
         self._pending_bytes = 0
-        return error

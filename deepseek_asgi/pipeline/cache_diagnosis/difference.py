@@ -88,6 +88,7 @@ def _shared_length(old: str, new: str) -> int:
 
 
 def _ends_at(outline: list[Section], number: int, offset: int) -> bool:
+    """Return whether an offset in a section is the very end of the prompt."""
     section = outline[number]
     return number == len(outline) - 1 and section.part == "message" and offset == len(section.text)
 
@@ -108,7 +109,9 @@ def _next_message(sections: list[Section]) -> Section:
 
 
 def _excerpt(text: str, start: int, end: int) -> str:
-    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+    opening = "…" if start > 0 else ""
+    closing = "…" if end < len(text) else ""
+    return opening + text[start:end] + closing
 
 
 def _share_ahead(outline: list[Section], number: int, offset: int) -> float:

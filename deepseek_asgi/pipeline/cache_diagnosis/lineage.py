@@ -14,24 +14,24 @@ from deepseek_asgi.pipeline.cache_diagnosis.outline import Section
 _END_LENGTH = 2000
 
 
-class Dialogue(NamedTuple):
+class Fingerprint(NamedTuple):
     """What a request is recognised by. Texts are kept as their hashes."""
 
     # The sections ahead of the history.
     head: list[Section]
     messages: list[int]
     message_counts: Counter[int]
-    # The `marks` of the model's answers in the history.
+    # The `answer_hashes` of the model's answers in the history.
     answers: Counter[int]
 
     @classmethod
-    def of(cls, outline: list[Section], dialect: Dialect, history: list[JSON]) -> "Dialogue":
+    def of(cls, outline: list[Section], dialect: Dialect, history: list[JSON]) -> "Fingerprint":
         """Read a request, from its outline and from the history as the client has it."""
         head = [each for each in outline if each.part != "message"]
         messages = [
             hash(each.text) for each in outline if each.part == "message" and not each.is_reasoning
         ]
-        return cls(head, messages, Counter(messages), Counter(marks(dialect, history)))
+        return cls(head, messages, Counter(messages), Counter(answer_hashes(dialect, history)))
 
     @property
     def instructions(self) -> str:
@@ -40,18 +40,18 @@ class Dialogue(NamedTuple):
 
 
 class Rank(NamedTuple):
-    """How well a request fits as the sequel of a turn. The highest is taken."""
+    """How well a request fits as the continuation of a turn. The fields compare in this order."""
 
     # Whether it is the very same request, and whether it goes on from the turn's question.
     is_retry: bool
-    goes_on: bool
+    continues: bool
     # How many messages they share, with the turn's answer.
     shared: int
     has_answer: bool
     equal_settings: int
 
 
-def marks(dialect: Dialect, items: list[JSON]) -> list[int]:
+def answer_hashes(dialect: Dialect, items: list[JSON]) -> list[int]:
     """Return the hashes of what tells the model's answers apart: call ids, texts and summaries."""
     found: list[str] = []
     for item in items:
@@ -63,10 +63,11 @@ def marks(dialect: Dialect, items: list[JSON]) -> list[int]:
     return [hash(each) for each in found if each]
 
 
-def rank(request: Dialogue, turn: Dialogue, answer: Sequence[int]) -> Rank | None:
+def rank(request: Fingerprint, turn: Fingerprint, answer: Sequence[int]) -> Rank | None:
     """Return how well a request fits a turn that had this answer, or None if it is unrelated."""
     shared = (request.message_counts & turn.message_counts).total()
-    # It must be one more than the turn had, since an example in a prompt can read the same.
+    # The request must have the answer once more than the turn did, since an example in a prompt
+    # can read the same.
     has_answer = any(request.answers[mark] > turn.answers[mark] for mark in answer)
     if has_answer and not shared:
         has_answer = _are_alike(request.instructions, turn.instructions)
@@ -74,16 +75,16 @@ def rank(request: Dialogue, turn: Dialogue, answer: Sequence[int]) -> Rank | Non
     starts_alike = request.messages[:length] == turn.messages
     # One shared message is too little, since a word such as "hi" turns up in any conversation.
     is_mostly_kept = starts_alike or shared >= max(2, length / 2)
-    repeats = is_mostly_kept and request.messages[-1:] == turn.messages[-1:]
-    repeats = repeats and len(request.messages) <= length
+    ends_alike = request.messages[-1:] == turn.messages[-1:]
+    repeats = is_mostly_kept and ends_alike and len(request.messages) <= length
     # The client may have rewritten the answer.
     follows_question = bool(length) and turn.messages[-1] in request.messages[:-1]
-    goes_on = has_answer or (is_mostly_kept and follows_question and not repeats)
-    if not (goes_on or (repeats and _are_alike(request.instructions, turn.instructions))):
+    continues = has_answer or (is_mostly_kept and follows_question and not repeats)
+    if not (continues or (repeats and _are_alike(request.instructions, turn.instructions))):
         return None
     equal_settings = sum(old == new for old, new in zip(turn.head, request.head, strict=False))
     is_retry = request.messages == turn.messages and request.head == turn.head
-    return Rank(is_retry, goes_on, shared + has_answer, has_answer, equal_settings)
+    return Rank(is_retry, continues, shared + has_answer, has_answer, equal_settings)
 
 
 def _are_alike(old: str, new: str) -> bool:

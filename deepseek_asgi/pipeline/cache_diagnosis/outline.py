@@ -40,10 +40,11 @@ def outline_of(dialect: Dialect, request: JSON, upstream: int = 0) -> Steps[list
     instructions, history = _take_instructions(dialect, request, is_pro)
     tools = _tools_text(dialect, request, is_pro)
     effort = _effort(dialect, request)
+    user = request.get("user" if dialect is RESPONSES else "user_id")
     sections = [
         Section("model", f"{model} at upstream {upstream + 1}" if upstream else model),
-        # DeepSeek keeps a cache for each of these.
-        Section("user", str(request.get("user" if dialect is RESPONSES else "user_id") or "")),
+        # DeepSeek keeps a cache for each user id.
+        Section("user", str(user or "")),
         # Pro writes nothing for either of these two.
         Section("effort", "none or low" if is_pro and effort in ("none", "low") else effort),
         *instructions,
@@ -59,7 +60,8 @@ def outline_of(dialect: Dialect, request: JSON, upstream: int = 0) -> Steps[list
             if position == turns[0].start:
                 sections.append(Section("effort", "thinking" if shows_reasoning else "none"))
             if shows_reasoning:
-                sections.append(Section("message", reasoning[position], position, True))
+                text = reasoning[position]
+                sections.append(Section("message", text, position, is_reasoning=True))
         if is_format_instruction(item):
             sections.append(Section("format", _content_text(item["content"])))
         elif item.get("type") not in ("reasoning", "web_search_call"):
@@ -74,7 +76,9 @@ def _effort(dialect: Dialect, request: JSON) -> str:
     if dialect is RESPONSES:
         asked = (request.get("reasoning") or {}).get("effort")
     # With thinking switched on beside it, "none" stands for the default.
-    return "high" if asked in (None, "none") else _LEVELS.get(str(asked), str(asked))
+    if asked in (None, "none"):
+        return "high"
+    return _LEVELS.get(str(asked), str(asked))
 
 
 def _take_instructions(
@@ -87,15 +91,19 @@ def _take_instructions(
     if is_pro:
         leading = {at: item for at, item in history if item.get("role") == "system"}
     else:
-        first = history[: not texts]
+        # Only one system text leads: the `instructions` field, or else the first message.
+        first = [] if has_field else history[:1]
         leading = {at: item for at, item in first if item.get("role") in ("system", "developer")}
-    on_format: list[str] = []
+    format_texts: list[str] = []
     for item in leading.values():
         text = _content_text(item.get("content"))
-        (on_format if is_format_instruction(item) else texts).append(text)
+        if is_format_instruction(item):
+            format_texts.append(text)
+        else:
+            texts.append(text)
     sections = [
         Section("instructions", "\n\n".join(texts)),
-        Section("format", "".join(on_format)),
+        Section("format", "".join(format_texts)),
     ]
     return sections, [(at, item) for at, item in history if at not in leading]
 

@@ -16,7 +16,7 @@ from deepseek_asgi.formats.steps import finish
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.pipeline.attempt import Attempt
 from deepseek_asgi.pipeline.cache_diagnosis.difference import Difference, first_difference
-from deepseek_asgi.pipeline.cache_diagnosis.lineage import Dialogue, marks, rank
+from deepseek_asgi.pipeline.cache_diagnosis.lineage import Fingerprint, answer_hashes, rank
 from deepseek_asgi.pipeline.cache_diagnosis.outline import Section, outline_of
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.usage.prices import PriceTable
@@ -62,15 +62,15 @@ class _Turn(NamedTuple):
     outline: list[Section]
     characters: int
     tokens: int
-    dialogue: Dialogue
+    fingerprint: Fingerprint
     answer: list[int]
 
 
-class _Finding(NamedTuple):
-    """What an attempt's prompt has been found to be. It holds while the attempt goes on."""
+class _Analysis(NamedTuple):
+    """An attempt's prompt, and how it differs from the previous turn's. It is worked out once."""
 
     outline: list[Section]
-    dialogue: Dialogue
+    fingerprint: Fingerprint
     previous: _Turn | None
     difference: Difference | None
 
@@ -81,15 +81,18 @@ class RecentPrompts:
     def __init__(self) -> None:
         # Oldest first.
         self._turns: list[_Turn] = []
-        self._findings: WeakKeyDictionary[Attempt, _Finding | None] = WeakKeyDictionary()
+        self._analyses: WeakKeyDictionary[Attempt, _Analysis | None] = WeakKeyDictionary()
 
     def compare(self, run: "Run", prices: PriceTable) -> Comparison | None:
         """Return a run's comparison as it stands, or None if it continues no turn."""
         attempt = run.main_attempt
-        finding = attempt and self._finding(run, attempt)
-        if not (attempt and finding and finding.previous):
+        if attempt is None:
             return None
-        previous, difference = finding.previous, finding.difference
+        analysis = self._analysis(run, attempt)
+        if analysis is None or analysis.previous is None:
+            return None
+        previous = analysis.previous
+        difference = analysis.difference
         # A prompt that no model has read has lost nothing.
         if difference is None or not attempt.record().tokens.prompt:
             return Comparison(previous.run_id)
@@ -99,46 +102,49 @@ class RecentPrompts:
     def remember(self, run: "Run") -> None:
         """Keep the prompt of a run that is ending, if a model has read it."""
         attempt = run.main_attempt
-        finding = attempt and attempt.has_received() and self._finding(run, attempt)
-        if not (attempt and finding and run.draft and run.reply):
+        if attempt is None or not attempt.has_received():
+            return
+        analysis = self._analysis(run, attempt)
+        if not (analysis and run.draft and run.reply):
             return
         with _logging_failure(run):
             outputs = run.reply.outputs() or run.reply.written()
+            items = [item for output in outputs for item in output]
             turn = _Turn(
                 run.id,
                 run.caller.id,
                 run.started_at,
                 ids=(run.reply.resume_id, _conversation_id(run.draft, run.reply.request)),
-                outline=finding.outline,
-                characters=sum(len(section.text) for section in finding.outline),
+                outline=analysis.outline,
+                characters=sum(len(section.text) for section in analysis.outline),
                 tokens=attempt.record().tokens.prompt,
-                dialogue=finding.dialogue,
-                answer=marks(run.draft.dialect, [item for items in outputs for item in items]),
+                fingerprint=analysis.fingerprint,
+                answer=answer_hashes(run.draft.dialect, items),
             )
             self._turns.append(turn)
         characters = sum(turn.characters for turn in self._turns)
         while len(self._turns) > MAX_PROMPTS or characters > MAX_CHARACTERS:
             characters -= self._turns.pop(0).characters
 
-    def _finding(self, run: "Run", attempt: Attempt) -> _Finding | None:
-        if attempt not in self._findings:
-            self._findings[attempt] = None
+    def _analysis(self, run: "Run", attempt: Attempt) -> _Analysis | None:
+        if attempt not in self._analyses:
+            self._analyses[attempt] = None
             with _logging_failure(run):
-                self._findings[attempt] = self._examine(run, attempt)
-        return self._findings[attempt]
+                self._analyses[attempt] = self._analyse(run, attempt)
+        return self._analyses[attempt]
 
-    def _examine(self, run: "Run", attempt: Attempt) -> _Finding | None:
+    def _analyse(self, run: "Run", attempt: Attempt) -> _Analysis | None:
         draft, body = run.draft, attempt.request.body
         if not (draft and body and draft.format.history_field):
             return None
         dialect = cast(Dialect, attempt.upstream.format_for(draft.format))
         outline = finish(outline_of(dialect, body, attempt.upstream.position))
-        dialogue = Dialogue.of(outline, draft.dialect, draft.history)
-        previous = self._previous_turn(run, draft, dialogue)
+        fingerprint = Fingerprint.of(outline, draft.dialect, draft.history)
+        previous = self._previous_turn(run, draft, fingerprint)
         difference = first_difference(previous.outline, outline) if previous else None
-        return _Finding(outline, dialogue, previous, difference)
+        return _Analysis(outline, fingerprint, previous, difference)
 
-    def _previous_turn(self, run: "Run", draft: Draft, dialogue: Dialogue) -> _Turn | None:
+    def _previous_turn(self, run: "Run", draft: Draft, fingerprint: Fingerprint) -> _Turn | None:
         newest_first = [
             turn
             for turn in reversed(self._turns)
@@ -150,7 +156,7 @@ class RecentPrompts:
         ranked = [
             (fit, turn)
             for turn in newest_first
-            if (fit := rank(dialogue, turn.dialogue, turn.answer))
+            if (fit := rank(fingerprint, turn.fingerprint, turn.answer))
         ]
         return max(ranked, key=itemgetter(0))[1] if ranked else None
 
@@ -183,9 +189,8 @@ def _miss(
     reusable = min(previous.tokens, record.tokens.prompt)
     lost = min(lost, max(0, reusable - record.tokens.cache_hit))
     now = datetime.now(UTC)
-    as_miss, as_hit = (
-        prices.cost(record.model or "", Tokens(lost, cache_hit=hits), now) for hits in (0, lost)
-    )
+    as_miss = prices.cost(record.model or "", Tokens(prompt=lost), now)
+    as_hit = prices.cost(record.model or "", Tokens(prompt=lost, cache_hit=lost), now)
     return CacheMiss(
         changed=difference.part,
         index=difference.position,

@@ -86,7 +86,7 @@ class StoredComparison:
         difference = first_difference(
             await self._outline(sent, sent.body),
             await self._outline(sent, attempt.request.body or {}),
-            # Or a client could guess what the host adds, a few letters at a time.
+            # An exact position would let a client guess the host's hidden text, letter by letter.
             is_coarse=self._pipeline.hooks is not None,
         )
         if difference is None:

@@ -139,12 +139,12 @@ class Compaction:
                     yield events
         except GatewayError as error:
             if plan:
-                # Or an SDK would pay for the summary twice more.
+                # Each retry by an SDK would pay for the summary again.
                 error.forbid_retry()
             raise
 
     def _plan(self, draft: Draft) -> Steps[tuple[Draft, JSON] | None]:
-        """Return what is to be summarised, and what the item carries beside the summary."""
+        """Return the request to summarise and the item's other contents, if a summary is due."""
         if self._is_triggered:
             return draft, {}
         if self._threshold is None or not draft.turns:
@@ -152,13 +152,15 @@ class Compaction:
         if (yield from prompt_tokens(RESPONSES, draft.body)) <= self._threshold:
             return None
         end = len(draft.history) - history.unanswered_count(draft.history)
-        answered, question = draft.history[:end], draft.history[end:]
+        answered = draft.history[:end]
+        question = draft.history[end:]
         if not history.fits_an_item(question):
             # The next turn can summarise it.
             return None
         is_new_question = any(item.get("role") == "user" for item in question)
         task = [] if is_new_question else history.task_in(answered)
-        saving = (yield from history.summarisable_tokens(answered)) - sum(map(item_tokens, task))
+        replaced_tokens = yield from history.summarisable_tokens(answered)
+        saving = replaced_tokens - sum(map(item_tokens, task))
         if saving < self._threshold * LEAST_SHARE:
             return None
         contexts = tuple(context for context in draft.contexts if context.position < end)
@@ -178,15 +180,17 @@ class Compaction:
         progress: Progress,
         upstreams: Upstreams,
     ) -> Batches:
+        """Ask the model for a summary, and yield the events of the item that holds it."""
         is_sealed = self._is_private and self._envelope.can_seal
         if not is_sealed:
             # The client can read this summary, so the model must not have seen anything hidden.
             draft = draft.replace(hidden_instructions="", contexts=())
         request = summary.request_for(draft)
         usages = []
-        # The second takes the tools out of the prompt, and so misses the cache.
+        # If the model calls a tool, it is asked again without tools. That misses the cache, so it
+        # is not the first try.
         for attempt in (request, request.edit(tool_choice="none")):
-            summary_reply = reply.aside()
+            summary_reply = reply.for_side_call()
             async with aclosing(await upstreams.ask(attempt, summary_reply)) as batches:
                 async for events in batches:
                     if shown := progress.sampled(events):

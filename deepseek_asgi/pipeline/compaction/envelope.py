@@ -19,7 +19,7 @@ _OTHER_KEY = (
 
 
 class Envelope:
-    """The first of `keys` encrypts, and any of them decrypts."""
+    """Packs and opens an item's contents. The first of `keys` encrypts, and any decrypts."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self.can_seal = bool(keys)

@@ -45,6 +45,7 @@ class Split(NamedTuple):
         return [*self.kept, *question, *self.draft.history[self.position + 1 :]]
 
     def _starting_with(self, start: list[JSON]) -> Draft:
+        """Return the request with `start` in the place of all up to and including the item."""
         draft = self.draft
         end = self.position + 1
         shift = len(start) - end
@@ -61,9 +62,8 @@ class Split(NamedTuple):
         """Return the host's latest context for the open question, which is not summarised."""
         earlier = enumerate(self.draft.history[: self.position])
         asked_at = max((at for at, item in earlier if item.get("role") == "user"), default=-1)
-        return [each for each in self.draft.contexts if asked_at < each.position <= self.position][
-            -1:
-        ]
+        since = [each for each in self.draft.contexts if asked_at < each.position <= self.position]
+        return since[-1:]
 
 
 def split(draft: Draft, open_item: Callable[[JSON], Steps[JSON]]) -> Steps[Split | None]:
@@ -72,12 +72,15 @@ def split(draft: Draft, open_item: Callable[[JSON], Steps[JSON]]) -> Steps[Split
     latest = None
     for position in positions[-MAX_OPENED_ITEMS:]:
         yield
-        earlier = latest.messages() if latest else draft.history
-        earlier = earlier[: len(earlier) - (len(draft.history) - position)]
+        # What is ahead of this item, once the previous one has replaced what was ahead of that.
+        messages = latest.messages() if latest else draft.history
+        count_from_item = len(draft.history) - position
+        earlier = messages[: len(messages) - count_from_item]
         try:
             contents = yield from open_item(draft.history[position])
         except GatewayError as error:
-            # Or a conversation, which keeps its old items, would need every key for ever.
+            # An older item that doesn't open is skipped. A conversation keeps its old items, and
+            # would otherwise need every key for ever.
             if position == positions[-1] or error.code != compaction.UNREADABLE:
                 raise
             continue
@@ -86,6 +89,7 @@ def split(draft: Draft, open_item: Callable[[JSON], Steps[JSON]]) -> Steps[Split
 
 
 def _kept(earlier: list[JSON], contents: JSON) -> list[JSON]:
+    """Return what stays of the history that is ahead of an item with these contents."""
     if contents.get("replaces_all"):
         question = contents.get("question")
         if question and earlier[-len(question) :] == question:
@@ -110,16 +114,19 @@ def retained(history: list[JSON]) -> list[JSON]:
     for item in reversed(history):
         if _is_instruction(item):
             kept.append(item)
-        elif item.get("role") == "user" and room > 0 and (tokens := item_tokens(item)) <= room:
-            room -= tokens
-            kept.append(item)
+        elif item.get("role") == "user" and room > 0:
+            tokens = item_tokens(item)
+            if tokens <= room:
+                room -= tokens
+                kept.append(item)
     return kept[::-1]
 
 
 def task_in(history: list[JSON]) -> list[JSON]:
     """Return the user's newest message, on which a tool loop is at work, unless it is too long."""
     messages = [item for item in history if item.get("role") == "user" and not is_summary(item)]
-    return retained(messages[-1:]) if fits_an_item(messages[-1:]) else []
+    newest = messages[-1:]
+    return retained(newest) if fits_an_item(newest) else []
 
 
 def fits_an_item(messages: list[JSON]) -> bool:

@@ -21,11 +21,12 @@ class Progress:
         self._last_event_at = -inf
 
     def sampled(self, events: list[JSON]) -> list[JSON]:
-        """Return what the client gets for these events of the summary, none of which it may see."""
+        """Return a progress event, if one is due. The summary's own `events` are never sent."""
         now = monotonic()
         if now < self._last_event_at + INTERVAL_SECONDS:
             return []
-        opening = self._opening(events[0].get("response", {})) if self._last_event_at < 0 else []
+        is_first = self._last_event_at == -inf
+        opening = self._opening(events[0].get("response", {})) if is_first else []
         self._last_event_at = now
         compacting = {
             "type": "response.compaction.compacting",

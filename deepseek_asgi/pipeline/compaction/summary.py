@@ -10,23 +10,30 @@ from deepseek_asgi.repairs.summaries import summary_request
 
 
 def request_for(draft: Draft) -> Draft:
-    """Return the turn's own request with the question at its end, so that the cache hits."""
+    """Return the request for a summary: the turn's own plus one message, so the cache hits."""
     draft = draft.with_history([*draft.history, summary_request()])
     # These were meant for the answer, and would cut the summary or bend it into another form.
     text = without(draft.body.get("text") or {}, "format")
     draft = draft.edit(max_output_tokens=None, text=text or None)
 
+    return _without_forced_call(draft)
+
+
+def _without_forced_call(draft: Draft) -> Draft:
+    """Let the model answer in text, and keep the prompt's start as a forced call has it."""
     choice = draft.body.get("tool_choice")
-    is_list = isinstance(choice, dict) and choice["type"] == "allowed_tools"
-    mode = draft.body["tool_choice"].get("mode") if is_list else choice
+    if isinstance(choice, dict) and choice["type"] == "allowed_tools":
+        mode = choice.get("mode")
+        free_choice = {**choice, "mode": "auto"}
+    else:
+        mode = choice
+        free_choice = None
     # DeepSeek's search is only ever asked for, in a message that belongs to the prefix.
     if mode in (None, "auto", "none") or all(map(is_openai_search, draft.tools)):
         return draft
     # DeepSeek doesn't think ahead of a forced call, and the prompt begins by saying whether to.
     draft = draft.replace(body=RESPONSES.without_thinking(draft.body))
-    return draft.edit(
-        tool_choice={**draft.body["tool_choice"], "mode": "auto"} if is_list else None
-    )
+    return draft.edit(tool_choice=free_choice)
 
 
 def text_in(response: JSON) -> str | None:

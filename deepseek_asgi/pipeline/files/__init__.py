@@ -1,4 +1,11 @@
-"""Files at the upstream, each bound to its caller. It is imported only with `allow_files`."""
+"""Files at the upstream, each bound to its caller. It is imported only with `allow_files`.
+
+    api.py         calls DeepSeek's Files API       library.py  one caller's files
+    references.py  checks a request's file ids      slots.py    caps the uploads in flight
+    documents.py   finds its inline documents       copies.py   uploads each of those once
+
+A **copy** is the uploaded file that stands in for an inline document.
+"""
 
 from contextlib import AbstractContextManager, suppress
 
@@ -42,7 +49,7 @@ class Files:
         max_files = self._settings.max_files_per_caller
         return Library(self._failover, self._store.logs, caller, max_files)
 
-    async def room_to_receive(self, run: Run) -> AbstractContextManager[object]:
+    async def acquire_upload_slot(self, run: Run) -> AbstractContextManager[object]:
         """Wait for room for a client's upload. Leaving a `with` block on the result frees it."""
         return await self._receiving.acquire(run.caller.id)
 
@@ -78,7 +85,7 @@ class Files:
     async def raise_if_copies_are_gone(self, caller: Caller, draft: Draft) -> None:
         """After a refusal, forget the request's copies that someone has deleted at the upstream.
 
-        Or the same documents would be refused until their copies expire.
+        Otherwise the same documents would be refused until their copies expire.
         """
         library = self.library(caller)
         is_any_gone = False

@@ -69,7 +69,7 @@ class Uploads:
             self._tasks.discard(task)
             slot.__exit__(None, None, None)
             if not task.cancelled():
-                # Or asyncio would log an error that a client has not waited for.
+                # Retrieve it, so that asyncio doesn't log the error of an upload whose client left.
                 task.exception()
 
         task.add_done_callback(release)
@@ -122,6 +122,7 @@ class Copies:
         raise overloaded("Another request is still uploading this document.")
 
     async def _file_id_in(self, log: Log | None) -> str | None:
+        """Return the id of the copy that a log names, or raise the refusal that it records."""
         head = decode_head(log, _Head) if log else _Head()
         if head.refusal:
             raise bad_request(head.refusal, None, INVALID_FILE)
@@ -135,7 +136,7 @@ class Copies:
     ) -> str | None:
         """Return the new copy's id, or None if another request has come first."""
         claim = encode(_Head(claim=secrets.token_hex(16)))
-        # What the claim ends in. Unless something better is known, it is just given up.
+        # The write that ends the claim. It removes the log, unless there is an outcome to record.
         ending = Change(log_id, claim, None)
         try:
             async with self._fence.guard(take_back=partial(self._logs.write, [ending])):

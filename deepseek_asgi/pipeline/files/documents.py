@@ -1,4 +1,4 @@
-"""Puts the id of its copy in the place of each inline document."""
+"""Replaces each inline document in a request with the file id of its uploaded copy."""
 
 import asyncio
 import binascii
@@ -33,9 +33,10 @@ class Document(NamedTuple):
 
 
 def documents_in(draft: Draft, max_bytes: int) -> Steps[list[Document]]:
-    """Return the documents that are to be uploaded. One in a new message that can't be raises.
+    """Return the documents that are to be uploaded.
 
-    Any other that is left out stays inline, and so gets the note of `unreadable-part`.
+    One that can't be uploaded raises if its message is new. In an older message it stays inline,
+    and the `unreadable-part` repair puts a note in its place.
     """
     documents: list[Document] = []
     for place in reversed(draft.parts_of_type(FILE_PARTS)):
@@ -58,9 +59,8 @@ def documents_in(draft: Draft, max_bytes: int) -> Steps[list[Document]]:
 def can_read_files(draft: Draft, upstream: Upstream) -> bool:
     """Return whether the model that would answer at this upstream reads files."""
     backend = upstream.backend
-    return (
-        with_upstream_name(draft.replace(profile=backend.profile), backend.model_names).model != PRO
-    )
+    renamed = with_upstream_name(draft.replace(profile=backend.profile), backend.model_names)
+    return renamed.model != PRO
 
 
 async def with_copies(
@@ -78,6 +78,7 @@ async def with_copies(
         return known or await copies.make(document.content_digest, document.file)
 
     outcomes = await asyncio.gather(*map(id_of, documents, found), return_exceptions=True)
+    # The copies' file ids, by the `id()` of the part that each replaces.
     ids: dict[int, str] = {}
     for document, outcome in zip(documents, outcomes, strict=True):
         if isinstance(outcome, str):

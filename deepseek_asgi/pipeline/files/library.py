@@ -1,4 +1,4 @@
-"""`Library`: one caller's files, kept alike at the upstream and in the store."""
+"""`Library`: one caller's files. The upstream has their content, and the store their records."""
 
 import logging
 import time
@@ -24,11 +24,11 @@ from deepseek_asgi.state.logs import Logs
 logger = logging.getLogger("deepseek_asgi")
 
 # How long we try to delete a file that could not be bound to its caller.
-TAKE_BACK_SECONDS = 10.0
+CLEAN_UP_SECONDS = 10.0
 
 
 def no_such_file(file_id: str, param: str | None) -> GatewayError:
-    """Make one error for every cause, so that it tells nothing of other callers' files."""
+    """Make the 404. It is the same for every cause, so it tells nothing of others' files."""
     message = (
         f"No file {file_id[:200]!r} was found. It may have been deleted, have expired, or belong "
         "to another caller. With the memory store it is also lost at a restart, and unknown to "
@@ -105,7 +105,7 @@ class Library:
             async with fence.guard(take_back=partial(self.index.remove, file_id)):
                 await self.index.add(record)
         except BaseException:
-            await _take_back(account, file_id)
+            await _delete_unbound(account, file_id)
             raise
         return record
 
@@ -113,7 +113,8 @@ class Library:
         """Delete a file. It is forgotten last, so that a call which fails can be made again."""
         account = self._account_with(record)
         was_there = account is not None and await account.delete(record.id)
-        if not (was_there or (account and account.base_url == record.base_url)):
+        is_same_upstream = account is not None and account.base_url == record.base_url
+        if not (was_there or is_same_upstream):
             logger.warning(
                 "The file %s may still be at %s, in an account that this gateway has no key to.",
                 record.id,
@@ -145,8 +146,8 @@ class Library:
         return FilesAPI(next(at_same_url, self.upstream).backend, own_key)
 
 
-async def _take_back(account: FilesAPI, file_id: str) -> None:
-    with anyio.move_on_after(TAKE_BACK_SECONDS, shield=True), suppress(GatewayError):
+async def _delete_unbound(account: FilesAPI, file_id: str) -> None:
+    with anyio.move_on_after(CLEAN_UP_SECONDS, shield=True), suppress(GatewayError):
         await account.delete(file_id)
         return
     logger.error("The upstream's file %s belongs to no caller, and could not be deleted.", file_id)

@@ -1,6 +1,5 @@
-"""Holds a request to naming only its caller's files."""
+"""Checks that every file id in a request is one of the caller's own."""
 
-from itertools import count
 from typing import Any
 
 from deepseek_asgi.errors import bad_request
@@ -65,6 +64,8 @@ async def with_own_files(draft: Draft, library: Library, pacer: Pacer) -> Draft:
 
 
 def _without_others(draft: Draft, own: set[str]) -> Steps[Draft]:
+    """Put a note for each stored part that names another file. One that the client sent raises."""
+    # By the `id()` of the part that each replaces.
     notes: dict[int, JSON] = {}
     for place in draft.parts_of_type(None):
         others = (yield from _ids_in(place.part)) - own
@@ -82,11 +83,11 @@ def _ids_in(holder: JSON) -> Steps[set[str]]:
     ids: set[str] = set()
     # Each value, with the field that it is under.
     pending: list[tuple[str, Any]] = [("", holder)]
-    for visited in count():
-        if not pending:
-            break
+    visited = 0
+    while pending:
         if visited % _VALUES_IN_A_STEP == 0:
             yield
+        visited += 1
         field, value = pending.pop()
         if isinstance(value, list):
             pending += [(field, each) for each in value]

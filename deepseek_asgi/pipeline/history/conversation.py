@@ -34,9 +34,11 @@ async def list_recent(
 ) -> list[JSON]:
     """Return the caller's conversations, the most recently used first."""
     try:
+        # This raises for an id of the wrong form.
         last = None if after is None else Conversation(store, settings, owner, after)
         found = await conversations.recent(store.logs, owner.caller_id, limit, after)
         if last and not found:
+            # This raises if the page is empty only because the conversation doesn't exist.
             await last.resource()
     except NoSuchConversation:
         message = "'after' is not the id of one of your conversations. List them anew."
@@ -45,9 +47,9 @@ async def list_recent(
 
 
 class Conversation:
-    """Holds a conversation to the request's bounds, and ties it to the responses made in it.
+    """One conversation, as a request reads and changes it, within that request's limits.
 
-    Whether it exists shows when it is used.
+    Making one reads nothing. Its methods raise `NoSuchConversation` if it doesn't exist.
     """
 
     def __init__(self, store: Store, settings: Settings, owner: Owner, id: str) -> None:
@@ -66,10 +68,11 @@ class Conversation:
     # Turns.
 
     async def begin_turn(self, draft: Draft, *, can_be_left: bool) -> Draft:
-        """Put the items ahead of a request's own. A store that is full refuses it now, unpaid.
+        """Put the conversation's items ahead of a request's own.
 
-        A client may leave a stream and ask again before the first turn has been added. So such a
-        turn has its place kept, and the next one waits a moment for it.
+        A full store refuses the turn now, before an answer is paid for. A client may leave a stream
+        and ask again before the first turn has been added. So a turn that `can_be_left` has its
+        place kept, and the next one waits a moment for it.
         """
         if not await self._has_no_open_turn():
             await arrives(self._store, self._owner.caller_id, self.id, self._has_no_open_turn)
@@ -98,7 +101,7 @@ class Conversation:
         )
 
     async def keep_response(self, response_id: str, entries: dict[str, bytes]) -> None:
-        """Store a response's entries so that they, and its events, go with the conversation."""
+        """Store a response's entries, and list it, so that it is deleted with the conversation."""
         settings = self._settings
         listed_for = max(settings.snapshot_ttl, settings.background_ttl + LONGEST_RUN_SECONDS)
         await self._responses.add(response_id, list(entries), listed_for)
@@ -107,7 +110,7 @@ class Conversation:
                 await self._owner.fence(self._store).put(entries, settings.snapshot_ttl)
             await self._log.head()
         except (NoSuchConversation, Erased):
-            # It has gone meanwhile, perhaps before these were there to go with it.
+            # It was deleted meanwhile, and the deletion may have missed these entries.
             await self._store.delete(self._owner.caller_id, list(entries))
             await self._responses.delete_all()
             raise
@@ -139,7 +142,7 @@ class Conversation:
     @asynccontextmanager
     async def items(self) -> AsyncIterator[list[JSON]]:
         """Give the items, and count them as held until the block ends."""
-        async with self._room_to_read():
+        async with self._reserve_memory():
             yield (await self._log.contents()).items
 
     async def item(self, item_id: str) -> JSON:
@@ -158,16 +161,16 @@ class Conversation:
             self._owner.buffers.check_size(head.size)
             check_values(head.values)
 
-        async with self._room_to_read():
+        async with self._reserve_memory():
             return await self._log.add_items(items, check) if items else []
 
     async def remove_item(self, item_id: str) -> JSON:
         """Remove an item, and return the conversation."""
-        async with self._room_to_read():
+        async with self._reserve_memory():
             return (await self._log.remove_item(item_id)).as_resource(self.id)
 
     @asynccontextmanager
-    async def _room_to_read(self) -> AsyncIterator[None]:
+    async def _reserve_memory(self) -> AsyncIterator[None]:
         head = await self._log.head()
         with ReadBuffer(self._owner.buffers, self._owner.caller_id) as buffer:
             buffer.reserve(head.size + head.values * VALUE_BYTES)

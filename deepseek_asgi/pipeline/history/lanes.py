@@ -28,7 +28,7 @@ class KeptResponse(NamedTuple):
     id: str
     # Encoded, which takes a fraction of the memory, and an amount that is known.
     items: bytes
-    response_less_output: bytes
+    response_without_output: bytes
     output_length: int
     contexts: tuple[Context, ...]
     basis: bytes
@@ -38,13 +38,13 @@ class KeptResponse(NamedTuple):
     @property
     def size(self) -> int:
         contexts = sum(len(context.text.encode()) for context in self.contexts)
-        return len(self.items) + len(self.response_less_output) + contexts + len(self.basis)
+        return len(self.items) + len(self.response_without_output) + contexts + len(self.basis)
 
     def as_snapshot(self) -> Snapshot:
         """Return it as the store would."""
         return Snapshot(
             decode(self.items),
-            response=decode(self.response_less_output),
+            response=decode(self.response_without_output),
             output_length=self.output_length,
             contexts=self.contexts,
             basis=PromptBasis(**decode(self.basis)),
@@ -107,12 +107,12 @@ class Lane(NamedTuple):
         return kept.as_snapshot()
 
     async def keep(self, owner: Owner, draft: Draft, response: JSON, basis: PromptBasis) -> None:
-        """Keep a response for the next turn. Without room, that turn is told to send it all."""
+        """Keep a response for the next turn. If it doesn't fit, that turn won't find it."""
         await owner.pause()
         kept = KeptResponse(
             response["id"],
             items=draft.encoder.encode_items(draft.history + response["output"]),
-            response_less_output=encode(without(response, "output")),
+            response_without_output=encode(without(response, "output")),
             output_length=len(response["output"]),
             contexts=draft.contexts,
             basis=encode(basis),

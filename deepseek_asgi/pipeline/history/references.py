@@ -1,4 +1,4 @@
-"""Puts stored items in the place of references to them."""
+"""Replaces each `item_reference` in a request with the stored item that it names."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -59,7 +59,8 @@ async def _load_listed(
                 if position >= len(inputs):
                     raise not_found(item_id)
                 # Of all that was read, only this becomes part of the request.
-                item = found[item_id] = inputs[position]
+                item = inputs[position]
+                found[item_id] = item
                 owner.reserve(len(encode(item)) * times_named[item_id])
                 values += measure(item).values * times_named[item_id]
                 check_values(values)

@@ -17,7 +17,7 @@ class Invocation:
     text: str = ""
 
     def pieces(self) -> list[str]:
-        """Return the parts by which it is known again, whatever the order of its parameters."""
+        """Return the pieces that an echo of it would hold, whatever the order of parameters."""
         if not self.is_well_formed:
             return [self.text]
         next_tag = "<parameter" if self.parameters else "</invoke>"

@@ -1,6 +1,6 @@
 """`Changes`: which repairs may act on one answer, and which have."""
 
-from deepseek_asgi.repairs.answers.question import Question
+from deepseek_asgi.repairs.answers.request_info import RequestInfo
 from deepseek_asgi.repairs.answers.table import ARGUMENT_RULES, AnswerRule
 
 
@@ -20,10 +20,10 @@ class Changes:
         if rule.name not in self.names:
             self.names += (rule.name,)
 
-    def repaired_arguments(self, question: Question, name: str, text: str) -> str:
-        """Return a call's whole arguments after the rules for them."""
+    def repaired_arguments(self, request: RequestInfo, name: str, text: str) -> str:
+        """Apply the argument rules to a whole call, and return its arguments."""
         for rule in filter(self.allows, ARGUMENT_RULES):
-            repaired = rule.repair(question, name, text)
+            repaired = rule.repair(request, name, text)
             if repaired != text:
                 self.note(rule)
                 text = repaired

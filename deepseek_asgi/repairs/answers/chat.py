@@ -29,7 +29,9 @@ class ChatRepairs(RepairFilter):
             self.repair.has_other_output = any(map(message.get, _OTHER_OUTPUT))
             self._repair_text(message)
             self._end_text(message)
-            calls = (self.repair.question.has_tools and message.get("tool_calls")) or []
+            calls: list[JSON] = []
+            if self.repair.request.has_tools:
+                calls = message.get("tool_calls") or []
             native_calls = [self._whole_call(call["function"], is_finished) for call in calls]
             self.repair.end(native_calls, is_finished)
             _append(message, "content", self.repair.take_blanks())
@@ -40,7 +42,9 @@ class ChatRepairs(RepairFilter):
 
     def _whole_call(self, function: JSON, is_finished: bool) -> Call:
         given = arguments_text(function.get("arguments"))
-        repaired = self.repair.repaired_arguments(function["name"], given) if is_finished else given
+        if not is_finished:
+            return Call(function["name"], given)
+        repaired = self.repair.repaired_arguments(function["name"], given)
         if repaired != given:
             function["arguments"] = repaired
         return Call(function["name"], repaired)
@@ -66,7 +70,9 @@ class ChatRepairs(RepairFilter):
                 ready.append(chunk)
         if text_deltas:
             self._repair_together(text_deltas)
-        return ready + self._release_if_full() if self.holds_calls else ready
+        if self.holds_calls:
+            ready += self._release_if_full()
+        return ready
 
     def _take_chunk(self, chunk: JSON, choice: JSON) -> list[JSON]:
         """Take a chunk that has more than text."""
@@ -74,7 +80,7 @@ class ChatRepairs(RepairFilter):
             self._correct_finish_reason(choice)
             return [chunk]
         delta = choice["delta"]
-        if delta.get("tool_calls") and self.repair.question.has_tools:
+        if delta.get("tool_calls") and self.repair.request.has_tools:
             passing = [piece for piece in delta.pop("tool_calls") if self._take_piece(chunk, piece)]
             if passing:
                 delta["tool_calls"] = passing
@@ -89,7 +95,7 @@ class ChatRepairs(RepairFilter):
     def _repair_together(self, deltas: list[JSON]) -> None:
         """Repair the deltas of one read as one text, which is cheaper and gives the same result."""
         # A search's events, which stand beside the deltas, divide its reasoning into steps.
-        if len(deltas) == 1 or self.repair.question.may_search:
+        if len(deltas) == 1 or self.repair.request.has_only_server_tools:
             for delta in deltas:
                 self._repair_text(delta)
             return
@@ -133,15 +139,18 @@ class ChatRepairs(RepairFilter):
         """Gather a piece of a call, and return whether it is passed on as it comes."""
         index = piece.get("index") or 0
         call = self._calls_by_index.get(index)
-        if call is None or ("id" in piece and begins_another_call(piece, _first(call).get("id"))):
+        if call is None or ("id" in piece and _begins_another(piece, call)):
             piece["index"] = len(self._calls)
             opening = _chunk_like(chunk, {"tool_calls": [piece]})
-            call = self._calls_by_index[index] = self._begin_call(call_name(piece), opening)
+            call = self._begin_call(call_name(piece), opening)
+            self._calls_by_index[index] = call
         elif call.is_held and not _FIELDS_OF_PIECES.issuperset(piece):
-            _first(call).update(without_nulls(without(piece, "id", "type", *_FIELDS_OF_PIECES)))
+            # A held call is sent as one piece, which must keep the later pieces' unknown fields.
+            other_fields = without(piece, "id", "type", *_FIELDS_OF_PIECES)
+            _first_piece(call).update(without_nulls(other_fields))
         if self._gather(call, piece.get("function", {}).get("arguments") or ""):
             return False
-        piece["index"] = _first(call)["index"]
+        piece["index"] = _first_piece(call)["index"]
         return True
 
     def _is_whole(self, call: StreamedCall) -> bool:
@@ -151,11 +160,13 @@ class ChatRepairs(RepairFilter):
         return call is not self._calls[-1] or self.repair.is_usable(call.whole())
 
     def _take_held_events(self) -> list[JSON]:
-        held = [call for call in self._calls if call.is_held]
-        for call in held:
-            _first(call)["function"]["arguments"] = call.arguments.decode()
-        # Copies, since the reader edits what it is given.
-        chunks = [_chunk_like(call.opening, {"tool_calls": [{**_first(call)}]}) for call in held]
+        chunks = []
+        for call in self._calls:
+            if call.is_held:
+                piece = _first_piece(call)
+                piece["function"]["arguments"] = call.arguments.decode()
+                # A copy, since the reader edits what it is given.
+                chunks.append(_chunk_like(call.opening, {"tool_calls": [{**piece}]}))
         if chunks:
             _append(chunks[0]["choices"][0]["delta"], "content", self.repair.take_blanks())
         return chunks
@@ -193,10 +204,14 @@ class ChatRepairs(RepairFilter):
             choice["finish_reason"] = "tool_calls"
 
 
-def _first(call: StreamedCall) -> JSON:
+def _first_piece(call: StreamedCall) -> JSON:
     """Return a call's first piece."""
     piece: JSON = call.opening["choices"][0]["delta"]["tool_calls"][0]
     return piece
+
+
+def _begins_another(piece: JSON, call: StreamedCall) -> bool:
+    return begins_another_call(piece, _first_piece(call).get("id"))
 
 
 def _holds_more(chunk: JSON, choice: JSON) -> bool:
@@ -214,6 +229,7 @@ def _append(delta: JSON, field: str, text: str) -> None:
 
 
 def _chunk_like(chunk: JSON, delta: JSON) -> JSON:
+    """Return a copy of a chunk with another delta, and no finish reason, logprobs or usage."""
     choice = {**chunk["choices"][0], "delta": delta, "finish_reason": None}
     if choice.get("logprobs"):
         choice["logprobs"] = None

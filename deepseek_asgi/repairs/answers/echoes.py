@@ -31,15 +31,16 @@ class Echoes:
         self._draft = draft
         self._bytes_searched = 0
 
-    def was_shown(self, *pieces: str) -> bool:
+    def is_in_input(self, *pieces: str) -> bool:
         """Return whether markup is in a prompt, a tool, a call's arguments or a result."""
-        return self._search(self._shown, pieces)
+        return self._search(self._inputs, pieces)
 
-    def was_written(self, *pieces: str) -> bool:
+    def is_in_earlier_answer(self, *pieces: str) -> bool:
         """Return whether markup is in the text or the reasoning of an earlier answer."""
-        return self._search(self._written, pieces)
+        return self._search(self._earlier_answers, pieces)
 
     def _search(self, sources: list[bytes], pieces: Sequence[str]) -> bool:
+        """Return whether one of the sources holds all the pieces."""
         if not sources:
             return False
         size = sum(len(source) + _BYTES_PER_SEARCH for source in sources)
@@ -54,13 +55,13 @@ class Echoes:
         )
 
     @cached_property
-    def _shown(self) -> list[bytes]:
+    def _inputs(self) -> list[bytes]:
         draft = self._draft
         items = [item.get("tool_calls") if _is_answer(item) else item for item in draft.history]
         return _letters_of_each([draft.body.get("instructions"), *draft.tools, *items])
 
     @cached_property
-    def _written(self) -> list[bytes]:
+    def _earlier_answers(self) -> list[bytes]:
         answers = filter(_is_answer, self._draft.history)
         return _letters_of_each([without(answer, "tool_calls") for answer in answers])
 

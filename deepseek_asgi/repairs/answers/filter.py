@@ -28,7 +28,7 @@ class StreamedCall:
 
 
 class RepairFilter(AnswerFilter, ABC):
-    """Reads one format's answer out to an `AnswerRepair`, and writes the result back."""
+    """Feeds one format's text and calls to an `AnswerRepair`, and writes the result back."""
 
     def __init__(self, repair: AnswerRepair) -> None:
         self.repair = repair

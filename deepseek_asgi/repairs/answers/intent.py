@@ -1,4 +1,4 @@
-"""Whether the model meant a block of markup, or is talking about it, by the words around it.
+"""Tells from the words around a block of markup whether the model meant it, or only mentions it.
 
 A model that calls a tool ends its answer with the call. One that shows an example introduces it,
 and usually goes on. In code or inside a sentence, `scanner.py` doesn't begin a block at all.
@@ -53,10 +53,12 @@ _WITHHOLDS_CALL = re.compile(
 class Intent(Enum):
     """Why a block of markup was written."""
 
-    MEANT = auto()
+    # To call a tool, or as the remains of a call.
+    ACTION = auto()
     # It stands as a call does, but was not announced as one, and the answer goes on after it.
     DOUBTFUL = auto()
-    TALKED_ABOUT = auto()
+    # As an example or a quotation.
+    MENTION = auto()
 
 
 class Surroundings(NamedTuple):
@@ -75,16 +77,16 @@ def intent_of(block: Block, around: Surroundings) -> Intent:
     line_goes_on = bool(around.next_character) and "\n" not in block.blanks
     if not block.has_opener:
         is_stray = _are_stray_closers(block, around, line_goes_on)
-        return Intent.MEANT if is_stray else Intent.TALKED_ABOUT
+        return Intent.ACTION if is_stray else Intent.MENTION
     new_sentence_follows = block.tag_count > 1 and around.next_character.isupper()
     if line_goes_on and not new_sentence_follows:
-        return Intent.TALKED_ABOUT
+        return Intent.MENTION
     last_line = around.lead_in.rstrip().rstrip(_CLOSING_MARKS).rpartition("\n")[2]
     if _ANNOUNCES_CALL.search(_BETWEEN_SENTENCES.split(last_line)[-1]):
-        return Intent.MEANT
+        return Intent.ACTION
     if _is_example(last_line, around):
-        return Intent.TALKED_ABOUT
-    return Intent.DOUBTFUL if around.next_character else Intent.MEANT
+        return Intent.MENTION
+    return Intent.DOUBTFUL if around.next_character else Intent.ACTION
 
 
 def _are_stray_closers(block: Block, around: Surroundings, line_goes_on: bool) -> bool:

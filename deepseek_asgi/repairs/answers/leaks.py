@@ -5,7 +5,7 @@ from deepseek_asgi.repairs.answers.block import Block, Invocation
 from deepseek_asgi.repairs.answers.changes import Changes
 from deepseek_asgi.repairs.answers.faults import Call
 from deepseek_asgi.repairs.answers.intent import Intent
-from deepseek_asgi.repairs.answers.question import Question
+from deepseek_asgi.repairs.answers.request_info import RequestInfo
 from deepseek_asgi.repairs.answers.scanner import Verdict
 from deepseek_asgi.repairs.answers.table import (
     MARKUP_CALL,
@@ -20,24 +20,24 @@ MAX_CALLS = 128
 
 
 class Leaks:
-    """Is shown each block of markup, and gathers the calls that they spell.
+    """Judges each block of leaked markup, and gathers the tool calls that can be recovered.
 
     `is_repeat` says that the model has been asked again because of its markup.
     """
 
-    def __init__(self, question: Question, changes: Changes, is_repeat: bool) -> None:
+    def __init__(self, request: RequestInfo, changes: Changes, is_repeat: bool) -> None:
         self.calls: list[Call] = []
         # Why markup was dropped that made no call.
         self.faults: list[Fault] = []
         self.has_stray_closers = False
-        self._question = question
+        self._request = request
         self._changes = changes
         self._is_repeat = is_repeat
         self._invocations_seen = 0
 
     # In reasoning, a model may weigh a call that it doesn't mean to make.
 
-    def may_take_from_reasoning(self, block: Block) -> bool:
+    def may_hold_in_reasoning(self, block: Block) -> bool:
         """Return whether a block that has begun may be kept from the client."""
         return not block.has_opener and self._changes.allows(MARKUP_RESIDUE)
 
@@ -45,14 +45,14 @@ class Leaks:
         """Say what becomes of a block that has ended."""
         return self._drop_closers()
 
-    def may_take_from_text(self, block: Block) -> bool:
+    def may_hold_in_text(self, block: Block) -> bool:
         """Return whether a block that has begun may be kept from the client."""
         if block.has_marker or not block.invocations:
             return True
         # Without a marker, it may be other XML, or a way to call that the prompt asks for.
-        if block.invocations[0].name in self._question.schemas:
+        if block.invocations[0].name in self._request.schemas:
             return True
-        return block.has_wrapper and not self._question.describes_invoke
+        return block.has_wrapper and not self._request.describes_invoke
 
     def judge_text(self, block: Block, intent: Intent) -> Verdict:
         """Say what becomes of a block that has ended."""
@@ -64,11 +64,11 @@ class Leaks:
         self._invocations_seen += len(block.invocations)
         if self._invocations_seen > MAX_CALLS:
             return self._drop(MARKUP_UNUSABLE)
-        echoes = self._question.echoes
+        echoes = self._request.echoes
         pieces_of_calls = _pieces_of_calls(block)
-        if any(echoes.was_shown(*pieces) for pieces in pieces_of_calls):
+        if any(echoes.is_in_input(*pieces) for pieces in pieces_of_calls):
             return Verdict.PASS
-        if any(echoes.was_written(*pieces) for pieces in pieces_of_calls):
+        if any(echoes.is_in_earlier_answer(*pieces) for pieces in pieces_of_calls):
             return self._drop(MARKUP_IMITATED)
         calls = [call for call in map(self._call_of, block.invocations) if call]
         if not calls or len(calls) < len(block.invocations) or block.has_loose_parameter:
@@ -76,34 +76,34 @@ class Leaks:
         if not self._changes.allows(MARKUP_CALL):
             return Verdict.PASS
         if intent is Intent.DOUBTFUL and not self._is_repeat:
-            return self._drop(MARKUP_UNUSABLE, Verdict.TAKE)
+            return self._drop(MARKUP_UNUSABLE, Verdict.REMOVE)
         self.calls += [call for call in calls if call not in self.calls]
-        return Verdict.TAKE
+        return Verdict.REMOVE
 
     def _drop_closers(self) -> Verdict:
         if not self._changes.allows(MARKUP_RESIDUE):
             return Verdict.PASS
         self._changes.note(MARKUP_RESIDUE)
-        return Verdict.TAKE
+        return Verdict.REMOVE
 
-    def _drop(self, fault: Fault, verdict: Verdict = Verdict.TAKE_WITH_THE_REST) -> Verdict:
+    def _drop(self, fault: Fault, verdict: Verdict = Verdict.REMOVE_WITH_THE_REST) -> Verdict:
         if not self._changes.allows(fault):
             return Verdict.PASS
         self.faults.append(fault)
         return verdict
 
     def _call_of(self, invocation: Invocation) -> Call | None:
-        """Return the call that some markup spells, if it is a whole one that may be made."""
-        question = self._question
+        """Return the call in an `invoke` element, if it is complete and its tool may be called."""
+        request = self._request
         name = invocation.name or ""
-        if not (invocation.text and invocation.is_well_formed and question.may_call(name)):
+        if not (invocation.text and invocation.is_well_formed and request.may_call(name)):
             return None
-        spelt = _arguments_of(invocation, question.schemas[name])
-        if spelt is None:
+        written = _arguments_of(invocation, request.schemas[name])
+        if written is None:
             return None
-        text = self._changes.repaired_arguments(question, name, encode(spelt).decode())
+        text = self._changes.repaired_arguments(request, name, encode(written).decode())
         arguments = parse(text)
-        if isinstance(arguments, dict) and arguments.keys() >= set(question.required_by(name)):
+        if isinstance(arguments, dict) and arguments.keys() >= set(request.required_by(name)):
             return Call(name, text)
         return None
 
@@ -111,20 +111,24 @@ class Leaks:
 def _pieces_of_calls(block: Block) -> list[list[str]]:
     """Return, for each call in a block, what a request would hold if the call were an echo."""
     closed = [each.pieces() for each in block.invocations if each.text]
-    return [[block.text()]] if block.invocations and not closed else closed
+    if block.invocations and not closed:
+        return [[block.text()]]
+    return closed
 
 
 def _arguments_of(invocation: Invocation, schema: JSON) -> JSON | None:
-    """Return the arguments that some markup spells, or None if it spells them wrongly."""
+    """Return the arguments in an `invoke` element, or None if they are malformed."""
     arguments = {}
     for tag, text in invocation.parameters:
         name = tag.attribute("name")
         if name is None or name in arguments:
             return None
         takes_string = _takes_string(schema, name)
-        is_string = tag.attribute("string") or ("true" if takes_string else None)
-        value = text if is_string == "true" else parse(text)
-        if value is NOT_JSON and is_string == "false" and not takes_string:
+        # "true" or "false". Where the tag has neither, the schema decides.
+        string_flag = tag.attribute("string")
+        is_string = string_flag == "true" if string_flag else takes_string
+        value = text if is_string else parse(text)
+        if value is NOT_JSON and string_flag == "false" and not takes_string:
             return None
         arguments[name] = text if value is NOT_JSON else value
     if list(arguments) == ["arguments"] and _property(schema, "arguments") is None:
@@ -145,7 +149,9 @@ def _takes_string(schema: JSON, name: str) -> bool:
         return False
     # Pydantic writes an optional string with `anyOf`.
     options = found.get("anyOf") or found.get("oneOf")
-    return any(map(_has_type_string, [found, *options] if isinstance(options, list) else [found]))
+    if not isinstance(options, list):
+        options = []
+    return any(map(_has_type_string, [found, *options]))
 
 
 def _has_type_string(schema: object) -> bool:

@@ -1,4 +1,4 @@
-"""The opening of an answer's text, which is held back while it says nothing new."""
+"""`Opening`: the start of an answer's text, held back while it is blank or was sent already."""
 
 MAX_HELD_LENGTH = 4096
 
@@ -43,7 +43,8 @@ class Opening:
         """Stop holding any blanks, and return them."""
         if self.has_text:
             return ""
-        blanks, self._held = self._held, ""
+        blanks = self._held
+        self._held = ""
         return blanks
 
     def _is_repeated_in(self, words: str) -> bool:

@@ -11,8 +11,8 @@ from deepseek_asgi.formats.estimates import text_size
 from deepseek_asgi.formats.events import FINAL_EVENTS
 from deepseek_asgi.repairs.answers.faults import Call
 from deepseek_asgi.repairs.answers.filter import RepairFilter, StreamedCall
-from deepseek_asgi.repairs.answers.question import CUSTOM_SCHEMA
 from deepseek_asgi.repairs.answers.repair import AnswerRepair
+from deepseek_asgi.repairs.answers.request_info import CUSTOM_SCHEMA
 from deepseek_asgi.repairs.answers.text_items import ITEM_ADDED, ITEM_DONE, TextItem, joined
 
 _ARGUMENTS_DELTA = "response.function_call_arguments.delta"
@@ -31,14 +31,14 @@ class ResponsesRepairs(RepairFilter):
         self._functions: dict[int, StreamedCall] = {}
         self._held_other_calls: set[int] = set()
         self._done: set[int] = set()
-        # An ordered set.
+        # The items that the client has learnt of, in that order. The dict is an ordered set.
         self._passed: dict[int, None] = {}
         self._held_events: list[JSON] = []
         self._is_settled = False
 
     def whole(self, reply: JSON) -> JSON:
         is_finished = reply.get("status") == "completed"
-        has_tools = self.repair.question.has_tools
+        has_tools = self.repair.request.has_tools
         output = reply["output"]
         for item in output:
             if item["type"] in ("message", "reasoning"):
@@ -58,7 +58,7 @@ class ResponsesRepairs(RepairFilter):
     def events(self, events: list[JSON]) -> list[JSON]:
         if self._is_settled:
             return events
-        if len(events) == 1 and self.repair.question.has_tools:
+        if len(events) == 1 and self.repair.request.has_tools:
             # A short cut: most reads of a live stream are one more delta of a text that has begun.
             index = events[0].get("output_index", -1)
             text = self._texts.get(index)
@@ -85,13 +85,15 @@ class ResponsesRepairs(RepairFilter):
             else:
                 for event in run:
                     ready += self._take(event, index)
-        return ready + self._release_if_full() if self.holds_calls else ready
+        if self.holds_calls:
+            ready += self._release_if_full()
+        return ready
 
     def _take_deltas(self, deltas: list[JSON], index: int) -> list[JSON]:
         """Take deltas of one kind and one item together, which is cheaper than one by one."""
         text = self._texts.get(index)
         if text and deltas[0]["type"] == text.delta_type:
-            return self._passing(text.take_deltas(deltas))
+            return self._note_passed(text.take_deltas(deltas))
         call = self._functions.get(index)
         if call and deltas[0]["type"] == _ARGUMENTS_DELTA:
             return [] if self._gather(call, joined(deltas)) else deltas
@@ -101,31 +103,32 @@ class ResponsesRepairs(RepairFilter):
         if event["type"] in (ITEM_ADDED, ITEM_DONE) and "item" in event:
             self._note_item(event, index)
         if index in self._texts:
-            return self._passing(self._texts[index].take(event))
+            return self._note_passed(self._texts[index].take(event))
         if index in self._functions:
             return self._take_function_event(event, self._functions[index])
         if index in self._held_other_calls:
             self._hold_event(event)
             return []
-        return self._passing([event])
+        return self._note_passed([event])
 
     def _note_item(self, event: JSON, index: int) -> None:
         is_new = index not in self._items
-        item = self._items[index] = event["item"]
+        item = event["item"]
+        self._items[index] = item
         if event["type"] == ITEM_DONE:
             self._done.add(index)
         if not is_new:
             return
         if item["type"] in ("message", "reasoning"):
             self._texts[index] = TextItem(self.repair, item)
-        elif item["type"] == "function_call" and self.repair.question.has_tools:
+        elif item["type"] == "function_call" and self.repair.request.has_tools:
             self._functions[index] = self._begin_call(item["name"], event)
         else:
             self.repair.has_other_output = True
             if item["type"] in _OTHER_CALLS:
                 self._held_other_calls.add(index)
 
-    def _passing(self, events: list[JSON]) -> list[JSON]:
+    def _note_passed(self, events: list[JSON]) -> list[JSON]:
         """Note that the client gets these events of one item, and so learns of the item."""
         if events:
             self._passed.setdefault(events[0]["output_index"])
@@ -159,10 +162,10 @@ class ResponsesRepairs(RepairFilter):
         if len(self._passed) < len(self._items) and not self.repair.has_acted():
             # These are messages of blanks, which come before the calls.
             for index in sorted(self._done & self._texts.keys()):
-                events += self._passing(self._texts[index].take_held_events())
+                events += self._note_passed(self._texts[index].take_held_events())
         for event in self._held_events:
             call = self._functions.get(event["output_index"])
-            events += self._passing(_with_arguments(event, call) if call else [event])
+            events += self._note_passed(_with_arguments(event, call) if call else [event])
         self._held_events = []
         self._held_other_calls = set()
         return events
@@ -172,13 +175,12 @@ class ResponsesRepairs(RepairFilter):
         for position, (name, arguments) in enumerate(self.repair.recovered):
             new_id = self.repair.new_id(response.get("id"), position)
             item = {"id": f"fc_{new_id}", "call_id": f"call_{new_id}", "status": "completed"}
-            if self.repair.question.schemas[name] is CUSTOM_SCHEMA:
+            if self.repair.request.schemas[name] is CUSTOM_SCHEMA:
                 text = str(decode(arguments)["input"])
                 items.append({"type": "custom_tool_call", **item, "name": name, "input": text})
             else:
-                items.append(
-                    {"type": "function_call", **item, "name": name, "arguments": arguments}
-                )
+                call = {"type": "function_call", **item, "name": name, "arguments": arguments}
+                items.append(call)
         return items
 
     # The end.
@@ -192,28 +194,28 @@ class ResponsesRepairs(RepairFilter):
         events = []
         for index, item in enumerate(response["output"]):
             if index not in self._done:
-                events += self._take(
-                    {"type": ITEM_DONE, "output_index": index, "item": item}, index
-                )
+                done = {"type": ITEM_DONE, "output_index": index, "item": item}
+                events += self._take(done, index)
         custom_calls = _calls_in(list(self._items.values()), "custom_tool_call")
         events += self._end_calls(response.get("status") == "completed", custom_calls)
         for item in self._recovered_items(response):
             index = max(self._items) + 1
             self._items[index] = item
-            events += self._passing(_events_of(item, index))
+            events += self._note_passed(_events_of(item, index))
         if self.repair.has_acted() or list(self._passed) != list(self._items):
             response["output"] = [self._items[index] for index in self._passed]
         return [*events, final]
 
 
 def _calls_in(items: list[JSON], *types: str) -> list[Call]:
-    return [
-        Call(item["name"], item.get("arguments") or "")
-        if item["type"] == "function_call"
-        else Call(item["name"], encode({"input": item.get("input")}).decode())
-        for item in items
-        if item["type"] in types
-    ]
+    return [_as_call(item) for item in items if item["type"] in types]
+
+
+def _as_call(item: JSON) -> Call:
+    if item["type"] == "function_call":
+        return Call(item["name"], item.get("arguments") or "")
+    # A custom tool's call, as the model would write it in markup.
+    return Call(item["name"], encode({"input": item.get("input")}).decode())
 
 
 def _kind_and_index(event: JSON) -> tuple[str, int | None]:

@@ -19,33 +19,33 @@ class Verdict(Enum):
     """What becomes of a block of markup."""
 
     PASS = auto()
-    TAKE = auto()
+    REMOVE = auto()
     # What follows broken markup can't be told from its remains.
-    TAKE_WITH_THE_REST = auto()
+    REMOVE_WITH_THE_REST = auto()
 
 
 class MarkupScanner:
-    """Takes a text in pieces, and gives it back without the blocks that `judge` takes.
+    """Takes a text in pieces, and gives it back without the blocks that `judge` removes.
 
-    A block is held only for as long as `may_take` is true of it. The result is the same wherever
+    A block is held only for as long as `may_hold` is true of it. The result is the same wherever
     the pieces are cut.
     """
 
     def __init__(
-        self, may_take: Callable[[Block], bool], judge: Callable[[Block, Intent], Verdict]
+        self, may_hold: Callable[[Block], bool], judge: Callable[[Block, Intent], Verdict]
     ) -> None:
         # All that has been given back. It is read as Markdown only when a tag comes.
         self.passed = bytearray()
         # Whether nothing is held, so that a piece without `<` would pass as it is.
         self._is_idle = True
-        self._may_take = may_take
+        self._may_hold = may_hold
         self._judge = judge
         self._splitter = TagSplitter()
         self._markdown = Markdown()
         self._bytes_read = 0
         self._block: Block | None = None
         self._block_place = Place.LINE_START
-        self._taken_length = 0
+        self._removed_length = 0
         self._drops_the_rest = False
         # Once an opening tag has been quoted, the next tags are part of the quotation.
         self._is_quoting = False
@@ -64,7 +64,7 @@ class MarkupScanner:
 
     def withheld_length(self) -> int:
         """Return how many characters of markup have not been given back."""
-        return self._taken_length + len(self._block or "")
+        return self._removed_length + len(self._block or "")
 
     def _scan(self, piece: str, is_last: bool) -> str:
         start = len(self.passed)
@@ -94,8 +94,8 @@ class MarkupScanner:
             self._pass(tag.text)
             return
         self._block.take_tag(tag)
-        if not self._may_take(self._block):
-            self._give_back(self._block)
+        if not self._may_hold(self._block):
+            self._release(self._block)
 
     def _begin_block(self, tag: Tag) -> Block | None:
         place = self._markdown.advance(self.passed[self._bytes_read :].decode())
@@ -115,26 +115,26 @@ class MarkupScanner:
         lead_in = self.passed[-LEAD_IN_SIZE:].decode(errors="ignore")
         around = Surroundings(self._block_place, lead_in, next_character, self._has_shown_example)
         intent = intent_of(block, around)
-        self._has_shown_example |= intent is Intent.TALKED_ABOUT and block.has_opener
-        is_left_alone = self._drops_the_rest or intent is Intent.TALKED_ABOUT
+        self._has_shown_example |= intent is Intent.MENTION and block.has_opener
+        is_left_alone = self._drops_the_rest or intent is Intent.MENTION
         verdict = Verdict.PASS if is_left_alone else self._judge(block, intent)
         if verdict is Verdict.PASS:
-            self._give_back(block)
+            self._release(block)
             return
-        self._drops_the_rest = verdict is Verdict.TAKE_WITH_THE_REST
+        self._drops_the_rest = verdict is Verdict.REMOVE_WITH_THE_REST
         self._block = None
-        self._taken_length += len(block)
+        self._removed_length += len(block)
         if next_character:
             self._pass(block.blanks)
 
-    def _give_back(self, block: Block) -> None:
+    def _release(self, block: Block) -> None:
         self._block = None
         self._is_quoting = block.has_opener
         self._pass(block.text())
 
     def _pass(self, text: str) -> None:
         if self._drops_the_rest:
-            self._taken_length += len(text)
+            self._removed_length += len(text)
         else:
             self.passed += text.encode()
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from deepseek_asgi.repairs.answers import arguments, faults
-from deepseek_asgi.repairs.answers.faults import Ending
-from deepseek_asgi.repairs.answers.question import Question
+from deepseek_asgi.repairs.answers.faults import Findings
+from deepseek_asgi.repairs.answers.request_info import RequestInfo
 
 # How often one answer is asked for again, whatever the faults were.
 MAX_REPEATS = 2
@@ -23,14 +23,14 @@ class AnswerRule:
 class ArgumentRule(AnswerRule):
     """A repair of a call's arguments. It is given the tool's name and their text."""
 
-    repair: Callable[[Question, str, str], str]
+    repair: Callable[[RequestInfo, str, str], str]
 
 
 @dataclass(frozen=True, slots=True)
 class Fault(AnswerRule):
     """A kind of unusable answer, after which the model is asked again `repeats` times."""
 
-    is_found: Callable[[Question, Ending], bool]
+    is_found: Callable[[RequestInfo, Findings], bool]
     # For the error, after the words "The model".
     what_it_did: str
     repeats: int = MAX_REPEATS
@@ -49,7 +49,7 @@ MARKUP_RESIDUE = ArgumentRule(
 ARGUMENTS_EMPTY = ArgumentRule(
     "arguments-empty",
     "Puts `{}` for empty arguments, where the tool requires none.",
-    arguments.filled_in,
+    arguments.with_empty_object,
 )
 ARGUMENTS_UNWRAPPED = ArgumentRule(
     "arguments-unwrapped",

@@ -92,7 +92,7 @@ class TextItem:
         """Return a delta with the text that was held back, if there is any."""
         if self._open_part is None:
             return []
-        rest = self._rest()
+        rest = self._flush()
         self._parts[position] = self._open_part.decode() + rest
         self._open_part = None
         place = {
@@ -106,10 +106,11 @@ class TextItem:
         if position not in self._parts:
             text = self._feed(given)
             self._has_words |= bool(text)
-            self._parts[position] = text + self._rest()
+            self._parts[position] = text + self._flush()
         return self._parts[position]
 
-    def _rest(self) -> str:
+    def _flush(self) -> str:
+        """End the part, and return the text that was held back."""
         if not self._is_message:
             return self._repair.end_reasoning()
         rest = self._repair.end_text()
@@ -118,4 +119,5 @@ class TextItem:
 
     def _note_other_output(self) -> None:
         if self._is_message:
-            self._has_words = self._repair.has_other_output = True
+            self._has_words = True
+            self._repair.has_other_output = True

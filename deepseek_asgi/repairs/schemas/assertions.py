@@ -38,10 +38,12 @@ class Mismatch:
         return cls(lambda: template.format(*map(_show, values)))
 
     def within(self, step: str | int) -> "Mismatch":
+        """Return the mismatch of the value that has this one's under a key or an index."""
         return Mismatch(self.describe, (step, self.path))
 
     def __str__(self) -> str:
-        steps, path = [], self.path
+        steps = []
+        path = self.path
         while path:
             step, path = path
             steps.append(str(step))
@@ -70,14 +72,14 @@ class Assertions:
                 self._simple[text] = partial(_simple, simple, validator)
             yield self._simple[text]
         if "const" in schema:
-            yield partial(_const, schema["const"], identity(schema["const"]))
+            yield partial(_const, schema["const"], equality_key(schema["const"]))
         if "enum" in schema:
-            yield partial(_enum, schema["enum"], set(map(identity, schema["enum"])))
+            yield partial(_enum, schema["enum"], set(map(equality_key, schema["enum"])))
         if "pattern" in schema:
             yield partial(_pattern, self.pattern(schema["pattern"]))
 
 
-def identity(value: Any) -> str | bytes:
+def equality_key(value: Any) -> str | bytes:
     """Return a key that values share exactly if they are equal as JSON, as 1 and 1.0 are."""
     if isinstance(value, str):
         return value
@@ -115,11 +117,11 @@ def _simple(keywords: JSON, validator: jsonschema_rs.Validator, value: Any) -> M
 
 
 def _const(expected: Any, key: str | bytes, value: Any) -> Mismatch | None:
-    return None if identity(value) == key else Mismatch.of("{} was expected", expected)
+    return None if equality_key(value) == key else Mismatch.of("{} was expected", expected)
 
 
 def _enum(options: list[Any], keys: set[str | bytes], value: Any) -> Mismatch | None:
-    if identity(value) in keys:
+    if equality_key(value) in keys:
         return None
     if len(options) > 3:
         others = len(options) - 2

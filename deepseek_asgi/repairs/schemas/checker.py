@@ -9,7 +9,7 @@ from deepseek_asgi.formats.codec import JSON, digest, encode
 from deepseek_asgi.repairs.schemas.document import walk
 from deepseek_asgi.repairs.schemas.limits import Budget, TooCostly, check_size
 from deepseek_asgi.repairs.schemas.repair import repaired, with_nullable_as_types
-from deepseek_asgi.repairs.schemas.validity import OutputInspection, ToolInspection
+from deepseek_asgi.repairs.schemas.validity import OutputValidity, ToolValidity
 
 MAX_REMEMBERED = 4096
 
@@ -18,6 +18,7 @@ class SchemaChecker:
     """Checks schemas, and caches the valid ones: an agent sends the same with every turn."""
 
     def __init__(self) -> None:
+        # The kind of check, and the digest of the schemas that passed it.
         self._valid: set[tuple[str, str]] = set()
 
     def tool_schemas(self, schemas: list[Any]) -> list[Any]:
@@ -26,13 +27,13 @@ class SchemaChecker:
         name = ("tools", digest(text))
         if name in self._valid:
             return schemas
-        inspection = ToolInspection()
+        validity = ToolValidity()
         results = list(schemas)
         with blaming("tools"):
-            inspection.budget.spend(check_size(schemas, text) // 2)
+            validity.budget.spend(check_size(schemas, text) // 2)
             for position, schema in enumerate(schemas):
-                if isinstance(schema, dict) and _needs_repair(schema, inspection):
-                    results[position] = repaired(schema, inspection)
+                if isinstance(schema, dict) and _needs_repair(schema, validity):
+                    results[position] = repaired(schema, validity)
         if results == schemas:
             self._remember(name)
         return results
@@ -44,20 +45,20 @@ class SchemaChecker:
         if name in self._valid:
             return schema
         result = schema
-        inspection = OutputInspection()
+        validity = OutputValidity()
         with blaming(param):
-            inspection.budget.spend(check_size([schema], text) // 2)
-            has_addresses = _has_addresses(schema, inspection.budget)
+            validity.budget.spend(check_size([schema], text) // 2)
+            has_addresses = _has_addresses(schema, validity.budget)
             if may_repair and b'"nullable"' in text:
-                result = with_nullable_as_types(schema, inspection.budget)
-            is_valid = inspection.is_valid(result)
+                result = with_nullable_as_types(schema, validity.budget)
+            is_valid = validity.is_valid(result)
             # With `$id`, a full address can name a part of the schema itself. A repair drops `$id`.
             if not is_valid and has_addresses:
                 advice = "refers to a URL or a file. Put what it needs in its own $defs."
                 raise bad_request(f"The output schema {advice}", param, "invalid_json_schema")
             if not is_valid and may_repair:
-                result = repaired(result, inspection)
-                is_valid = inspection.is_valid(result)
+                result = repaired(result, validity)
+                is_valid = validity.is_valid(result)
         if not is_valid:
             raise bad_request("The output schema is not valid.", param, "invalid_json_schema")
         if result == schema:
@@ -70,11 +71,11 @@ class SchemaChecker:
         self._valid.add(name)
 
 
-def _needs_repair(schema: JSON, inspection: ToolInspection) -> bool:
+def _needs_repair(schema: JSON, validity: ToolValidity) -> bool:
     try:
-        return not inspection.is_valid(schema)
+        return not validity.is_valid(schema)
     except TooCostly:
-        # Nothing is known against it, so DeepSeek may judge.
+        # It is too costly to check, and may well be valid. So it is sent as it is.
         return False
 
 

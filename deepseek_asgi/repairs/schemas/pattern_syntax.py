@@ -27,6 +27,8 @@ _TOKEN = re.compile(
 
 
 class Token(NamedTuple):
+    """A piece of a pattern. Its `kind` is the name of the group in `_TOKEN` that matched."""
+
     kind: str
     text: str
 
@@ -37,8 +39,11 @@ def tokenize(source: str) -> list[Token]:
 
 def bounds(repeat: str) -> tuple[int, int | None]:
     """Return the least and the most of `*`, `+`, `?`, `{2}`, `{2,5}` or `{2,}`."""
-    numbers = {"*": "{0,}", "+": "{1,}", "?": "{0,1}"}.get(repeat, repeat)[1:-1].split(",")
-    return int(numbers[0].strip() or 0), int(numbers[-1]) if numbers[-1].strip() else None
+    in_braces = {"*": "{0,}", "+": "{1,}", "?": "{0,1}"}.get(repeat, repeat)
+    numbers = in_braces[1:-1].split(",")
+    least = numbers[0].strip()
+    most = numbers[-1].strip()
+    return int(least or 0), int(most) if most else None
 
 
 class Unsupported(Exception):
@@ -97,6 +102,8 @@ class Choice(Node):
 
 @dataclass(eq=False)
 class Repeat(Node):
+    """Its one part, from `least` to `most` times. None is no limit."""
+
     least: int
     most: int | None
 
@@ -106,6 +113,8 @@ class Repeat(Node):
 
 @dataclass(eq=False)
 class Lookaround(Node):
+    """A lookahead or a lookbehind for its one part."""
+
     is_ahead: bool
     is_negative: bool
 
@@ -132,6 +141,8 @@ class Capture(Node):
 
 @dataclass(eq=False)
 class Backreference(Node):
+    """The text that the group with this number has captured."""
+
     number: int
     ignores_case: bool
 
@@ -143,6 +154,7 @@ def _look(opening: str, inner: Node) -> Node:
 
 
 def _between(behind: str, ahead: str) -> Node:
+    """Return a position, given the lookarounds for a word's character behind it and ahead."""
     # In a text of one character, `\b` is found exactly if that is a word's.
     word = Character([], r"\b")
     return Sequence([_look(behind, word), _look(ahead, word)])

@@ -118,7 +118,7 @@ class Pattern:
         self.is_readable = all(kind != "unsupported" for kind, _ in self._tokens)
 
     def is_well_formed(self) -> bool:
-        """Return whether it is free of the mistakes that its outline would hide."""
+        """Return whether it is free of the mistakes that its skeleton would hide."""
         counts = [bounds(text) for kind, text in self._tokens if kind == "count"]
         depths = [0, *accumulate(_NESTING.get(kind, 0) for kind, _ in self._tokens)]
         return (
@@ -127,7 +127,7 @@ class Pattern:
             and all(most is None or least <= most for least, most in counts)
         )
 
-    def outline(self) -> list[str]:
+    def skeleton(self) -> list[str]:
         """Return light patterns that are all valid exactly if this one's syntax is.
 
         Counts and Unicode properties are what is slow to compile. So each count becomes one, and
@@ -142,12 +142,16 @@ class Pattern:
         return [f"^(?:{text})", *properties]
 
     def as_deepseek_reads_it(self) -> "Pattern":
-        """Beside a lookaround or a backreference, its `\\w`, `\\d` and `\\s` are Unicode's."""
+        """Return the pattern as DeepSeek compiles it.
+
+        In one with a lookaround or a backreference, `\\w`, `\\d` and `\\s` are Unicode's classes.
+        """
         if all(kind not in ("lookaround", "backreference") for kind, _ in self._tokens):
             return self
         return Pattern("".join(_in_unicode(text) for _, text in self._tokens))
 
     def weight_without_counts(self) -> int:
+        """Return the weight if each count were 1, as in a skeleton. It needs no valid syntax."""
         weights = (
             50 if kind == "lookaround" else character_weight(text) for kind, text in self._tokens
         )

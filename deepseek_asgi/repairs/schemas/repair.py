@@ -9,7 +9,7 @@ from deepseek_asgi.repairs.schemas.document import (
     walk,
 )
 from deepseek_asgi.repairs.schemas.limits import Budget
-from deepseek_asgi.repairs.schemas.validity import Inspection, metaschema, shallow
+from deepseek_asgi.repairs.schemas.validity import Validity, metaschema, shallow
 
 _TYPE_SYNONYMS = {
     "int": "integer",
@@ -34,19 +34,19 @@ def with_nullable_as_types(schema: JSON, budget: Budget) -> JSON:
     return root
 
 
-def repaired(schema: JSON, inspection: Inspection) -> JSON:
+def repaired(schema: JSON, validity: Validity) -> JSON:
     """Return a valid copy. Common mistakes are fixed, and what is still wrong is removed."""
     root: JSON = copy_json(schema)
-    for subschema in walk(root, inspection.budget):
+    for subschema in walk(root, validity.budget):
         _fix_common_mistakes(subschema)
-    document = Document(root, inspection.budget)
+    document = Document(root, validity.budget)
     if not metaschema(LATEST_DRAFT).is_valid(root):
         for subschema in document.subschemas:
-            _remove_invalid_keywords(subschema, inspection.budget)
+            _remove_invalid_keywords(subschema, validity.budget)
     for subschema in document.reachable():
         if document.is_beyond_keywords(subschema):
-            _remove_invalid_keywords(subschema, inspection.budget)
-        _repair_patterns(subschema, inspection)
+            _remove_invalid_keywords(subschema, validity.budget)
+        _repair_patterns(subschema, validity)
     for subschema in document.subschemas:
         for keyword in document.references:
             if keyword in subschema and document.target(subschema, keyword) is None:
@@ -71,14 +71,14 @@ def _remove_invalid_keywords(schema: JSON, budget: Budget) -> None:
             del schema[keyword]
 
 
-def _repair_patterns(schema: JSON, inspection: Inspection) -> None:
+def _repair_patterns(schema: JSON, validity: Validity) -> None:
     """Respell each pattern that is not valid, or else remove it."""
     if "pattern" in schema:
-        schema["pattern"] = inspection.valid_spelling(schema["pattern"])
+        schema["pattern"] = validity.valid_spelling(schema["pattern"])
         if schema["pattern"] is None:
             del schema["pattern"]
     for pattern in list(schema.get("patternProperties", ())):
-        spelling = inspection.valid_spelling(pattern)
+        spelling = validity.valid_spelling(pattern)
         if spelling != pattern:
             subschema = schema["patternProperties"].pop(pattern)
             if spelling is not None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.repairs.schemas.assertions import Assertion, Assertions, Mismatch, identity
+from deepseek_asgi.repairs.schemas.assertions import Assertion, Assertions, Mismatch, equality_key
 from deepseek_asgi.repairs.schemas.document import (
     LATEST_DRAFT,
     OLD_DRAFTS,
@@ -99,7 +99,9 @@ class Validation:
         applicators = []
         if not _APPLICATORS.keys().isdisjoint(keywords):
             applicators = [each for keyword, each in _APPLICATORS.items() if keyword in keywords]
-        plan = _Plan(keywords, [*self._assertions.of(keywords)], [*dict.fromkeys(applicators)])
+        # Several keywords may share an applicator, which is to run once.
+        applicators = list(dict.fromkeys(applicators))
+        plan = _Plan(keywords, list(self._assertions.of(keywords)), applicators)
         self._plans[id(schema)] = plan
         return plan
 
@@ -138,7 +140,9 @@ class Validation:
         return found
 
     def _property_names(self, schema: JSON, value: Any) -> _Check:
-        for name in value if isinstance(value, dict) else ():
+        if not isinstance(value, dict):
+            return None
+        for name in value:
             mismatch = yield schema["propertyNames"], name
             if mismatch:
                 return mismatch
@@ -159,18 +163,22 @@ class Validation:
     # Arrays.
 
     def _unique_items(self, schema: JSON, value: Any) -> _Check:
+        if not (schema["uniqueItems"] and isinstance(value, list)):
+            return None
         seen = set()
-        for item in value if schema["uniqueItems"] and isinstance(value, list) else ():
+        for item in value:
             yield _PAUSE
-            key = identity(item)
+            key = equality_key(item)
             if key in seen:
                 return Mismatch.of("{} has non-unique elements", value)
             seen.add(key)
         return None
 
     def _items(self, schema: JSON, value: Any) -> _Check:
+        if not isinstance(value, list):
+            return None
         first, rest = _item_schemas(schema)
-        for index, item in enumerate(value) if isinstance(value, list) else ():
+        for index, item in enumerate(value):
             subschema = first[index] if index < len(first) else rest
             if subschema is None:
                 break
@@ -184,8 +192,11 @@ class Validation:
             return None
         count = 0
         for item in value:
-            count += (yield schema["contains"], item) is None
-        least, most = schema.get("minContains", 1), schema.get("maxContains", count)
+            mismatch = yield schema["contains"], item
+            if mismatch is None:
+                count += 1
+        least = schema.get("minContains", 1)
+        most = schema.get("maxContains", count)
         if count > most:
             return Mismatch.of("{} has more than {} valid under the given schema", value, most)
         if 0 < count < least:
@@ -213,7 +224,9 @@ class Validation:
     def _one_of(self, schema: JSON, value: Any) -> _Check:
         count = 0
         for subschema in schema["oneOf"]:
-            count += (yield subschema, value) is None
+            mismatch = yield subschema, value
+            if mismatch is None:
+                count += 1
         if count == 1:
             return None
         verdict = "valid under more than one" if count else "not valid under any"
@@ -225,7 +238,8 @@ class Validation:
         return None
 
     def _if(self, schema: JSON, value: Any) -> _Check:
-        branch = "else" if (yield schema["if"], value) else "then"
+        mismatch = yield schema["if"], value
+        branch = "else" if mismatch else "then"
         return (yield schema.get(branch, True), value)
 
     def _references(self, schema: JSON, value: Any) -> _Check:
@@ -240,7 +254,8 @@ class Validation:
                     self._verdicts.clear()
                 # A cycle that comes back to the same value adds nothing.
                 self._verdicts[key] = None
-                mismatch = self._verdicts[key] = yield target, value
+                mismatch = yield target, value
+                self._verdicts[key] = mismatch
             if mismatch:
                 return mismatch
         return None
@@ -262,7 +277,9 @@ class Validation:
 
     def _applied(self, schema: JSON, value: Any) -> _Steps[list[JSON]]:
         """Return a schema, and its subschemas that apply to the same value and that it fits."""
-        applied, seen = [schema], set()
+        # The list grows as it is read.
+        applied = [schema]
+        seen = set()
         for each in applied:
             candidates = [*each.get("$ref", ()), *_dependents(each, value)]
             for keyword in ("allOf", "anyOf", "oneOf"):
@@ -327,7 +344,9 @@ def _item_schemas(schema: JSON) -> tuple[list[Any], Any]:
 
 def _dependents(schema: JSON, value: Any) -> Iterable[Any]:
     """Yield the schemas, or lists of names, that an object's members bring with them."""
-    for keyword in ("dependencies", "dependentSchemas") if isinstance(value, dict) else ():
+    if not isinstance(value, dict):
+        return
+    for keyword in ("dependencies", "dependentSchemas"):
         for name, dependent in schema.get(keyword, {}).items():
             if name in value:
                 yield dependent

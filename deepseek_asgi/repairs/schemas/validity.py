@@ -36,13 +36,13 @@ _URI = re.compile(r"[\w.~:/?#@!$&'()*+,;=%-]*", re.ASCII)
 _METASCHEMA = re.compile(r"https?://json-schema\.org/")
 
 
-class Inspection(ABC):
-    """Checks schemas on one budget. Subclasses judge patterns, for DeepSeek or for us."""
+class Validity(ABC):
+    """Checks whether schemas are valid, on one budget. Subclasses judge references and patterns."""
 
     def __init__(self, units: int) -> None:
         self.budget = Budget(units)
         self._valid_patterns: dict[str, bool] = {}
-        self._valid_outlines: dict[str, bool] = {}
+        self._valid_skeletons: dict[str, bool] = {}
 
     def is_valid(self, schema: Any) -> bool:
         """Return whether a schema is valid. Raise if it is over a limit."""
@@ -50,6 +50,7 @@ class Inspection(ABC):
         if draft is None or not metaschema(draft).is_valid(schema):
             return False
         text = encode(schema)
+        # Only patterns and references can be wrong in a way that the metaschema misses.
         if not (b'"pattern' in text or b'"$ref"' in text or b'Ref"' in text):
             return True
         document = Document(schema, self.budget)
@@ -67,6 +68,7 @@ class Inspection(ABC):
         )
 
     def is_valid_pattern(self, source: str) -> bool:
+        """Return whether a regular expression is valid. Each is judged once."""
         if source not in self._valid_patterns:
             self._valid_patterns[source] = self._judge_pattern(source)
         return self._valid_patterns[source]
@@ -100,16 +102,16 @@ class Inspection(ABC):
     def _has_valid_syntax(self, pattern: Pattern) -> bool:
         if not pattern.is_well_formed():
             return False
-        for outline in pattern.outline():
-            if outline not in self._valid_outlines:
-                self.budget.spend(Pattern(outline).weight_without_counts())
-                self._valid_outlines[outline] = compiles(outline)
-            if not self._valid_outlines[outline]:
+        for skeleton in pattern.skeleton():
+            if skeleton not in self._valid_skeletons:
+                self.budget.spend(Pattern(skeleton).weight_without_counts())
+                self._valid_skeletons[skeleton] = compiles(skeleton)
+            if not self._valid_skeletons[skeleton]:
                 return False
         return True
 
 
-class ToolInspection(Inspection):
+class ToolValidity(Validity):
     """For the schemas of a request's tools, which DeepSeek compiles and we don't apply."""
 
     def __init__(self) -> None:
@@ -180,7 +182,7 @@ def _may_go_unchecked(source: str) -> bool:
     return not re.search(rf"[{{,][0-9]{{{max(digits, 2)},}}+[,}}]", source)
 
 
-class OutputInspection(Inspection):
+class OutputValidity(Validity):
     """For an output schema, which answers are validated against. Too costly a one raises."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from deepseek_asgi.formats.chat.tool_calls import (
     call_name,
 )
 from deepseek_asgi.formats.codec import JSON, without
-from deepseek_asgi.formats.endings import INTERRUPTIONS
+from deepseek_asgi.formats.endings import FILTERED, INTERRUPTIONS
 from deepseek_asgi.formats.filters import AnswerFilter
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.formats.translators.responses_via_chat.items import (
@@ -28,7 +28,7 @@ from deepseek_asgi.formats.translators.responses_via_chat.items import (
 # The reader makes an error of an interruption, as it does for chat.
 _INCOMPLETE_REASONS = {
     "length": "max_output_tokens",
-    "content_filter": "content_filter",
+    FILTERED: FILTERED,
     **{reason: reason for reason in INTERRUPTIONS},
 }
 # A chat completion's other fields, such as llama.cpp's `timings`, are forwarded.
@@ -40,6 +40,7 @@ class ChatToResponse(AnswerFilter):
 
     def __init__(self, request: JSON) -> None:
         self._request = request
+        # The fields that every response in the stream has. The first chunk sets them.
         self._head: JSON = {}
         self._last_chunk: JSON = {}
         self._items: list[OutputItem] = []

@@ -128,6 +128,7 @@ def _messages(items: list[JSON]) -> Steps[list[JSON]]:
         # Chat has one message for each turn, where Responses has reasoning, text and calls apart.
         answers = list(group)
         turns = RESPONSES.turns(answers)
+        # Each turn ends where the next one starts.
         ends = [turn.start for turn in turns[1:]] + [len(answers)]
         for turn, end in zip(turns, ends, strict=True):
             messages.append(_assistant_message(answers[turn.start : end], turn.reasoning))

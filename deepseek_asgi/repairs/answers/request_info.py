@@ -1,4 +1,4 @@
-"""`Question`: what the repairs of an answer need to know of the request."""
+"""`RequestInfo`: what the repairs of an answer need to know of the request."""
 
 import time
 from contextlib import closing, suppress
@@ -30,16 +30,16 @@ class CannotValidate(Exception):
     """A tool's schema can't be used, or there is no time left for it."""
 
 
-class Question:
+class RequestInfo:
     """The repaired request that one attempt answers. Nothing is worked out until it is needed."""
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         # Whether the upstream runs all the tools. The text may then quote pages that we never
         # see, and its citations count its characters, so it must stay as it is.
-        self.may_search = has_only_server_tools(draft)
+        self.has_only_server_tools = has_only_server_tools(draft)
         # Where there have been no tools, markup can only be something that was asked for.
-        self.has_tools = not (self.may_search or _TOOL_TRAITS.isdisjoint(draft.traits))
+        self.has_tools = not (self.has_only_server_tools or _TOOL_TRAITS.isdisjoint(draft.traits))
         self._seconds_left = VALIDATION_SECONDS
 
     @cached_property
@@ -92,7 +92,7 @@ class Question:
     @cached_property
     def describes_invoke(self) -> bool:
         """Whether the request has `invoke` tags, as a prompt with tools of its own would."""
-        return self.echoes.was_shown("<invoke name=")
+        return self.echoes.is_in_input("<invoke name=")
 
     @property
     def wants_json(self) -> bool:
