@@ -27,7 +27,8 @@ def finish_reason(response: JSON) -> str | None:
 
 def written_size(item: JSON) -> int:
     """Return the size of what the model wrote in an output item."""
-    return text_size(text_of(item.get("content"))) + text_size(str(item.get("arguments") or ""))
+    arguments = item.get("arguments") or item.get("input") or ""
+    return text_size(text_of(item.get("content"))) + text_size(str(arguments))
 
 
 def with_final_text(response: JSON, text: str) -> JSON:
