@@ -3,7 +3,6 @@
 `keywords.py` is generated from this file: run `make generated` after changing a setting.
 """
 
-import difflib
 import re
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -148,6 +147,11 @@ class CommandSettings(Settings, frozen=True, kw_only=True):
     # Unlike a host app, the command keeps them unless it is told not to.
     usage_totals: bool = True
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the simulator or a recording answers, so that no upstream is called."""
+        return self.offline or bool(self.replay)
+
 
 FIELDS = CommandSettings.__struct_fields__
 # What may differ among the middlewares and routers that share one gateway.
@@ -245,6 +249,8 @@ def _checked(field: str, value: object, name: str, strict: bool) -> Any:
 
 
 def _unknown(name: str, known: Iterable[str], source: str = "") -> ConfigurationError:
+    import difflib
+
     close = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {close[0]}?" if close else "docs/configuration.md lists them all."
     return ConfigurationError(f"There is no setting {name}{source}. {hint}")

@@ -15,7 +15,7 @@ from typing import Any
 
 from deepseek_asgi.backends import descriptors
 from deepseek_asgi.cli.protocol import DeadlineProtocol
-from deepseek_asgi.cli.websocket_protocol import WebSocketProtocol
+from deepseek_asgi.cli.watch import WatchedProtocol
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.settings import CommandSettings
 
@@ -107,21 +107,20 @@ class _AdmittedProtocol(DeadlineProtocol):
         super().__init__(settings, **arguments)
         self._capacity = capacity
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         if not self._capacity.make_room(self):
             # Waiting for its request would let silent clients use up the reserve.
-            transport.write(refusal())
-            transport.close()
+            self.transport.write(refusal())
+            self.transport.close()
 
 
 def _close_idle(connections: Iterable[object]) -> int:
-    """Close the idle ones, and return how many they were."""
+    """Close the idle connections, and return how many there were."""
     idle = [
         each
         for each in connections
-        if isinstance(each, DeadlineProtocol | WebSocketProtocol)
-        and each.idle_seconds() >= MIN_IDLE_SECONDS
+        if isinstance(each, WatchedProtocol) and each.idle_seconds() >= MIN_IDLE_SECONDS
     ]
     for each in idle:
         each.transport.close()

@@ -69,7 +69,7 @@ async def _examine(
         settings, keys = configuration.load(flags, file)
         auth = configuration.access_rule(settings)
         # Nothing is sent in these modes, so `load` has not asked where the key would go.
-        has_upstream = not (settings.offline or settings.replay)
+        has_upstream = not settings.is_simulated
         if has_upstream:
             # Building the app finds what is wrong only in combination.
             access = AccessControl(auth, settings.allowed_origins)

@@ -2,20 +2,18 @@
 
 import os
 import sys
-import tomllib
 from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dotenv.parser import parse_stream
 from platformdirs import user_config_path
 
 from deepseek_asgi.auth import AccessRule, allow_anyone, api_keys, is_loopback, local_only, own_keys
 from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.settings import CommandSettings, from_mapping, from_variables, variable_for
-from deepseek_asgi.state.postgres.url import network_hosts
+from deepseek_asgi.state.urls import network_hosts
 
 DOTENV = Path(".env")
 
@@ -153,6 +151,8 @@ def read_dotenv() -> dict[str, str | None]:
     """Return all the variables of `.env`."""
     if not DOTENV.is_file():
         return {}
+    from dotenv.parser import parse_stream
+
     # The bare parser expands no ${...}, which would let the file copy a key from the environment.
     lines = list(parse_stream(StringIO(_read(DOTENV))))
     for line in lines:
@@ -169,6 +169,8 @@ def _from_user_file() -> dict[str, Any]:
 def _from_file(file: Path | None) -> dict[str, Any]:
     if file is None:
         return {}
+    import tomllib
+
     try:
         return from_mapping(tomllib.loads(_read(file)), f" in {file}")
     except tomllib.TOMLDecodeError as error:
@@ -204,10 +206,10 @@ def _guard_keys(
         is_key_foreign = any(map(os.environ.get, key_names))
     else:
         is_key_foreign = bool(settings.api_key) and "api_key" not in from_dotenv
-    if settings.offline or settings.replay or not (is_key_foreign or settings.own_keys):
+    if settings.is_simulated or not (is_key_foreign or settings.own_keys):
         return
     risks = {
-        "base_url": (settings.base_url or "").rstrip("/").removesuffix("/v1") != DEEPSEEK_URL,
+        "base_url": not is_deepseeks_url(settings.base_url),
         "upstreams": settings.upstreams,
         "host": not is_loopback(settings.host),
         "allow_anyone": settings.allow_anyone,

@@ -7,19 +7,15 @@ command closes a connection whose client:
 - has not sent whole headers `header_timeout` after connecting, or after its first byte since a
   reply. That covers the rest of a body that has been refused, too;
 - sends more than `MAX_HEADER_BYTES` of headers, or `MAX_PIPELINED` requests ahead of their turn;
-- has taken nothing of what was written to it for `send_timeout`.
+- has read nothing of what was written to it for `send_timeout`.
 """
 
-import asyncio
-import socket
-import struct
-import sys
-from contextlib import suppress
 from importlib.util import find_spec
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from deepseek_asgi.cli.watch import WatchedProtocol
 from deepseek_asgi.settings import CommandSettings
 
 if TYPE_CHECKING or not find_spec("httptools"):
@@ -27,76 +23,19 @@ if TYPE_CHECKING or not find_spec("httptools"):
 else:
     from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol as UvicornProtocol
 
-# With httptools, uvicorn bounds neither. A read or two may come on top of each.
+# With httptools, uvicorn bounds neither. Each is checked after a read, so it is not exact.
 MAX_HEADER_BYTES = 64 << 10
 MAX_PIPELINED = 1000
-# How often in the shorter of the two timeouts a connection is looked at, and at most how often.
-CHECKS_PER_TIMEOUT = 10
-MIN_CHECK_SECONDS = 0.05
-
-# `struct linger`, switched on with no time: closing then discards what the kernel holds.
-_NO_LINGER = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
-def check_interval(settings: CommandSettings) -> float:
-    """Return how often a connection's deadlines are looked at."""
-    shorter_timeout = min(settings.header_timeout, settings.send_timeout)
-    return max(shorter_timeout / CHECKS_PER_TIMEOUT, MIN_CHECK_SECONDS)
-
-
-class SendWatch:
-    """Resets a connection whose client has stopped taking what is written to it."""
-
-    def __init__(self, transport: asyncio.Transport, settings: CommandSettings) -> None:
-        self._transport = transport
-        self._settings = settings
-        self._unsent_bytes = 0
-        self._last_sent_at = monotonic()
-
-    def check(self, is_serving: bool) -> None:
-        """Note any progress, and reset the connection if there has been none for too long."""
-        now = monotonic()
-        unsent_bytes = self._transport.get_write_buffer_size()
-        if not unsent_bytes or unsent_bytes != self._unsent_bytes:
-            self._unsent_bytes = unsent_bytes
-            self._last_sent_at = now
-        if now - self._last_sent_at >= self._timeout(is_serving):
-            self._reset()
-
-    def _timeout(self, is_serving: bool) -> float:
-        if is_serving and not self._transport.is_closing():
-            # The gateway's own deadline goes first, so that its record says `client_stalled`.
-            # That starts with its next send, which may be a ping, and is looked at twice a second.
-            return self._settings.send_timeout + self._settings.ping_interval + 1
-        return self._settings.send_timeout
-
-    def _reset(self) -> None:
-        """Drop the connection with all that is unsent, which `close` would wait for without end."""
-        with suppress(OSError):
-            connection = self._transport.get_extra_info("socket")
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
-        self._transport.abort()
-
-
-class DeadlineProtocol(UvicornProtocol):
-    """One client's connection. One timer looks at its deadlines, so a request needs none."""
+class DeadlineProtocol(WatchedProtocol, UvicornProtocol):
+    """One client's HTTP connection. Its timer covers all its requests, so a request needs none."""
 
     def __init__(self, settings: CommandSettings, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._settings = settings
-        self._check_interval = check_interval(settings)
+        super().__init__(settings, **arguments)
         self._last_served_at = monotonic()
         self._header_deadline = monotonic() + settings.header_timeout
         self._header_bytes = 0
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._send_watch = SendWatch(transport, self._settings)
-        self._timer = self.loop.call_later(self._check_interval, self._check_deadlines)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._timer.cancel()
-        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         scope_before = self.scope
@@ -126,7 +65,6 @@ class DeadlineProtocol(UvicornProtocol):
         super().on_response_complete()  # type: ignore[no-untyped-call,unused-ignore]
 
     def idle_seconds(self) -> float:
-        """Return how long this connection has been without a request, or 0 if it has work."""
         if self._is_serving() or self.transport.is_closing():
             return 0
         if self.transport.get_write_buffer_size():
@@ -137,7 +75,6 @@ class DeadlineProtocol(UvicornProtocol):
         return self.cycle is not None and not self.cycle.response_complete
 
     def _check_deadlines(self) -> None:
-        self._timer = self.loop.call_later(self._check_interval, self._check_deadlines)
-        self._send_watch.check(self._is_serving())
+        super()._check_deadlines()
         if monotonic() >= self._header_deadline:
             self.transport.close()

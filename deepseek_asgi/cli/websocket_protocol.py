@@ -1,12 +1,11 @@
-"""uvicorn's WebSocket protocol, changed so that a turn fares as a request over HTTP does.
+"""uvicorn's WebSocket protocol, changed so that a turn has the limits of an HTTP request.
 
 - A message is passed on in pieces, so that the gateway counts it from its first byte. uvicorn
   would gather it unseen, and in older versions without a bound.
 - A shutdown leaves the socket to the gateway, which gives a turn its grace. uvicorn would close it.
-- A client that has taken nothing for `send_timeout` is reset, and any other is pinged.
+- A client that has read nothing for `send_timeout` is reset, and any other is pinged.
 """
 
-import asyncio
 from time import monotonic
 from typing import Any, cast
 
@@ -15,7 +14,7 @@ from wsproto import events
 from wsproto.connection import ConnectionState
 
 from deepseek_asgi.asgi.handshake import ACTIVITY_EXTENSION
-from deepseek_asgi.cli.protocol import SendWatch, check_interval
+from deepseek_asgi.cli.watch import WatchedProtocol
 from deepseek_asgi.settings import CommandSettings
 
 # How long a client gets to answer our closing frame. A shutdown waits for that.
@@ -24,26 +23,16 @@ CLOSE_SECONDS = 1.0
 _BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
 
-class WebSocketProtocol(WSProtocol):
+class WebSocketProtocol(WatchedProtocol, WSProtocol):
     """One client's connection, from its upgrade on."""
 
     def __init__(self, settings: CommandSettings, **arguments: Any) -> None:
-        super().__init__(**arguments)
+        super().__init__(settings, **arguments)
         self.close_timeout = CLOSE_SECONDS
-        self._settings = settings
-        self._check_interval = min(check_interval(settings), settings.ping_interval)
+        self._check_interval = min(self._check_interval, settings.ping_interval)
         self._next_ping = monotonic() + settings.ping_interval
         self._activity: dict[str, float] = {}
         self._is_mid_message = False
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._send_watch = SendWatch(transport, self._settings)
-        self._timer = self.loop.call_later(self._check_interval, self._check_deadlines)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._timer.cancel()
-        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -80,20 +69,21 @@ class WebSocketProtocol(WSProtocol):
         """Do nothing. The gateway closes the socket, and the server's own timeout bounds that."""
 
     def idle_seconds(self) -> float:
-        """Return how long this socket has been without a turn, or 0 if it has work."""
         if self._is_mid_message or self.transport.get_write_buffer_size():
             return 0
-        if self.transport.is_closing() or "idle_since" not in self._activity:
+        if self.transport.is_closing() or self._is_serving():
             return 0
         return monotonic() - self._activity["idle_since"]
+
+    def _is_serving(self) -> bool:
+        return "idle_since" not in self._activity
 
     def _can_write(self) -> bool:
         is_open = self.conn.state is ConnectionState.OPEN and not self.transport.is_closing()
         return is_open and self.writable.is_set()
 
     def _check_deadlines(self) -> None:
-        self._timer = self.loop.call_later(self._check_interval, self._check_deadlines)
-        self._send_watch.check(is_serving="idle_since" not in self._activity)
+        super()._check_deadlines()
         # Pings keep proxies from closing a silent socket. Behind unsent bytes, one would look
         # like progress.
         is_due = monotonic() >= self._next_ping

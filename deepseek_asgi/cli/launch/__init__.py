@@ -56,7 +56,7 @@ def run(choices: Choices) -> int:
     # Before the gateway starts, since the simulator changes this process's environment.
     inherited = environment.inherit(os.environ, loaded, tool, unused)
     key = secrets.token_hex(24)
-    summary = Summary(is_simulated=loaded.settings.offline or bool(loaded.settings.replay))
+    summary = Summary(is_simulated=loaded.settings.is_simulated)
     with ExitStack() as stack:
         stack.enter_context(process.holding_signals())
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="deepseek-asgi-")))

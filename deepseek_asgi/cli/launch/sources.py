@@ -47,7 +47,7 @@ def _wants_key(loaded: Configuration) -> bool:
 def _check_key(loaded: Configuration, warning: str | None) -> None:
     """Report a missing key with advice that fits `launch`, which the library's doesn't."""
     settings = loaded.settings
-    if settings.offline or settings.replay:
+    if settings.is_simulated:
         return
     if settings.upstreams:
         missing = [name for name, key in loaded.upstream_keys.items() if not key]

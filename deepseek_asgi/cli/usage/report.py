@@ -132,7 +132,7 @@ async def _read_totals(store_name: str | None, report: Report) -> None:
 
 async def _read_balances(configuration: Configuration) -> list[tuple[int, Balance]]:
     settings, keys = configuration
-    if settings.offline or settings.replay or settings.own_keys:
+    if settings.is_simulated or settings.own_keys:
         return []
     try:
         servers = servers_for(settings, keys, has_own_keys=False)

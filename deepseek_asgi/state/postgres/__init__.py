@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.state.packing import pack_entries
-from deepseek_asgi.state.postgres.url import driver_url, public_url
+from deepseek_asgi.state.postgres.url import driver_url
 from deepseek_asgi.state.store import (
     Counters,
     StoreRefusesWrites,
@@ -17,6 +17,7 @@ from deepseek_asgi.state.store import (
     stored_name,
     too_large,
 )
+from deepseek_asgi.state.urls import public_url
 
 if TYPE_CHECKING:
     from deepseek_asgi.state.logs import Logs

@@ -1,7 +1,7 @@
 """Reading a PostgreSQL URL, without a driver."""
 
 import re
-from urllib.parse import parse_qs, parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from deepseek_asgi.errors import ConfigurationError
 
@@ -39,22 +39,6 @@ def driver_url(url: str) -> str:
     ]
     query = f"?{urlencode(options)}" if options else ""
     return f"postgresql://{parts.netloc}{parts.path}{query}"
-
-
-def public_url(url: str) -> str:
-    """Return a URL without its user, password and options."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
-def network_hosts(url: str) -> list[str]:
-    """Return each host that a store's URL names. It may list several, or have `?host=`."""
-    parts = urlsplit(url)
-    lists = [parts.netloc.rpartition("@")[2], *parse_qs(parts.query).get("host", ())]
-    addresses = [unquote(address) for each in lists for address in each.split(",")]
-    # A path is the folder of a Unix socket.
-    remote = [address for address in addresses if address and not address.startswith("/")]
-    return [urlsplit(f"//{address}").hostname or address for address in remote]
 
 
 def _is_well_formed(url: str) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.per_loop import PerLoop
@@ -22,6 +21,7 @@ from deepseek_asgi.state.store import (
     stored_name,
     too_large,
 )
+from deepseek_asgi.state.urls import public_url
 
 if TYPE_CHECKING:
     from limits.aio.storage import Storage
@@ -93,8 +93,7 @@ class RedisStore:
         self._pools = PerLoop(lambda: _Pool(self.url, self._counter_prefix))
 
     def __repr__(self) -> str:
-        url = urlsplit(self.url)
-        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        return public_url(self.url)
 
     @cached_property
     def counters(self) -> Counters:
