@@ -7,7 +7,14 @@ the charge would. If the charge fails all the same, the process adds it at the m
 from math import ceil
 from typing import NamedTuple, Protocol
 
-from deepseek_asgi.state.store import PERIOD_SECONDS, Meter, Reading, Window, stored_name
+from deepseek_asgi.state.store import (
+    PERIOD_SECONDS,
+    WINDOW_SECONDS,
+    Meter,
+    Reading,
+    Window,
+    stored_name,
+)
 
 # A process keeps what it could not charge for this many meters, those that failed last.
 MAX_UNCHARGED = 50_000
@@ -41,11 +48,8 @@ class DatabaseCounters:
         self._uncharged: dict[str, int] = {}
 
     async def count_request(self, caller_id: str, per_minute: int) -> Window:
-        # As in the other stores, a new limit begins a new window.
         name = f"{stored_name(caller_id)}/{per_minute}"
-        is_allowed, count = await self._tables.add_request(
-            name, per_minute, PERIOD_SECONDS["minute"]
-        )
+        is_allowed, count = await self._tables.add_request(name, per_minute, WINDOW_SECONDS)
         return Window(is_allowed, per_minute - count.amount, _whole_seconds(count))
 
     async def read(self, meter: Meter, *, is_ahead_of_charge: bool) -> Reading:

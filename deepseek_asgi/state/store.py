@@ -26,6 +26,8 @@ NO_CALLER = ""
 # How many values `get_in_batches` reads at a time.
 BATCH_LENGTH = 32
 PERIOD_SECONDS = MappingProxyType({"minute": 60, "hour": 3600, "day": 86400, "month": 30 * 86400})
+# The length of the moving window in which a caller's requests are counted.
+WINDOW_SECONDS = 60
 
 Unit: TypeAlias = Literal["tokens", "cost"]
 # Counts bytes of stored JSON against a memory bound, and raises if there is no room.
@@ -69,7 +71,7 @@ class NoSuchConversation(GatewayError):
 
 
 class Window(NamedTuple):
-    """The state of a caller's limit on requests."""
+    """A caller's moving window of requests. `seconds_left` is until its oldest one leaves it."""
 
     is_allowed: bool
     remaining: int
@@ -96,7 +98,10 @@ class Counters(Protocol):
     """A store's counts of requests and of spending. Failures raise `StoreError`."""
 
     async def count_request(self, caller_id: str, per_minute: int) -> Window:
-        """Count one request, unless the caller has had `per_minute` in the last minute."""
+        """Count one request, unless the caller has had `per_minute` in the last minute.
+
+        Each limit has a window of its own, so a new limit begins an empty one.
+        """
 
     async def read(self, meter: Meter, *, is_ahead_of_charge: bool) -> Reading:
         """Read a meter. Ahead of a charge, fail if the store would refuse to write."""

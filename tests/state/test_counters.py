@@ -1,13 +1,15 @@
-"""One suite for the counters of all stores, and then for those that are in a database."""
+"""One suite for the counters of all stores, and then what is particular to each store."""
 
 import asyncio
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from deepseek_asgi.state import database_counters
+from deepseek_asgi.state.memory import counters as memory_counters
 from deepseek_asgi.state.sqlite import connection
 from deepseek_asgi.state.store import Meter, StoreError
 from tests.state.conftest import ODD_CALLER
@@ -16,6 +18,7 @@ from tests.support.postgres import Database
 METER = Meter("tokens", ODD_CALLER, False, "hour")
 
 in_a_database = pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+on_redis = pytest.mark.parametrize("kind", ["redis"])
 
 
 @pytest.fixture
@@ -62,8 +65,13 @@ async def spent(counters, meter=METER):
 async def test_a_window_holds_one_caller_s_requests(counters):
     windows = [await counters.count_request(ODD_CALLER, 2) for _ in range(3)]
     assert [window[:2] for window in windows] == [(True, 1), (True, 0), (False, 0)]
-    assert all(0 < window.seconds_left <= 61 for window in windows)
+    assert all(0 < window.seconds_left <= 60 for window in windows)
     assert (await counters.count_request("a", 2))[:2] == (True, 1)
+
+
+async def test_a_new_limit_begins_an_empty_window(counters):
+    await counters.count_request("a", 1)
+    assert await counters.count_request("a", 10**30) == (True, 10**30 - 1, 60)
 
 
 async def test_a_period_begins_with_the_first_amount(counters):
@@ -186,3 +194,49 @@ def test_a_budget_holds_across_a_restart(url, command):
     first.process.popen.kill()
     refused = command("--store", url, **limits).chat()
     assert (refused.status_code, refused.json()["error"]["code"]) == (429, "insufficient_quota")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time as the counters in memory see it."""
+    clock = SimpleNamespace(now=1000.0, time=lambda: clock.now)
+    monkeypatch.setattr(memory_counters, "time", clock)
+    return clock
+
+
+async def test_the_window_in_memory_moves_and_does_not_count_refusals(clock):
+    counters = memory_counters.ProcessCounters()
+    assert await counters.count_request("a", 2) == (True, 1, 60)
+    clock.now += 40
+    assert await counters.count_request("a", 2) == (True, 0, 20)
+    assert await counters.count_request("a", 2) == (False, 0, 20)
+    clock.now += 20
+    assert await counters.count_request("a", 2) == (True, 0, 40)
+
+
+async def test_memory_drops_only_the_windows_that_have_emptied(clock):
+    counters = memory_counters.ProcessCounters()
+    for number in range(4 * memory_counters.FIRST_SWEEP):
+        clock.now += 1
+        await counters.count_request(str(number), 1)
+        assert not (await counters.count_request(str(max(0, number - 59)), 1)).is_allowed
+    assert len(counters._windows) <= memory_counters.FIRST_SWEEP
+
+
+@on_redis
+async def test_a_window_of_format_1_on_redis_is_honoured_and_moves(counters, redis):
+    key = "deepseek-asgi:limits:LIMITER/requests/4ada7c00eb75434984220b39671bf0e6/3/1/minute"
+    now, _ = redis.call("TIME")
+    redis.call("LPUSH", key, now - 90.5, now - 61.5, now - 20.5)
+    windows = [await counters.count_request("anyone", 3) for _ in range(3)]
+    assert [window[:2] for window in windows] == [(True, 1), (True, 0), (False, 0)]
+    assert all(0 < window.seconds_left <= 40 for window in windows)
+    assert redis.call("LLEN", key) == 3
+    assert 0 < redis.call("TTL", key) <= 60
+
+
+@on_redis
+async def test_a_full_redis_counts_no_request(counters, redis):
+    redis.fill()
+    with pytest.raises(StoreError, match="out of memory"):
+        await counters.count_request("a", 3)

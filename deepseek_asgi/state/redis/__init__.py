@@ -24,8 +24,6 @@ from deepseek_asgi.state.store import (
 from deepseek_asgi.state.urls import public_url
 
 if TYPE_CHECKING:
-    from limits.aio.storage import Storage
-
     from deepseek_asgi.state.logs import Logs
 
 MAX_CONNECTIONS = 64
@@ -37,7 +35,7 @@ _GLOB_CHARACTER = re.compile(r"[\\*?\[\]]")
 class _Pool:
     """One event loop's connections to the server."""
 
-    def __init__(self, url: str, counter_prefix: str) -> None:
+    def __init__(self, url: str) -> None:
         from redis.asyncio import BlockingConnectionPool, Redis
         from redis.asyncio.retry import Retry
         from redis.backoff import NoBackoff
@@ -47,13 +45,6 @@ class _Pool:
             url, max_connections=MAX_CONNECTIONS, retry=Retry(NoBackoff(), 1)
         )
         self.client: Any = Redis.from_pool(connections)
-        self._counter_prefix = counter_prefix
-
-    @cached_property
-    def counter_storage(self) -> "Storage":
-        from deepseek_asgi.state.request_counter import redis_storage
-
-        return redis_storage(self.client.connection_pool, self._counter_prefix)
 
     async def execute_once(self, *command: str | bytes | int) -> Any:
         """Run a command without the retry, which would repeat it if only its reply was lost."""
@@ -89,8 +80,7 @@ class RedisStore:
         self.prefix = prefix
         self.erasures = 0
         self._max_bytes = checked_bound("max_bytes_per_caller", max_bytes_per_caller)
-        self._counter_prefix = f"{prefix}:limits"
-        self._pools = PerLoop(lambda: _Pool(self.url, self._counter_prefix))
+        self._pools = PerLoop(lambda: _Pool(self.url))
 
     def __repr__(self) -> str:
         return public_url(self.url)
@@ -99,14 +89,8 @@ class RedisStore:
     def counters(self) -> Counters:
         """The counters for quotas. They live on the server, so replicas share them."""
         from deepseek_asgi.state.redis.counters import RedisCounters
-        from deepseek_asgi.state.request_counter import RequestCounter
 
-        async def get_storage() -> "Storage":
-            pool = await self._pools.get()
-            return pool.counter_storage
-
-        requests = RequestCounter(repr(self), get_storage)
-        return RedisCounters(requests, self._counter_prefix, self._execute)
+        return RedisCounters(f"{self.prefix}:limits", self._execute)
 
     @cached_property
     def logs(self) -> "Logs":

@@ -120,6 +120,30 @@ CHECK = f"""{_PRELUDE}
 redis.call('SET', format, '{FORMAT_VERSION}', 'XX')
 """
 
+# Counts a request, unless its window is full.
+#
+# KEYS: the window, which lists its requests' times with the newest first, and a key that never
+# exists. ARGV: the limit, and the window's length. Times are in seconds, by the server's clock.
+# Returns 1 if the request was counted, how many the window holds, and when the oldest leaves it.
+COUNT_REQUEST = """
+local window, absent = unpack(KEYS)
+local limit, length = tonumber(ARGV[1]), tonumber(ARGV[2])
+-- It changes nothing, but as the first write it has a full Redis refuse the script.
+redis.call('SET', absent, '', 'XX')
+
+local clock = redis.call('TIME')
+local now = clock[1] + clock[2] / 1e6
+local function oldest_age() return now - tonumber(redis.call('LINDEX', window, -1) or now) end
+while oldest_age() >= length do redis.call('RPOP', window) end
+local seconds_left = math.ceil(length - oldest_age())
+
+local count = redis.call('LLEN', window)
+if count >= limit then return {0, count, seconds_left} end
+redis.call('LPUSH', window, string.format('%.6f', now))
+redis.call('EXPIRE', window, length)
+return {1, count + 1, seconds_left}
+"""
+
 # Adds to a meter, after putting back what the server has lost of it.
 #
 # KEYS: the counter, and a key that never exists.
