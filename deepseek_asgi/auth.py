@@ -28,11 +28,12 @@ class AccessRule:
 
     name: str
     identify: Callable[[Request], Identity]
+    # The message and the status for a request that it doesn't admit.
     refusal: str = ""
     refusal_status: int = 401
-    # A browser adds cookies to another site's request, but it never adds a key.
+    # Such a rule is safe from cross-site requests: a browser adds cookies to those, but no key.
     checks_key: bool = False
-    # All the ids that it can give, where those are known.
+    # The ids of all the callers that it can admit, if those are known in advance.
     caller_ids: frozenset[str] | None = None
 
     def __call__(self, request: Request) -> Identity:
@@ -45,9 +46,10 @@ class AccessRule:
 def api_keys(
     keys: Mapping[str, str] | Mapping[Caller, str] | Mapping[str | Caller, str],
 ) -> AccessRule:
-    """Admit those who send one of these keys, each under its name.
+    """Return an `auth` that admits a request with one of these API keys.
 
-    A key goes in `Authorization: Bearer`, `x-api-key` or `api-key`.
+    `keys` maps a caller's id, or a `Caller` with its limits, to that caller's key. A client sends
+    the key in `Authorization: Bearer`, `x-api-key` or `api-key`.
     """
     if not isinstance(keys, Mapping) or not keys:
         raise ConfigurationError(
@@ -58,11 +60,12 @@ def api_keys(
         caller = name if isinstance(name, Caller) else Caller(name)
         if not isinstance(key, str) or not KEY_PATTERN.fullmatch(key.strip()):
             raise ConfigurationError(f"The key of {caller.id!r} must be ASCII text without spaces.")
-        twin = callers.setdefault(_digest(key.strip()), caller)
-        if twin is not caller:
+        digest = _digest(key.strip())
+        if digest in callers:
             raise ConfigurationError(
-                f"{twin.id!r} and {caller.id!r} have the same key. Change one."
+                f"{callers[digest].id!r} and {caller.id!r} have the same key. Change one."
             )
+        callers[digest] = caller
 
     def identify(request: Request) -> Caller | None:
         # Digests have one length, and all are compared, so the time taken tells nothing.
@@ -158,4 +161,4 @@ local_only = AccessRule(
 """Admit connections from this machine that have come through no proxy."""
 
 allow_anyone = AccessRule("allow_anyone", lambda request: "anyone")
-"""Admit everyone, as one caller."""
+"""Admit everyone as the one caller `anyone`, so all share the same stored data and limits."""

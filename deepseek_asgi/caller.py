@@ -17,11 +17,16 @@ KEY_PATTERN = re.compile(r"[!-~]{1,512}")
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Someone who has been let in. Stored data and the limit on requests go by its `id`.
+    """The user or service that makes a request, with its limits. `auth` returns one.
 
-    Callers of one `account` share its budgets, and `cost_budget` is in the price table's currency.
-    A limit that is left out here comes from the `callers` setting. With a `deepseek_key`, the
-    caller's requests are sent with that key in place of the gateway's.
+    - `id` names the caller. Stored data and `requests_per_minute` are kept for each id.
+    - `account` names a group of callers that share their budgets.
+    - `models` lists the models that it may use, as names or as patterns such as `deepseek-*`.
+    - `token_budget` and `cost_budget` bound what it may spend in each `budget_period`. Cost is
+      in the price table's currency.
+    - `deepseek_key` is sent to the upstream in place of the gateway's own key.
+
+    A limit that is left out here comes from the `callers` setting.
     """
 
     id: str
@@ -54,7 +59,7 @@ class Caller:
 
 
 def account_hash(caller: Caller) -> str:
-    """Return the name under which an upstream is to know the caller's account."""
+    """Return a hash of the caller's account, or else of its id, to send in place of either."""
     name = f"account:{caller.account}" if caller.account else f"caller:{caller.id}"
     return hashlib.sha256(name.encode()).hexdigest()
 

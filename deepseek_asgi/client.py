@@ -23,7 +23,9 @@ class DeepSeekClient(RemoteBackend):
     """A client for DeepSeek, or with `profile="generic"` for another server with OpenAI's routes.
 
     Call it from your own code, or pass it to the middleware as `backend=`. A failure raises
-    `GatewayError`. `api_key` and `base_url` default to DEEPSEEK_API_KEY and DEEPSEEK_BASE_URL.
+    `GatewayError`.
+
+    `api_key` and `base_url` default to DEEPSEEK_API_KEY and DEEPSEEK_BASE_URL.
     `models` maps the models that are asked for to the server's own names, with `"*"` for the rest.
     """
 
@@ -55,7 +57,7 @@ class DeepSeekClient(RemoteBackend):
             return await run.result()
 
     async def stream(self, **request: Any) -> AsyncGenerator[JSON, None]:
-        """Yield the same as chunks. An answer that is cut short raises."""
+        """Yield the chunks of a streamed chat completion. One that is cut short raises."""
         body = _chat_body(request, stream=True)
         async with self._pipeline.start(CHAT.name) as run:
             await run.prepare(CHAT, body)
@@ -75,7 +77,7 @@ class DeepSeekClient(RemoteBackend):
 
     @cached_property
     def _pipeline(self) -> Pipeline:
-        # The account is the caller's own, so nothing of it needs guarding.
+        # The DeepSeek account is the user's own, so its files and hosted tools are open to them.
         policy = Policy(allow_file_ids=True, allow_server_tools=True)
         return Pipeline(Failover([self]), Repairer(policy))
 

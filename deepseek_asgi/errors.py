@@ -3,13 +3,13 @@
 The subclasses of `GatewayError` tell the pipeline what to do next:
 
     GatewayError                  the request fails
-      Restated                    the same, whatever the class of the error that it restates
-      Refusal                     the request counts as refused
-      UnreadablePart              the request fails, and would not without one of its parts
-      UpstreamUnavailable         try the next upstream, and cool this one down
-        OutOfCredit               the same
-        RouteUnavailable          the same, but the cooldown is for this route only
-        RetryableError            the same, or try again if no upstream is left
+      Restated                    it fails, even if the original error allowed another try
+      Refusal                     it fails, and is recorded as refused
+      UnreadablePart              it fails because of one content part
+      UpstreamUnavailable         try the next upstream, and give this one a cooldown
+        OutOfCredit               likewise, with the type `insufficient_quota`
+        RouteUnavailable          likewise, but the cooldown is for this route only
+        RetryableError            likewise, and retry this one if no other is left
 """
 
 from collections.abc import Mapping
@@ -29,11 +29,15 @@ _TYPES = {
 
 
 class ConfigurationError(ValueError):
-    """A wrong setting. The message says how to fix it."""
+    """A setting or an argument is wrong. The message says how to fix it."""
 
 
 class GatewayError(Exception):
-    """A failed request, with the status and fields of OpenAI's error envelope."""
+    """A failed request: an HTTP status, and the fields of OpenAI's error body.
+
+    `code` is for programs, `param` names the request's field at fault, and `headers` go into the
+    reply. A `before` hook raises one to refuse a turn.
+    """
 
     def __init__(
         self,
@@ -70,11 +74,11 @@ class GatewayError(Exception):
 
     def invites_retry(self) -> bool:
         """Return whether the OpenAI SDKs would try again on this error."""
-        is_passing = self.status in (408, 409, 429) or self.status >= 500
-        return is_passing and self.headers.get("x-should-retry") != "false"
+        is_transient = self.status in (408, 409, 429) or self.status >= 500
+        return is_transient and self.headers.get("x-should-retry") != "false"
 
     def is_cancellation(self) -> bool:
-        """Return whether the client stopped the request, or the host did on its leaving."""
+        """Return whether the client stopped the request, by leaving or by a cancellation."""
         return self.status == CLIENT_GONE or self.code == "cancelled"
 
     def as_final(self) -> "GatewayError":
@@ -83,7 +87,7 @@ class GatewayError(Exception):
 
 
 class Restated(GatewayError):
-    """An error with another status or code. It keeps its type, but not its class."""
+    """A copy of an error with a new status and code. It keeps the original's `type`."""
 
     def __init__(self, error: GatewayError, status: int, code: str | None) -> None:
         super().__init__(status, error.message, code=code, param=error.param, headers=error.headers)

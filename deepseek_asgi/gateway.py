@@ -24,11 +24,13 @@ if TYPE_CHECKING:
 
 
 class Gateway:
-    """All that outlives a request: one store, one set of limits and hooks, and one usage record.
+    """A gateway that an app shares among its middlewares, its routers and its own calls.
 
-    It takes the keywords of `DeepSeekMiddleware`, less `auth`, and raises `ConfigurationError` for
-    a wrong one. Serve it with `DeepSeekMiddleware(gateway=...)` or `router`, and call it with
-    `openai`.
+    All of them then have the same store, limits, hooks and usage records. Serve it with
+    `DeepSeekMiddleware(gateway=...)` or `router()`, and call it in process with `openai()`.
+
+    It takes the keywords of `DeepSeekMiddleware` except `auth`, and raises `ConfigurationError`
+    for a wrong one.
     """
 
     def __init__(self, **keywords: Unpack[GatewayKeywords]) -> None:
@@ -39,14 +41,15 @@ class Gateway:
             )
         # Anyone's spending may be asked for, so everyone's is counted.
         self.core = Core.from_keywords(dict(keywords), counts_everyone=True)
-        # What only a mount uses is checked now too.
+        # Built only to check their settings now, and not when the gateway is mounted.
         RouteTable(self.core.settings, has_host=True)
         Origins(self.core.settings.allowed_origins, may_be_any=True)
 
     def openai(self, caller: Caller | str) -> "AsyncOpenAI":
         """Return an OpenAI client that calls this gateway as `caller`, with no socket.
 
-        Its calls pass the hooks and count against the caller's limits. It needs `openai`.
+        Its calls pass the hooks and count against the caller's limits. It needs the `openai`
+        extra.
         """
         return self._clients.client_for(_as_caller(caller))
 
@@ -63,8 +66,8 @@ class Gateway:
         """
         from deepseek_asgi.asgi.fastapi_router import make_router
 
-        own = {"routes": routes, "allowed_origins": allowed_origins}
-        return make_router(self.core, mount_settings(self.core.settings, own), caller)
+        overrides = {"routes": routes, "allowed_origins": allowed_origins}
+        return make_router(self.core, mount_settings(self.core.settings, overrides), caller)
 
     async def spending(self, caller: Caller | str) -> Spending:
         """Return what the caller's account has spent in this period, and what it has left."""
@@ -72,7 +75,7 @@ class Gateway:
             return await self.core.pipeline.quotas.spending(_as_caller(caller))
 
     async def daily_totals(self, days: int = 30) -> list[dict[str, Any]]:
-        """Return the rows of `deepseek-asgi usage --json`, for so many days ending with today."""
+        """Return the rows of `deepseek-asgi usage --json`, for the last `days` days in UTC."""
         from deepseek_asgi.state.totals import sheets
 
         if self.core.totals is None:
@@ -125,7 +128,7 @@ class Gateway:
         await self.aclose()
 
     async def _file_deletion(self, caller: Caller) -> Callable[[], Awaitable[None]] | None:
-        """Return what deletes a caller's files. Another gateway on the store may have made some."""
+        """Return a function that deletes a caller's files at the upstream, or None if needless."""
         core = self.core
         if not hasattr(core.store, "logs"):
             return None
@@ -133,6 +136,7 @@ class Gateway:
 
         max_files = core.settings.max_files_per_caller
         library = Library(core.pipeline.failover, core.store.logs, caller, max_files)
+        # Another gateway on the same store may allow files, even if this one doesn't.
         if core.settings.allow_files or await library.index.all():
             return library.delete_all
         return None
@@ -144,7 +148,7 @@ class Gateway:
         from deepseek_asgi.state.totals import sheets
 
         if self.core.totals:
-            # Or the caller's next requests would share a row with those that wait here.
+            # Otherwise unwritten counts would share a row with the caller's next requests.
             await self.core.totals.flush()
         await sheets.anonymize(self.core.store.logs, caller.id)
 

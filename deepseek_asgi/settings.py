@@ -1,4 +1,4 @@
-"""Every setting, with its type and default. Keywords, variables, flags and files all end here.
+"""Every setting, with its type and default. Keywords, variables, flags and files all set these.
 
 `keywords.py` is generated from this file: run `make generated` after changing a setting.
 """
@@ -175,6 +175,7 @@ def library_settings(keywords: Mapping[str, Any], variables: Mapping[str, str]) 
     if misplaced:
         raise ConfigurationError(f"{min(misplaced)} is a setting of `deepseek-asgi serve` only.")
     values = from_variables(variables) | given
+    # The environment may hold the command's settings too.
     return Settings(**{name: values[name] for name in Settings.__struct_fields__ if name in values})
 
 

@@ -28,6 +28,9 @@ class PromptClient(Protocol):
 class PromptBackend(SinglePromptBackend):
     """A backend that serves chat from any object with `stream(prompt, conversation_id=None)`.
 
+    The chat's messages are flattened into one prompt, and `stream` yields the answer as strings.
+    It may be synchronous or asynchronous.
+
     `models` are the names that `/models` lists. With `responses_via_chat`, it serves text on the
     Responses route too.
     """

@@ -142,11 +142,12 @@ class PromptStream:
             close()
 
     def _methods(self, name: str) -> list[Callable[[], Any]]:
+        """Return the methods of this name that the iterator and its iterable have, each once."""
         sources = {id(each): each for each in (self._iterator, self._iterable)}
         return [getattr(each, name) for each in sources.values() if hasattr(each, name)]
 
 
 def _log(error: Exception) -> None:
-    # Where, but not what: the error's text may quote the prompt or the client's key.
-    place = "".join(traceback.format_tb(error.__traceback__))
-    logger.error("The prompt client raised %s:\n%s", type(error).__name__, place)
+    # Only the traceback: the error's text may quote the prompt or the client's key.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("The prompt client raised %s:\n%s", type(error).__name__, frames)

@@ -123,7 +123,7 @@ class Recorder(Backend):
         try:
             if name not in self._saved:
                 self._saved.add(name)
-                # Or an earlier run's answers to the same request would be replayed among ours.
+                # Otherwise an earlier run's answers to this request would be replayed among ours.
                 for stale in self._folder.glob(f"{name}-*.json"):
                     stale.unlink()
             await anyio.to_thread.run_sync(_write, file, recording)
@@ -154,30 +154,38 @@ class Replay(Backend):
         self._by_request: dict[str, list[Recording]] = {}
         self._by_normal_form: dict[str, list[Recording]] = {}
         for recording in recordings:
-            body = recording.request
-            if body and self.model_names and not recording.model_names:
-                # It has the name that the client asked for, and we will be sent the upstream's.
-                body = {**body, "model": upstream_name(body.get("model", ""), self.model_names)}
-            self._by_request.setdefault(_name(recording.path, body), []).append(recording)
-            name = self._normal_name(recording.path, body)
-            self._by_normal_form.setdefault(name, []).append(recording)
+            self._index(recording)
 
     def send(self, request: UpstreamRequest) -> UpstreamResponse:
         response = UpstreamResponse()
         response.batches = self._replay(request)
         return response
 
-    async def _replay(self, request: UpstreamRequest) -> Batches:
+    def _index(self, recording: Recording) -> None:
+        body = recording.request
+        if body and self.model_names and not recording.model_names:
+            # It has the name that the client asked for, and we will be sent the upstream's.
+            body = {**body, "model": upstream_name(body.get("model", ""), self.model_names)}
+        self._by_request.setdefault(_name(recording.path, body), []).append(recording)
+        normal_name = self._normal_name(recording.path, body)
+        self._by_normal_form.setdefault(normal_name, []).append(recording)
+
+    def _find(self, request: UpstreamRequest) -> list[Recording]:
+        """Return the recordings of a request: exact ones, or else those of an older release."""
         recordings = self._by_request.get(_name(request.path, request.body))
         if recordings is None:
             recordings = self._by_normal_form.get(self._normal_name(request.path, request.body))
         if recordings is None and request.body and request.path in _FORMATS:
-            # It may be from before text files became text.
+            # An older release sent a note in place of a text file's content.
             body = with_notes_for_files(Draft(_FORMATS[request.path], request.body)).body
             recordings = self._by_normal_form.get(self._normal_name(request.path, body))
         if recordings is None:
             raise self._not_recorded(request)
-        # The answers to a repeated request come in turn.
+        return recordings
+
+    async def _replay(self, request: UpstreamRequest) -> Batches:
+        recordings = self._find(request)
+        # The answers to a repeated request are served round-robin.
         recording = recordings.pop(0)
         recordings.append(recording)
         for event in recording.answer:
@@ -187,7 +195,7 @@ class Replay(Backend):
             raise GatewayError(status, message, code=code, param=param).forbid_retry()
 
     def _normal_name(self, path: str, body: JSON | None) -> str:
-        """Return a name that is the same for a request with and without the newer repairs."""
+        """Return a request's name in normal form, which matches an older release's recording."""
         if body and path in _FORMATS:
             draft = with_files_in_parts(Draft(_FORMATS[path], body))
             # An older recording of another server than DeepSeek has text files as they came.
@@ -197,6 +205,7 @@ class Replay(Backend):
         return _name(path, body)
 
     def _not_recorded(self, request: UpstreamRequest) -> GatewayError:
+        """Make the error that says how a request differs from the nearest recording."""
         asked = dict(_leaves({"route": request.path, **(request.body or {})}))
         encoded = encode(request.body)
 

@@ -44,7 +44,7 @@ class TextStream(Protocol):
 
     @property
     def will_count(self) -> bool:
-        """Whether `usage` is to be expected. This one is read after the first text."""
+        """Whether `usage` is to be expected. Unlike the others, it is read after the first text."""
 
     @property
     def is_billed(self) -> bool:
@@ -74,7 +74,7 @@ class SinglePromptBackend(Backend):
     def send(self, request: UpstreamRequest) -> UpstreamResponse:
         if request.body is None:
             return self._list_models(request)
-        _refuse_what_needs_roles(request.body)
+        _refuse_unsupported(request.body)
         messages = request.body["messages"]
         if request.thread:
             messages = messages[request.thread.length :]
@@ -144,7 +144,7 @@ def _is_set(value: object) -> bool:
     return value is not None and value is not False
 
 
-def _refuse_what_needs_roles(chat: JSON) -> None:
+def _refuse_unsupported(chat: JSON) -> None:
     backend = "This gateway's single-prompt backend"
     for field in ("tools", "functions"):
         if chat.get(field):

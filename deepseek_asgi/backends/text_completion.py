@@ -98,13 +98,13 @@ class _Completion:
             async for batch in batches:
                 check_events(batch, COMPLETIONS.batch_shape)
                 for chunk in batch:
-                    text = self._take(chunk)
+                    text = self._read_chunk(chunk)
                     if text:
                         yield text
         if not self.finish_reason:
             raise cut_short()
 
-    def _take(self, chunk: JSON) -> str:
+    def _read_chunk(self, chunk: JSON) -> str:
         self._usage = chunk.get("usage") or self._usage
         if not chunk["choices"]:
             return ""

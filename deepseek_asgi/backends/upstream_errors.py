@@ -22,11 +22,11 @@ logger = logging.getLogger("deepseek_asgi")
 MAX_MESSAGE_LENGTH = 2000
 
 
-class Refusal(NamedTuple):
-    """An error that is about one request, whatever status it came with."""
+class _KnownError(NamedTuple):
+    """An error that is the request's fault, whatever status the upstream gave it."""
 
     # Codes don't tell servers' errors apart, so this is sought in the error's message too.
-    signs: re.Pattern[str]
+    pattern: re.Pattern[str]
     status: int
     code: str
     param: str | None = None
@@ -34,18 +34,18 @@ class Refusal(NamedTuple):
     note: str = ""
 
 
-def _any_of(*signs: str) -> re.Pattern[str]:
-    return re.compile("|".join(signs))
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))
 
 
-_REFUSALS = (
-    Refusal(
+_KNOWN_ERRORS = (
+    _KnownError(
         _any_of("^The supported API model names", "^Model Not Exist"),
         404,
         "model_not_found",
         "model",
     ),
-    Refusal(
+    _KnownError(
         _any_of(
             "context_length_exceeded",
             # DeepSeek, OpenRouter and vLLM.
@@ -62,7 +62,7 @@ _REFUSALS = (
         # LangChain goes by these words: by the code in a reply, and by the phrase in a stream.
         "The request exceeds the context window (context_length_exceeded).",
     ),
-    Refusal(
+    _KnownError(
         _any_of(
             "^Content Exists Risk",
             "^content_filter$",
@@ -76,14 +76,14 @@ _REFUSALS = (
         "content_filter",
     ),
     # llama.cpp answers 500 to an earlier call that was cut off.
-    Refusal(_any_of("^Failed to parse tool call arguments"), 400, "invalid_value", "messages"),
+    _KnownError(_any_of("^Failed to parse tool call arguments"), 400, "invalid_value", "messages"),
 )
 _ACCOUNT_ERRORS = {
     401: ("upstream_key_rejected", "The upstream rejected {whose} API key."),
     402: ("upstream_out_of_credit", "The upstream says that {whose} account is out of credit."),
     403: ("upstream_forbidden", "The upstream refused {whose} account access."),
 }
-# For an error under HTTP 200 that has no number: the status by its code or type, or by its opening.
+# For an error under HTTP 200 that names no status: one by its code or type, or its message's start.
 _STATUS_BY_NAME = {
     "invalid_request_error": 400,
     "BadRequestError": 400,
@@ -95,7 +95,7 @@ _STATUS_BY_NAME = {
     "service_unavailable_error": 503,
     "server_is_overloaded": 503,
 }
-_STATUS_BY_OPENING = {"Insufficient Balance": 402, "We were unable to start processing": 503}
+_STATUS_BY_PREFIX = {"Insufficient Balance": 402, "We were unable to start processing": 503}
 _NO_SUCH_ROUTE = re.compile(r"((file )?not found|method not allowed)?\.?", re.IGNORECASE)
 _RETRY_AFTER = re.compile(r"[\w ,:.]{1,40}", re.ASCII)
 _SHAPE_ERROR_PATH = re.compile(r"Failed to deserialize[^:]*: ([\w.\[\]]+): ")
@@ -133,10 +133,10 @@ class ErrorReader:
 
     def _translate(self, status: int, fields: JSON) -> GatewayError:
         reason = self._redact(fields.get("message")) or ""
-        refusal = None if status in (401, 402, 429) else _refusal_in(fields)
-        if refusal:
-            message = f"{reason} {refusal.note}".strip()
-            return GatewayError(refusal.status, message, code=refusal.code, param=refusal.param)
+        known = None if status in (401, 402, 429) else _known_error_in(fields)
+        if known:
+            message = f"{reason} {known.note}".strip()
+            return GatewayError(known.status, message, code=known.code, param=known.param)
         if status in _ACCOUNT_ERRORS:
             return self._account_error(status)
         message = reason or f"The upstream answered HTTP {status} and gave no reason."
@@ -158,7 +158,7 @@ class ErrorReader:
     def _account_error(self, status: int) -> GatewayError:
         # Never the upstream's own words, which quote the end of the key.
         code, message = _ACCOUNT_ERRORS[status]
-        # An empty balance is a 429, as at OpenAI. Agents take a 402 or a 502 for a passing fault.
+        # An empty balance is a 429, as at OpenAI. Agents take a 402 or a 502 as transient.
         is_out_of_credit = status == 402
         if self.is_callers_key:
             code = "invalid_api_key" if status == 401 else code
@@ -188,20 +188,20 @@ class ErrorReader:
         return text[:MAX_MESSAGE_LENGTH]
 
 
-def _refusal_in(fields: JSON) -> Refusal | None:
+def _known_error_in(fields: JSON) -> _KnownError | None:
     # OpenRouter puts its own name for the error, and the provider's words, in `metadata`.
     places = ("message", "code", "type", "metadata")
     texts = [str(fields.get(place))[:MAX_MESSAGE_LENGTH] for place in places]
-    for refusal in _REFUSALS:
-        if any(map(refusal.signs.search, texts)):
-            return refusal
+    for known in _KNOWN_ERRORS:
+        if any(map(known.pattern.search, texts)):
+            return known
     return None
 
 
 def _implied_status(fields: JSON) -> int:
     """Return the status that an error would have had, had it come before the headers."""
-    for opening, status in _STATUS_BY_OPENING.items():
-        if str(fields.get("message")).startswith(opening):
+    for prefix, status in _STATUS_BY_PREFIX.items():
+        if str(fields.get("message")).startswith(prefix):
             return status
     code = str(fields.get("code"))
     # vLLM, SGLang, llama.cpp and OpenRouter give the status as the code.

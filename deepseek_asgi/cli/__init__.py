@@ -131,7 +131,7 @@ def launch_tool(
 @options.store
 @options.profile
 @click.option("--probe", is_flag=True, help="Also try each difference that the repairs assume.")
-@click.option("--model", default="deepseek-flash", show_default=True, help="The model to probe.")
+@click.option("--model", default=FLASH, show_default=True, help="The model to probe.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
 def doctor(config: Path | None, probe: bool, model: str, as_json: bool, **flags: Any) -> None:
     """Check the settings, store, connection, key, balance and model list.

@@ -64,7 +64,7 @@ class Capacity:
         self._is_watching = False
         self._next_sweep = -inf
         # What the last sweep freed, for the connections that were accepted before it took effect.
-        self._free_places = 0
+        self._freed = 0
 
     def protocol(self, **arguments: Any) -> asyncio.Protocol:
         """Make the protocol for one connection. This is uvicorn's `http`."""
@@ -75,29 +75,29 @@ class Capacity:
             self._watch(protocol.connections)
         return protocol
 
-    def make_room(self, newcomer: DeadlineProtocol) -> bool:
+    def make_room(self, connection: DeadlineProtocol) -> bool:
         """Return whether a new connection may stay. Idle ones are closed if that needs it."""
         # A new descriptor has the lowest free number, so all below it are in use.
-        number: int = newcomer.transport.get_extra_info("socket").fileno()
+        number: int = connection.transport.get_extra_info("socket").fileno()
         left = _descriptor_limit() - number
         if left > RESERVED_DESCRIPTORS:
             return True
-        self._relieve(newcomer.connections)
-        self._free_places -= 1
+        self._free_descriptors(connection.connections)
+        self._freed -= 1
         # Half of the reserve is never given away, so that `accept` keeps working.
-        return self._free_places >= 0 and left > RESERVED_DESCRIPTORS / 2
+        return self._freed >= 0 and left > RESERVED_DESCRIPTORS / 2
 
     def _watch(self, connections: Iterable[object]) -> None:
-        """Notice a shortage that no new connection tells of, as when upstream calls take all."""
+        """Poll for a shortage, since upstream calls can cause one while no client connects."""
         asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch, connections)
         if descriptors.are_exhausted():
-            self._relieve(connections)
+            self._free_descriptors(connections)
 
-    def _relieve(self, connections: Iterable[object]) -> None:
+    def _free_descriptors(self, connections: Iterable[object]) -> None:
         self._warning.log()
         if monotonic() >= self._next_sweep:
             self._next_sweep = monotonic() + SWEEP_SECONDS
-            self._free_places = _close_idle(connections)
+            self._freed = _close_idle(connections)
 
 
 class _AdmittedProtocol(DeadlineProtocol):

@@ -13,18 +13,16 @@ from msgspec import Struct
 
 from deepseek_asgi.asgi.access import AccessControl
 from deepseek_asgi.asgi.app import GatewayApp, no_host
+from deepseek_asgi.auth import AccessRule
 from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.cli import configuration, probes
-from deepseek_asgi.cli.balance import read_balance
+from deepseek_asgi.cli.upstream import direct_pipeline, read_balance
 from deepseek_asgi.core import Core, backend_for, open_store, servers_for
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.models import MODELS_PATH, read_models
 from deepseek_asgi.pipeline import Pipeline
-from deepseek_asgi.pipeline.failover import Failover
-from deepseek_asgi.repairs.draft import Policy
-from deepseek_asgi.repairs.repairer import Repairer
-from deepseek_asgi.settings import Settings
+from deepseek_asgi.settings import CommandSettings
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.store import StoreError, StoreRefusesWrites
 
@@ -59,6 +57,10 @@ def run(
     else:
         _print_table(checks)
         _print_table(findings)
+    return _have_passed(checks)
+
+
+def _have_passed(checks: Sequence[Check]) -> bool:
     return all(check.result != "failed" for check in checks)
 
 
@@ -68,15 +70,9 @@ async def _examine(
     try:
         settings, keys = configuration.load(flags, file)
         auth = configuration.access_rule(settings)
-        # Nothing is sent in these modes, so `load` has not asked where the key would go.
-        has_upstream = not settings.is_simulated
-        if has_upstream:
-            # Building the app finds what is wrong only in combination.
-            access = AccessControl(auth, settings.allowed_origins)
-            backend = backend_for(settings, keys, settings.own_keys)
-            access.check_caller_ids(settings.callers)
-            configuration.find_hooks(settings)
-            GatewayApp(no_host, Core(settings, backend, store=MemoryStore()), access, settings)
+        # Nothing is sent in a simulation, so `load` has not checked where the key would go.
+        if not settings.is_simulated:
+            _build_app(settings, keys, auth)
     except ConfigurationError as error:
         return [Check("settings", "failed", str(error))], []
     detail = f"access by {auth}"
@@ -84,25 +80,34 @@ async def _examine(
     if files:
         detail += f"; read {', '.join(map(str, files))}"
     checks = [Check("settings", "ok", detail), await _check_store(settings)]
-    if not has_upstream:
+    if settings.is_simulated:
         return [*checks, Check("connection", "skipped", "offline or replaying")], []
     if settings.own_keys:
         return [*checks, Check("key", "skipped", "each caller brings their own")], []
     findings = []
     for position, server in enumerate(servers_for(settings, keys, settings.own_keys)):
-        async with aclosing(Pipeline(Failover([server]), Repairer(Policy()))) as pipeline:
-            own = [check async for check in _check_upstream(server, pipeline)]
-            if probe_model and position == 0 and all(check.result != "failed" for check in own):
+        async with direct_pipeline(server) as pipeline:
+            results = [check async for check in _check_upstream(server, pipeline)]
+            if probe_model and position == 0 and _have_passed(results):
                 click.echo(f"Probing {server.base_url}. This costs a few tokens.", err=True)
                 try:
                     findings = await probes.run(pipeline, probe_model)
                 except GatewayError as error:
-                    own.append(Check("probe", "failed", f"{error.message} Check --model."))
-        checks += own
+                    results.append(Check("probe", "failed", f"{error.message} Check --model."))
+        checks += results
     return checks, findings
 
 
-async def _check_store(settings: Settings) -> Check:
+def _build_app(settings: CommandSettings, keys: Mapping[str, str], auth: AccessRule) -> None:
+    """Build the app and drop it, to find the settings that are wrong only in combination."""
+    access = AccessControl(auth, settings.allowed_origins)
+    backend = backend_for(settings, keys, settings.own_keys)
+    access.check_caller_ids(settings.callers)
+    configuration.find_hooks(settings)
+    GatewayApp(no_host, Core(settings, backend, store=MemoryStore()), access, settings)
+
+
+async def _check_store(settings: CommandSettings) -> Check:
     caller_id = f"doctor-{secrets.token_hex(8)}"
     try:
         async with aclosing(open_store(settings.store)) as store:
@@ -115,9 +120,8 @@ async def _check_store(settings: Settings) -> Check:
     except StoreRefusesWrites as error:
         return Check("store", "failed", f"{error}.")
     except StoreError as error:
-        return Check(
-            "store", "failed", f"{str(error).rstrip('.')}. Start it if it is down, or mend --store."
-        )
+        advice = "Start it if it is down, or check --store."
+        return Check("store", "failed", f"{str(error).rstrip('.')}. {advice}")
     if found != [b"1"]:
         return Check(
             "store", "failed", f"{store!r} loses what it is given. Check its memory limit."
@@ -134,7 +138,9 @@ async def _check_upstream(server: RemoteBackend, pipeline: Pipeline) -> AsyncIte
         name, advice = _ADVICE.get(error.code or "", ("connection", _UNREACHABLE))
         if name != "connection":
             yield Check("connection", "ok", server.base_url)
-        yield Check(name, "failed", f"{error.message.partition(' Only the')[0]} {advice}")
+        # The rest of the message tells a caller to turn to the owner, who is the reader here.
+        problem, _, _ = error.message.partition(" Only the")
+        yield Check(name, "failed", f"{problem} {advice}")
         return
     yield Check("connection", "ok", server.base_url)
     yield Check("key", "ok", "accepted")

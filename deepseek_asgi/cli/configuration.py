@@ -38,7 +38,8 @@ def load(
 ) -> Configuration:
     """Read and check the settings from all their sources.
 
-    `dotenv` stands in for the variables of `.env`, and `default_store` for the host's default.
+    `dotenv` replaces the variables of `.env`. `default_store` is used if no source names a store;
+    without it, that is SQLite on a loopback address and memory on any other.
     """
     if dotenv is None:
         dotenv = read_dotenv()
@@ -95,7 +96,9 @@ def callers_keys(settings: CommandSettings) -> dict[str, str]:
         return settings.keys or {}
     pairs = [entry.partition(":") for entry in settings.keys.split(",") if entry.strip()]
     keys = {name.strip(): key.strip() for name, _, key in pairs}
-    if not keys or len(keys) < len(pairs) or not all([*keys, *keys.values()]):
+    has_repeats = len(keys) < len(pairs)
+    has_blanks = not all(name and key for name, key in keys.items())
+    if not keys or has_repeats or has_blanks:
         raise ConfigurationError(
             "DEEPSEEK_ASGI_KEYS must be name:key,name:key, each name used once."
         )
@@ -201,12 +204,15 @@ def _refuse_hooks(from_dotenv: Mapping[str, Any]) -> None:
 def _guard_keys(
     settings: CommandSettings, from_dotenv: Mapping[str, Any], key_names: list[str]
 ) -> None:
-    """`.env` may have come with a cloned repository, so it may put only its own keys at risk."""
+    """Refuse a setting in `.env` that would expose a key from another source.
+
+    The file may have come with a cloned repository, so it may put only its own keys at risk.
+    """
     if settings.upstreams:
-        is_key_foreign = any(map(os.environ.get, key_names))
+        has_outside_key = any(map(os.environ.get, key_names))
     else:
-        is_key_foreign = bool(settings.api_key) and "api_key" not in from_dotenv
-    if settings.is_simulated or not (is_key_foreign or settings.own_keys):
+        has_outside_key = bool(settings.api_key) and "api_key" not in from_dotenv
+    if settings.is_simulated or not (has_outside_key or settings.own_keys):
         return
     risks = {
         "base_url": not is_deepseeks_url(settings.base_url),

@@ -11,9 +11,9 @@ from typing import Any
 
 from deepseek_asgi.settings import CommandSettings
 
-# A connection is checked this many times within the shorter of its two timeouts,
+# How many times a connection is checked within the shorter of its two timeouts.
 CHECKS_PER_TIMEOUT = 10
-# but with at least this much time between two checks.
+# The shortest time between two checks.
 MIN_CHECK_SECONDS = 0.05
 
 # `struct linger`, switched on with no time: closing then discards what the kernel holds.

@@ -47,7 +47,7 @@ Addition: TypeAlias = list[JSON | str]
 
 
 class Head(Struct, frozen=True):
-    """A conversation less its items."""
+    """A conversation without its items."""
 
     created_at: int
     metadata: dict[str, str]
@@ -56,7 +56,7 @@ class Head(Struct, frozen=True):
     # The bytes and the JSON values in all the entries.
     size: int = 0
     values: int = 0
-    # The number that is kept for the latest streamed turn, until that turn has been added.
+    # The entry number that is reserved for the latest streamed turn, until that has been added.
     open_turn: int | None = None
 
     def as_resource(self, conversation_id: str) -> JSON:
@@ -70,13 +70,15 @@ class Head(Struct, frozen=True):
 
 
 class Contents(NamedTuple):
-    """A conversation's items, and apart from them what no client is to see."""
+    """A conversation's items, and the host's added contexts, which no client may see."""
 
     items: list[JSON]
     contexts: tuple[Context, ...]
 
 
 class _Edit(NamedTuple):
+    """The new head, the entries to write or remove, and the bytes that must be free."""
+
     head: Head
     entries: Mapping[int, bytes | None] = MappingProxyType({})
     room: int = 0
@@ -143,7 +145,10 @@ class ConversationLog:
         return Contents(items, tuple(contexts))
 
     async def begin_turn(self, room: int, *, keeps_place: bool) -> Head:
-        """Mark it as used, if so many bytes are free. A place that is kept is the `open_turn`."""
+        """Renew the conversation for a turn, or raise unless `room` bytes are free.
+
+        With `keeps_place`, an entry number is reserved for the turn, as the head's `open_turn`.
+        """
 
         def edit(head: Head, log: Log) -> _Edit:
             if keeps_place:
@@ -155,7 +160,11 @@ class ConversationLog:
         return await self._update(0, edit)
 
     async def end_turn(self, addition: Addition, place: int | None, *, is_in_place: bool) -> None:
-        """Add a turn, even to a store that is full: at the end, or at the place that was kept."""
+        """Add a turn, even if the store is full.
+
+        `place` is the number that `begin_turn` reserved. With `is_in_place` the turn gets that
+        number, and otherwise it goes at the end.
+        """
 
         def edit(head: Head, log: Log) -> _Edit:
             if head.open_turn == place:
@@ -163,7 +172,8 @@ class ConversationLog:
             if not addition:
                 return _Edit(head)
             number = place if is_in_place and place is not None else head.next_entry
-            return _adding(head, number, _with_ids(addition, number, _ids_in(log)))._replace(room=0)
+            named = _with_ids(addition, number, _ids_in(log))
+            return _adding(head, number, named)._replace(room=0)
 
         await self._update(ALL, edit)
 
@@ -226,7 +236,7 @@ def no_such_item(item_id: str) -> GatewayError:
 
 
 def without_trailing_contexts(addition: Addition) -> Addition:
-    """Return an addition less any context that stands ahead of no item."""
+    """Return an addition without the contexts at its end, which no item follows."""
     end = len(addition)
     while end and isinstance(addition[end - 1], str):
         end -= 1
@@ -256,7 +266,9 @@ def _removing(head: Head, number: int, value: bytes, item_id: str) -> _Edit:
     kept = without_trailing_contexts(
         [each for each in addition if isinstance(each, str) or each["id"] != item_id]
     )
-    return _adding(head, number, kept)._replace(room=0) if kept else _Edit(head, {number: None})
+    if not kept:
+        return _Edit(head, {number: None})
+    return _adding(head, number, kept)._replace(room=0)
 
 
 def _values_in(addition: Addition) -> int:
@@ -273,7 +285,7 @@ def _ids_of(value: bytes) -> list[str]:
 
 
 def _with_ids(addition: Addition, number: int, taken: set[str]) -> Addition:
-    """Give each item an id that a path can hold and that no other has, since paging goes by id."""
+    """Give each item a unique id that is safe in a URL's path, since paging goes by id."""
     named: Addition = []
     for each in addition:
         if not isinstance(each, str):

@@ -21,7 +21,7 @@ MAX_UNCHARGED = 50_000
 
 
 class Count(NamedTuple):
-    """What a window or a meter holds, and the seconds until that falls."""
+    """What a window or a meter holds, and the seconds until that next goes down."""
 
     amount: int
     seconds_left: float
@@ -31,7 +31,7 @@ class CounterTables(Protocol):
     """Windows of requests and meters, by name. Each call is atomic, on the database's clock."""
 
     async def add_request(self, name: str, limit: int, seconds: int) -> tuple[bool, Count]:
-        """Count a request for `seconds`, unless the window holds `limit`. Say whether it was."""
+        """Count a request for `seconds`, unless the window holds `limit`. True if counted."""
 
     async def read_meter(self, name: str) -> Count:
         """Read a meter without writing."""

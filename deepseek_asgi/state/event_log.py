@@ -3,8 +3,8 @@
 An entry holds some events as they are sent, and has the sequence number of its last. The first
 entry begins with the response as it was queued, and the last ends with the response as it ended.
 
-Only the run writes its log, until it is lost. A request to stop is another log beside it, since
-one in the same head would have to win a race against a writer that never pauses.
+Only the run writes its log, unless its lease runs out. A request to stop is a second log. Were it a
+flag in the same head, it would have to win a race against a writer that never pauses.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
@@ -43,7 +43,7 @@ OUTAGE_SECONDS = 60.0
 RETRY_SECONDS = 0.25
 # How many entries are read at a time, on the way through a log.
 PAGE_LENGTH = 16
-# A full store drops no log until its readers have had so long to get to its end.
+# A full store drops a log only when it is this old, so that its readers can get to its end.
 SPARE_SECONDS = 5.0
 DROPPED_AT_ONCE = 16
 
@@ -70,7 +70,7 @@ def log_id(caller_id: str, response_id: str) -> LogId:
 
 
 def stop_request_for(log_id: LogId) -> LogId:
-    """Name the log whose being there asks a run to stop."""
+    """Name the log that, if it exists, asks a run to stop."""
     return log_id._replace(kind="stop")
 
 
@@ -85,30 +85,30 @@ async def delete(logs: Logs, log_id: LogId) -> bool:
     if log is None:
         return False
     if not await write_one(logs, Change(log_id, log.head, None)):
-        # So that the head comes to rest.
+        # The run keeps changing the head, so it must stop before the log can be removed.
         await request_stop(logs, log_id)
         await remove(logs, log_id)
     return True
 
 
 async def with_room(logs: Logs, caller_id: str, write: Callable[[], Awaitable[Result]]) -> Result:
-    """Make a write. While the store is full, have the events of stored responses make way."""
+    """Make a write. While the store is full, drop the events of stored responses, and retry."""
     while True:
         try:
             return await write()
         except StoreFull:
             found = await logs.recent(caller_id, KIND, ALL, after=None)
-            spare = [log for log in found if head_of(log).is_stored and log.age > SPARE_SECONDS]
-            if not spare:
+            droppable = [log for log in found if head_of(log).is_stored and log.age > SPARE_SECONDS]
+            if not droppable:
                 raise
-            oldest = spare[-DROPPED_AT_ONCE:]
+            oldest = droppable[-DROPPED_AT_ONCE:]
             await logs.write(
                 [Change(log_id(caller_id, log.name), log.head, None) for log in oldest]
             )
 
 
 def lost() -> GatewayError:
-    """Make the error for a run that stopped without a word."""
+    """Make the error for a run whose lease ran out before it wrote an ending."""
     message = "The process that was making this response stopped, or lost its store."
     return GatewayError(503, message, code="response_lost")
 
@@ -133,15 +133,18 @@ def ending(head: Head, events: list[JSON]) -> tuple[Head, dict[int, bytes]]:
 
 async def response_in(logs: Logs, log_id: LogId, head: Head) -> JSON | None:
     """Return the response that goes with a head, unless the log is gone."""
-    log = await read_one(logs, log_id, 1, head.length - 2 if head.has_ended else -1)
+    # The last entry has the response as it ended, and the first as it was queued.
+    after = head.length - 2 if head.has_ended else -1
+    log = await read_one(logs, log_id, limit=1, after=after)
     if log is None:
         return None
-    *_, event = _events_in(log.entries[0][1])
+    _, entry = log.entries[0]
+    *_, event = _events_in(entry)
     return {**event["response"], "status": head.status}
 
 
 async def response_so_far(logs: Logs, log_id: LogId) -> JSON | None:
-    """Return the same, and for a response that has not ended, the output that its events hold."""
+    """Return a log's response. If it has not ended, its output is built from its events."""
     log = await read_one(logs, log_id)
     if log is None:
         return None
@@ -152,7 +155,7 @@ async def response_so_far(logs: Logs, log_id: LogId) -> JSON | None:
     output = PartialOutput()
     after = -1
     while (page := await read_one(logs, log_id, PAGE_LENGTH, after)) and page.entries:
-        after = page.entries[-1][0]
+        after, _ = page.entries[-1]
         for _, entry in page.entries:
             for event in _events_in(entry):
                 if "output_index" in event:

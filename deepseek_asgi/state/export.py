@@ -95,7 +95,7 @@ async def _responses(logs: Logs, caller_id: str, snapshots: list[Snapshot]) -> l
     for snapshot in sorted(snapshots, key=lambda each: not each.is_queued):
         if snapshot.response is not None:
             by_id[snapshot.response["id"]] = {**snapshot.as_response(), "input": snapshot.input}
-    # These know more of the responses that are running, were lost, or have `store: false`.
+    # Event logs have more on the responses that are running, were lost, or have `store: false`.
     for log in await logs.recent(caller_id, event_log.KIND, ALL, after=None):
         response = await event_log.response_so_far(logs, event_log.log_id(caller_id, log.name))
         if response:
@@ -104,18 +104,18 @@ async def _responses(logs: Logs, caller_id: str, snapshots: list[Snapshot]) -> l
 
 
 def _longest(histories: Iterable[list[JSON]]) -> list[JSON]:
-    """Return the chats that no other goes on from. Each turn has stored the history up to it."""
+    """Return the chats that are not a prefix of another. Each turn has stored its own history."""
     chats = []
-    # The hash of each beginning of those chats, and the digest of each message.
-    beginnings = {0}
+    # The hash of each prefix of those chats, and the digest of each message.
+    prefixes = {0}
     digests: dict[int, str] = {}
     for messages in sorted(histories, key=len, reverse=True):
         for message in messages:
             if id(message) not in digests:
                 digests[id(message)] = digest(encode(message))
         hashes = list(accumulate((digests[id(each)] for each in messages), _chained, initial=0))
-        if hashes[-1] not in beginnings:
-            beginnings.update(hashes)
+        if hashes[-1] not in prefixes:
+            prefixes.update(hashes)
             chats.append({"messages": messages})
     return chats
 

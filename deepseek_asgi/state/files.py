@@ -1,4 +1,4 @@
-"""Which of the upstream's files are whose. Each file has a log, of which only the head is used."""
+"""Which caller owns each uploaded file. Each file has a log, of which only the head is used."""
 
 import time
 from collections.abc import Collection

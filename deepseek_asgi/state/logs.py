@@ -1,8 +1,8 @@
 """Logs: the part of a store that can change, and that is never evicted.
 
-A log has a small head and numbered entries. A write names the head that it expects, and changes
-nothing if it finds another. That is all the locking there is: conversations and background
-responses are built on it, the same for every store.
+A log has a small head and numbered entries. A write is a compare-and-swap: it names the head that
+it expects, and changes nothing if it finds another. There is no other locking. Conversations,
+background responses, files and daily totals are all built on this, in every store.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from deepseek_asgi.state.store import StoreError, StoreFull
 FOREVER = 100 * 365 * 86400.0
 # A limit on entries that no log reaches.
 ALL = 2**31 - 1
-# How long a write is tried again while others keep coming first.
+# How long a write is retried while it keeps meeting conflicts.
 CONFLICT_SECONDS = 10.0
 
 Head = TypeVar("Head")
@@ -76,7 +76,7 @@ class Logs(Protocol):
     against the bound as `size_of` its head and entries. One that has expired is the same as none.
     """
 
-    # Whether the store is one in which users expect data to stay until they delete it.
+    # Whether users expect the store to keep data until they delete it, as a database does.
     is_durable: bool
 
     async def read(self, queries: Sequence[Query]) -> list[Log | None]:
@@ -86,9 +86,9 @@ class Logs(Protocol):
         """Try each change by itself, in one round trip. Those to one log are made in order."""
 
     async def recent(self, caller_id: str, kind: str, limit: int, after: str | None) -> list[Log]:
-        """Return logs without entries, the last written first, from the one behind `after`.
+        """Return a page of a caller's logs without their entries, the last written first.
 
-        If there is no log called `after`, the result is empty.
+        The page starts after the log called `after`, and is empty if there is no such log.
         """
 
 
@@ -109,7 +109,7 @@ async def write_one(logs: Logs, change: Change) -> bool:
 async def update(
     logs: Logs, query: Query, decide: Callable[[Log | None], Change | None]
 ) -> Change | None:
-    """Make and return the change that `decide` has for a log. A conflict has it asked again."""
+    """Read a log, write the change that `decide` makes of it, and return that. Retry conflicts."""
     async for _ in Retries():
         [found] = await logs.read([query])
         change = decide(found)
@@ -128,7 +128,7 @@ async def remove(logs: Logs, log_id: LogId) -> bool:
 
 
 class Retries:
-    """The tries at a write that others compete for. The pauses are random, to part the writers."""
+    """Yields once for each try at a contended write, with exponential backoff and jitter."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + CONFLICT_SECONDS

@@ -1,7 +1,7 @@
 """The responses that were made in a conversation, so that they can be deleted with it.
 
 They are stored as any others, and expire by themselves. A log beside the conversation's own lists
-their keys. Each is listed before it is written, so that a crash leaves none that can't be found.
+their keys. Each is entry before it is written, so that a crash leaves none that can't be found.
 """
 
 import time
@@ -20,14 +20,14 @@ PRUNED_AT_ONCE = 4
 DELETED_AT_ONCE = 32
 
 
-class _Listed(Struct):
+class _Entry(Struct):
     response_id: str
     keys: list[str]
     expires_at: float
 
 
 class ResponseIndex:
-    """The list for one conversation."""
+    """The list of one conversation's responses. Its log's head is the next entry's number."""
 
     def __init__(self, store: Store, caller_id: str, conversation_id: str) -> None:
         self._store = store
@@ -36,14 +36,14 @@ class ResponseIndex:
     async def add(self, response_id: str, keys: list[str], ttl: float) -> None:
         """List a response, of which nothing will last longer than `ttl`."""
         now = time.time()
-        listed = encode(_Listed(response_id, keys, now + ttl))
+        entry = encode(_Entry(response_id, keys, now + ttl))
 
         def decide(log: Log | None) -> Change:
             if log is None:
-                return Change(self._id, None, b"1", ttl, {0: listed})
+                return Change(self._id, None, b"1", ttl, {0: entry})
             count = int(log.head)
             expired = {at: None for at, old in log.entries if _decode(old).expires_at < now}
-            return Change(self._id, log.head, b"%d" % (count + 1), ttl, {**expired, count: listed})
+            return Change(self._id, log.head, b"%d" % (count + 1), ttl, {**expired, count: entry})
 
         await update(self._store.logs, Query(self._id, PRUNED_AT_ONCE), decide)
 
@@ -57,7 +57,7 @@ class ResponseIndex:
             if log is None:
                 return
             if not log.entries:
-                # Unless a turn has listed more in the meantime.
+                # Unless a turn has entry more in the meantime.
                 if await write_one(logs, Change(self._id, log.head, None)):
                     return
                 continue
@@ -68,5 +68,5 @@ class ResponseIndex:
             await self._store.delete(caller_id, list({key for each in page for key in each.keys}))
 
 
-def _decode(value: bytes) -> _Listed:
-    return msgspec.json.decode(value, type=_Listed)
+def _decode(value: bytes) -> _Entry:
+    return msgspec.json.decode(value, type=_Entry)

@@ -19,9 +19,9 @@ ENTRY_OVERHEAD = 256
 LOW_WATER = 0.95
 # How often a store that is written to looks for what has expired, unless it does so each time.
 SWEEP_SECONDS = 60
-# Longer than any run takes. What is kept only for the sake of runs in flight lasts so long.
+# Longer than any run takes. It is the lifetime of what only runs in flight need.
 LONGEST_RUN_SECONDS = 86400.0
-# The space for what is the gateway's own. No caller has this id.
+# The namespace of the gateway's own data. No caller has this id.
 NO_CALLER = ""
 # How many values `get_in_batches` reads at a time.
 BATCH_LENGTH = 32
@@ -79,7 +79,7 @@ class Window(NamedTuple):
 
 
 class Meter(NamedTuple):
-    """Names one count of spending. An account and a caller of the same name are counted apart."""
+    """The key of a spending counter. An account and a caller of the same name are counted apart."""
 
     unit: Unit
     owner: str
@@ -88,7 +88,7 @@ class Meter(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What a meter shows. Both are 0 until a period has begun, which it does with its first use."""
+    """A meter's value, and the time left in its period. Both are 0 until a charge begins one."""
 
     spent: int
     seconds_left: int
@@ -104,19 +104,19 @@ class Counters(Protocol):
         """
 
     async def read(self, meter: Meter, *, is_ahead_of_charge: bool) -> Reading:
-        """Read a meter. Ahead of a charge, fail if the store would refuse to write."""
+        """Read a meter. With `is_ahead_of_charge`, fail if the store would refuse to write."""
 
     async def add(self, meter: Meter, amount: int) -> Reading:
         """Add to what has been spent in the current period."""
 
 
 class Store(Protocol):
-    """Bytes by key, in a separate space for each caller. Any of these entries may be evicted.
+    """A key-value store with a separate namespace for each caller. Any entry may be evicted.
 
-    Beside them it has counters and logs. An owner's own store may lack those, and `keys`.
+    It also has counters and logs. A store that a user has written may lack those, and `keys`.
     """
 
-    # How often `erase` has removed entries, so that copies in this process can be dropped.
+    # How many times `erase` has run. When it changes, this process drops its cached copies.
     erasures: int
 
     @property
@@ -184,8 +184,13 @@ def too_large() -> StoreError:
     return StoreError("the entries don't fit in this caller's share of the store")
 
 
+def version_mismatch(found: object) -> str:
+    """Return the words, after a store's name, for a format version that we don't know."""
+    return f"has format version {found}, and this release knows version {FORMAT_VERSION}"
+
+
 def checked_bound(name: str, value: int) -> int:
-    """Return a store's bound in bytes, or raise if it is none."""
+    """Return a store's bound in bytes, or raise if it is not a positive whole number."""
     if not isinstance(value, int) or value <= 0:
         raise ConfigurationError(f"{name} must be a number of bytes above 0, not {value!r}.")
     return value

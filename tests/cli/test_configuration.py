@@ -193,6 +193,15 @@ def test_dotenv_cannot_put_a_key_from_elsewhere_at_risk(dotenv, flags, monkeypat
         load(flags, None)
 
 
+@pytest.mark.parametrize("path", ["", "/v1/", "/beta"])
+def test_dotenv_may_name_deepseeks_own_url_for_a_key_from_elsewhere(path, monkeypatch):
+    url = f"https://api.deepseek.com{path}"
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-mine")
+    DOTENV.write_text(f"DEEPSEEK_BASE_URL={url}")
+    settings = load({}, None).settings
+    assert (settings.base_url, settings.api_key) == (url, "sk-mine")
+
+
 def test_dotenv_may_pair_its_own_url_and_key_but_cannot_copy_a_key(monkeypatch):
     monkeypatch.setenv("MY_KEY", "sk-mine")
     DOTENV.write_text("DEEPSEEK_BASE_URL=http://127.0.0.1:1\nDEEPSEEK_API_KEY=${MY_KEY}")

@@ -1,7 +1,7 @@
 import pytest
 
 from deepseek_asgi import MemoryStore, api_keys
-from deepseek_asgi.state.erasure import MARKS
+from deepseek_asgi.state.store import NO_CALLER
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.support.samples import assistant, calling, result, tool, user
 from tests.support.servers import changes_of
@@ -28,7 +28,7 @@ def test_real_reasoning_comes_back_in_two_reads_even_without_store(serve, upstre
         reads = 0
 
         async def get(self, caller_id, keys):
-            self.reads += caller_id != MARKS
+            self.reads += caller_id != NO_CALLER
             return await super().get(caller_id, keys)
 
     store = Counting()

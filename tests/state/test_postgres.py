@@ -112,7 +112,7 @@ def test_a_missing_driver_names_the_extra():
         "import deepseek_asgi; deepseek_asgi.PostgresStore('postgresql://127.0.0.1:1/db')"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert 'needs the extra: pip install ".[postgres]"' in result.stderr
+    assert 'needs the extra: pip install "deepseek-asgi[postgres]"' in result.stderr
 
 
 @pytest.mark.parametrize("way", ["postgres", "pgbouncer"])

@@ -15,14 +15,19 @@ COMPARED_CHARACTERS = 4000
 
 
 class Alignment(NamedTuple):
-    """`sources` has the old position for each new one that has any. `moved` has new positions."""
+    """How the entries after a step match those before it."""
 
+    # The old position of each entry that has one, by its new position.
     sources: dict[int, int]
+    # The new positions of the entries that have changed their order.
     moved: set[int]
 
 
 def align(old: list[Entry], new: list[Entry]) -> Steps[Alignment]:
-    """Pair entries by the surest sign first. A step copies only what it edits, so most are sure."""
+    """Match entries by identity, then by equality, call ids and text, and last by position.
+
+    A step copies only what it edits, so identity matches most of them.
+    """
     sources: dict[int, int] = {}
     yield from _pair_by(lambda entry: id(entry.value), old, new, sources)
     if len(old) == len(new):
@@ -70,19 +75,19 @@ def _pair_by(
 
 
 def _moved(sources: dict[int, int], new: list[Entry]) -> set[int]:
-    """Return the fewest entries that explain the new order, or the results that have moved up."""
-    overtakers = set()
+    """Return the entries that moved: tool results if those explain it, or else the fewest."""
+    moved_up = set()
     least = float("inf")
     for position in sorted(sources, reverse=True):
         if sources[position] > least:
-            overtakers.add(position)
+            moved_up.add(position)
         least = min(least, sources[position])
-    if all(new[position].value.message.of_kind("result") for position in overtakers):
-        return overtakers
-    return sources.keys() - _longest_run_in_order(sources)
+    if all(new[position].value.message.of_kind("result") for position in moved_up):
+        return moved_up
+    return sources.keys() - _longest_increasing_subsequence(sources)
 
 
-def _longest_run_in_order(sources: dict[int, int]) -> set[int]:
+def _longest_increasing_subsequence(sources: dict[int, int]) -> set[int]:
     # For each length, the position that ends the best run of that length so far.
     ends: list[int] = []
     previous: dict[int, int | None] = {}
@@ -104,18 +109,20 @@ def _pair_in_gaps(
     """Pair what is left between two entries that have stayed in place."""
     taken = set(sources.values())
     fixed = [(sources[position], position) for position in sorted(sources.keys() - moved)]
-    for start, end in pairwise([(-1, -1), *fixed, (len(old), len(new))]):
-        gone = [each for each in range(start[0] + 1, end[0]) if each not in taken]
-        come = [each for each in range(start[1] + 1, end[1]) if each not in sources]
-        if len(gone) == len(come):
-            sources.update(zip(come, gone, strict=True))
-        elif len(gone) * len(come) <= MAX_COMPARISONS:
-            latest = start
-            for before, after in product(gone, come):
+    anchors = [(-1, -1), *fixed, (len(old), len(new))]
+    for (old_start, new_start), (old_end, new_end) in pairwise(anchors):
+        removed = [each for each in range(old_start + 1, old_end) if each not in taken]
+        added = [each for each in range(new_start + 1, new_end) if each not in sources]
+        if len(removed) == len(added):
+            sources.update(zip(added, removed, strict=True))
+        elif len(removed) * len(added) <= MAX_COMPARISONS:
+            last_before, last_after = old_start, new_start
+            for before, after in product(removed, added):
                 yield
-                if before > latest[0] and after > latest[1] and _are_alike(old[before], new[after]):
+                is_in_order = before > last_before and after > last_after
+                if is_in_order and _are_alike(old[before], new[after]):
                     sources[after] = before
-                    latest = (before, after)
+                    last_before, last_after = before, after
 
 
 def _are_alike(old: Entry, new: Entry) -> bool:

@@ -1,4 +1,4 @@
-"""`Capture`: a request as it came over the wire, of which a run knows nothing."""
+"""`Capture`: a copy of a request as it came over the wire, which a run never sees."""
 
 import re
 from collections.abc import Collection
@@ -56,7 +56,7 @@ class Capture:
         )
         # The bytes of the body so far, whether or not they are kept.
         self.size = 0
-        # That of its latest run. A request to a wrong URL gets none.
+        # The id of its latest run. A request to a wrong URL gets none.
         self.run_id: str | None = None
         # Of a refusal: the status, the id and the start of the body.
         self.status = 0

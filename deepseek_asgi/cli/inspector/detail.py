@@ -4,7 +4,7 @@ import re
 from types import MappingProxyType
 
 from deepseek_asgi.cli.inspector import error_place, exact_json
-from deepseek_asgi.cli.inspector.messages import GIST_LENGTH
+from deepseek_asgi.cli.inspector.messages import GIST_LENGTH, SYSTEM_FIELDS
 from deepseek_asgi.cli.inspector.outline import Entry
 from deepseek_asgi.cli.inspector.progress import MAX_PART_CHARACTERS, shown_parts
 from deepseek_asgi.cli.inspector.record import Record
@@ -139,7 +139,7 @@ def _cut(text: str) -> str:
 def conversation_of(diff: RequestDiff) -> Steps[list[JSON]]:
     """Return the client's messages as it sent them, among those of the store and the hooks."""
     own = [entry for row in diff.messages if row.origin is None for entry in row.before]
-    # The rows are in the upstream's order, so the client's messages take their turns anew.
+    # The rows are in the upstream's order, so the client's own are put back in theirs.
     in_order = iter(sorted(own, key=_position))
     messages = []
     calls: dict[str, JSON] = {}
@@ -165,13 +165,18 @@ def conversation_of(diff: RequestDiff) -> Steps[list[JSON]]:
 
 
 def _position(entry: Entry) -> int:
-    name, _, index = entry.place.removesuffix("]").partition("[")
-    return int(index) if index else -(name in ("system", "instructions"))
+    """Return a message's index in its request. A system prompt in a field of its own is first."""
+    if entry.place in SYSTEM_FIELDS:
+        return -1
+    _, _, index = entry.place.removesuffix("]").partition("[")
+    return int(index or 0)
 
 
 def excerpt_for_error(record: Record, diff: RequestDiff, stages: list[Stage]) -> Steps[JSON | None]:
     """Return the place that a request's error names, in the body that the error is about."""
-    error, attempts, sent = record.progress["error"], record.progress["attempts"], record.texts.sent
+    error = record.progress["error"]
+    attempts = record.progress["attempts"]
+    sent = record.texts.sent
     if not (error and sent):
         return None
     side, body, param = "sent", sent, error["param"]
@@ -191,7 +196,7 @@ def excerpt_for_error(record: Record, diff: RequestDiff, stages: list[Stage]) ->
 
 
 def _untranslated(param: str, diff: RequestDiff) -> str:
-    """Return the client's own message for an error that names one of the translation."""
+    """Map a place in the translated request back to the client's own message."""
     named = _MESSAGE_PLACE.match(param)
     rows = (row for row in diff.messages if named and named[0] in row.translated_places)
     return next((row.before[0].place for row in rows), param)

@@ -30,7 +30,7 @@ def parse_object(body: bytes) -> JSON | None:
 
 
 def visible(text: str) -> str:
-    """Put its escape for each lone surrogate, which a browser would show as U+FFFD."""
+    """Escape each lone surrogate, which a browser would show as U+FFFD."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
@@ -67,7 +67,8 @@ def _write(value: Any, indent: str, label: str, comma: str, written: list[str]) 
         members = [("", each) for each in value]
     written.append(f"{indent}{label}{opening}")
     for count, (name, each) in enumerate(members, 1):
-        _write(each, indent + "  ", name, "," * (count < len(members)), written)
+        separator = "," if count < len(members) else ""
+        _write(each, indent + "  ", name, separator, written)
     written.append(f"{indent}{closing}{comma}")
 
 

@@ -42,7 +42,7 @@ class RunningEntry:
         self._question: Question | None = None
 
     def summary(self, usage: Usage | None = None) -> JSON:
-        """Return its row, as it stands or with its final record."""
+        """Return its row in the list. `usage` is the final record, once the run has ended."""
         body = self.body()
         self._question = self._question or question_of(self.run, body)
         size = max(len(body or b""), self._capture.size if self._capture else 0)
@@ -50,14 +50,16 @@ class RunningEntry:
             self.run, usage or self.run.usage(), self._question or Question(), size
         )
         summary |= _address(self.head)
-        return summary if usage else summary | {"outcome": "running"}
+        if usage is None:
+            summary["outcome"] = "running"
+        return summary
 
     def progress(self, usage: Usage | None = None) -> JSON:
         """Return its row and its answer."""
         return progress_of(self.run, self.summary(usage))
 
     def record(self, usage: Usage | None = None) -> Record:
-        """Return all of it."""
+        """Return its progress with its texts."""
         return Record(self.head, self.progress(usage), texts_of(self.run, self.body()))
 
     def body(self) -> bytes | None:
@@ -86,7 +88,7 @@ class EndedEntry:
         return self._record.progress
 
     def record(self) -> Record:
-        """Return all of it."""
+        """Return its progress with its texts."""
         return self._record
 
 

@@ -11,7 +11,7 @@ from deepseek_asgi.cli.inspector.messages import (
     read_message,
     tool_name,
 )
-from deepseek_asgi.cli.inspector.stages import Piece, Stage
+from deepseek_asgi.cli.inspector.stages import LIST_FIELDS, Piece, Stage
 from deepseek_asgi.formats.codec import JSON
 
 
@@ -73,7 +73,7 @@ def outline_of_request(request: JSON) -> Outline:
     """Return the outline of what `exact_json` has read."""
     body: dict[str, Value | list[Value]] = {}
     for field, data in request.items():
-        if field in ("messages", "input", "tools") and data and isinstance(data, list):
+        if field in LIST_FIELDS and data and isinstance(data, list):
             body[field] = [Value.of(each) for each in data]
         else:
             body[field] = Value.of(data)

@@ -96,7 +96,7 @@ def progress_of(run: Run, summary: JSON) -> JSON:
 
 
 def progress_without_run(capture: Capture) -> JSON:
-    """Return the same for a request that no route has taken."""
+    """Return what `progress_of` does, for a request that was refused before it had a run."""
     reply = exact_json.parse_object(capture.reply) or {}
     code = reply.get("error", {}).get("code") or "refused"
     message = reply.get("error", {}).get("message") or capture.reply.decode(errors="replace")
@@ -134,8 +134,14 @@ def progress_without_run(capture: Capture) -> JSON:
         "previous_id": None,
     }
     error = {"message": message, "code": code, "param": None}
-    empty: JSON = {"changes": [], "attempts": [], "answers": [], "cache_change": None}
-    return {"summary": summary, "error": error, **empty}
+    return {
+        "summary": summary,
+        "error": error,
+        "changes": [],
+        "attempts": [],
+        "answers": [],
+        "cache_change": None,
+    }
 
 
 def shown_parts(message: Message) -> list[JSON]:

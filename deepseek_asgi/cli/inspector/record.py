@@ -12,7 +12,7 @@ from deepseek_asgi.repairs.profiles import PROMPT
 
 MAX_STAGE_BYTES = 16 << 20
 
-# After these, the request may or may not have arrived.
+# After these errors, the request may or may not have arrived.
 _WITHOUT_A_REPLY = (
     None,
     "cancelled",

@@ -92,7 +92,7 @@ class _Section:
                     row.add_causes(cause)
         for removed in set(range(len(self.entries))) - set(alignment.sources.values()):
             self.owners[removed].add_causes(cause)
-        self._set(entries, owners)
+        self._reorder(entries, owners)
 
     def regroup(
         self, cause: str, groups: list[translation.Group], reported: Container[str]
@@ -119,7 +119,7 @@ class _Section:
             entries += made
             owners += [row] * len(made)
         self.rows = [row for row in self.rows if row not in joined]
-        self._set(entries, owners)
+        self._reorder(entries, owners)
 
     def finish(self) -> list[Row]:
         """Return the rows, with the latest stage as their second side."""
@@ -127,19 +127,19 @@ class _Section:
             row.after.append(entry)
         return self.rows
 
-    def _set(self, entries: list[Entry], owners: list[Row]) -> None:
-        """Put the rows in the new order. One that has gone stays behind its old neighbour."""
+    def _reorder(self, entries: list[Entry], owners: list[Row]) -> None:
+        """Put the rows in the new order. A removed one stays after its old neighbour."""
         present = dict.fromkeys(owners)
-        gone_after: defaultdict[Row | None, list[Row]] = defaultdict(list)
+        removed_after: defaultdict[Row | None, list[Row]] = defaultdict(list)
         neighbour = None
         for row in self.rows:
             if row in present:
                 neighbour = row
             else:
-                gone_after[neighbour].append(row)
-        self.rows = gone_after[None]
+                removed_after[neighbour].append(row)
+        self.rows = removed_after[None]
         for row in present:
-            self.rows += [row, *gone_after.get(row, ())]
+            self.rows += [row, *removed_after.get(row, ())]
         self.entries, self.owners = entries, owners
 
 

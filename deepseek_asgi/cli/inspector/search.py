@@ -30,7 +30,7 @@ class Search:
             if has_text is None:
                 # It may have ended meanwhile, and its run has then released its text.
                 entry = self._journal.entries.get(request_id, entry)
-                has_text = yield from _holds(entry, query)
+                has_text = yield from _contains(entry, query)
             if isinstance(entry, EndedEntry):
                 verdicts[request_id] = has_text
             if has_text:
@@ -39,7 +39,7 @@ class Search:
         return found
 
 
-def _holds(entry: RunningEntry | EndedEntry, query: str) -> Steps[bool]:
+def _contains(entry: RunningEntry | EndedEntry, query: str) -> Steps[bool]:
     record = entry.record()
     shown = {field: record.progress[field] for field in ("summary", "error", "answers")}
     if any(query in text.casefold() for text in _strings(shown)):

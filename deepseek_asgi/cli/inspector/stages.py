@@ -10,12 +10,13 @@ from deepseek_asgi.pipeline.attempt import Attempt
 from deepseek_asgi.repairs.trail import Step, Trail
 
 ISOLATE_CALLERS = "isolate_callers"
+# The fields whose elements are followed one by one.
+LIST_FIELDS = ("messages", "input", "tools")
 # Packing is done in one go as a run ends, and takes a few microseconds for each piece.
 MAX_PIECES = 20_000
 # About what a piece takes beside its text, and what a reference to it takes.
 _PIECE_BYTES = 200
 _REFERENCE_BYTES = 8
-_LIST_FIELDS = ("messages", "input", "tools")
 
 
 class TooLarge(Exception):
@@ -30,7 +31,7 @@ class Piece(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """A `Step`, packed."""
+    """The request as one step of the trail left it, with the cause of that step."""
 
     cause: str
     body: dict[str, Piece | list[Piece]]
@@ -71,7 +72,7 @@ class Packer:
         return stages
 
     def _field(self, field: str, value: Any) -> Piece | list[Piece]:
-        if field not in _LIST_FIELDS or not (value and isinstance(value, list)):
+        if field not in LIST_FIELDS or not (value and isinstance(value, list)):
             return self._piece(value)
         if id(value) not in self._lists:
             self._lists[id(value)] = [self._piece(each) for each in value]

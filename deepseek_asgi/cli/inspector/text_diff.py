@@ -78,9 +78,9 @@ def compare_words(before: str, after: str) -> tuple[Marked, Marked]:
     for is_same, old_span, new_span in _spans(old, new):
         texts = ("".join(old[old_span]), "".join(new[new_span]))
         # A space that two changes happen to share would only chop them up.
-        is_marked = not is_same or (texts[0] == " " and len(marked[0]) % 2 == 0)
+        is_marked = not is_same or (texts[0] == " " and _ends_marked(marked[0]))
         for side, text in zip(marked, texts, strict=True):
-            if is_marked == (len(side) % 2 == 0):
+            if is_marked == _ends_marked(side):
                 side[-1] += text
             else:
                 side.append(text)
@@ -94,10 +94,14 @@ def compare_excerpts(before: str, after: str) -> tuple[Marked, Marked]:
     marked = compare_words(before[:-1], after[:-1])
     for side in marked:
         # The first mark is the difference that the excerpts are about.
-        if len(side) > 2 and len(side) % 2 == 0:
+        if len(side) > 2 and _ends_marked(side):
             side[-2:] = [side[-2] + side[-1]]
-        side += ["…"] if len(side) % 2 == 0 else ["", "…"]
+        side += ["…"] if _ends_marked(side) else ["", "…"]
     return marked
+
+
+def _ends_marked(texts: Marked) -> bool:
+    return len(texts) % 2 == 0
 
 
 def _bare(lines: list[str]) -> list[str]:
@@ -145,7 +149,7 @@ def _spans(old: Sequence[str], new: Sequence[str]) -> list[tuple[bool, slice, sl
         spans.append((False, slice(old_at, match.old), slice(new_at, match.new)))
         old_at, new_at = match.old + match.length, match.new + match.length
         spans.append((True, slice(match.old, old_at), slice(match.new, new_at)))
-    return [span for span in spans if old[span[1]] or new[span[2]]]
+    return [(is_same, left, right) for is_same, left, right in spans if old[left] or new[right]]
 
 
 def _matches(old: Sequence[str], new: Sequence[str]) -> list[_Match]:
@@ -168,7 +172,8 @@ def _matches(old: Sequence[str], new: Sequence[str]) -> list[_Match]:
             while end < len(old) and end - diagonal < len(new) and old[end] == new[end - diagonal]:
                 end += 1
             work += _WORK_OF_A_PATH + end - start
-            match = furthest[diagonal] = _Match(start, start - diagonal, end - start, previous)
+            match = _Match(start, start - diagonal, end - start, previous)
+            furthest[diagonal] = match
             if end >= len(old) and end - diagonal >= len(new):
                 return match.path()
         edits += 1

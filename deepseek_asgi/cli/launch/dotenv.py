@@ -30,7 +30,7 @@ def variables() -> dict[str, str]:
     return {line.key: line.value.strip() for line in lines if line.key and line.value}
 
 
-def spare_key() -> str | None:
+def fallback_key() -> str | None:
     """Return the file's key, unless the file is unreadable or the key is for another upstream."""
     try:
         found = configuration.read_dotenv()

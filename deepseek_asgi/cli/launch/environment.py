@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from deepseek_asgi.cli.configuration import Configuration, callers_keys, user_files_key
 from deepseek_asgi.cli.console import origin_of
@@ -26,7 +26,7 @@ def inherit(
     tool: Tool,
     unused: Configuration | None = None,
 ) -> dict[str, str]:
-    """Return the variables, less those with a secret and those that would divert the tool.
+    """Return the variables, except those with a secret and those that would redirect the tool.
 
     `unused` has further secrets, from a source whose settings are ignored.
     """
@@ -38,9 +38,9 @@ def inherit(
         if name not in names
         and not name.startswith((VARIABLE_PREFIX, KEY_VARIABLE))
         and not tool.is_diverted_by(name)
-        and not any(_holds(name, value, secret) for secret in secrets)
+        and not any(_contains_secret(name, value, secret) for secret in secrets)
     }
-    host = origin_of(loaded.settings).removeprefix("http://").rpartition(":")[0].strip("[]")
+    host = urlsplit(origin_of(loaded.settings)).hostname or ""
     return kept | _without_proxy_for(host, variables)
 
 
@@ -64,7 +64,7 @@ def _secrets(loaded: Configuration) -> set[str]:
     return {secret.strip() for secret in secrets} - {""}
 
 
-def _holds(name: str, value: str, secret: str) -> bool:
+def _contains_secret(name: str, value: str, secret: str) -> bool:
     if name in _NEVER_SECRET:
         return False
     if len(secret) >= MIN_DISTINCT_LENGTH:

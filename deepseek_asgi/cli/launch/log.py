@@ -7,7 +7,7 @@ from typing import TextIO
 
 from platformdirs import user_log_path
 
-# A launch that finds a larger log sets it aside, in place of the one that was last set aside.
+# A launch that finds a larger log rotates it. One old log is kept.
 MAX_BYTES = 4 << 20
 
 

@@ -80,6 +80,7 @@ def _has_only_deepseeks_models(settings: CommandSettings) -> bool:
 def _resolve(name: str, settings: CommandSettings) -> str:
     """Return the model that an alias or a retired name stands for."""
     matches = [target for pattern, target in settings.aliases.items() if fnmatchcase(name, pattern)]
+    # An exact alias outranks a pattern.
     target = settings.aliases.get(name) or next(iter(matches), name)
     name = target if isinstance(target, str) else str(target.get("model"))
     return str(RETIRED[name]["model"]) if name in RETIRED else name

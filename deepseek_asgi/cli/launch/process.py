@@ -36,7 +36,7 @@ _RESTORED = (signal.SIGPIPE, signal.SIGXFSZ)
 
 @contextmanager
 def holding_signals() -> Iterator[None]:
-    """Keep signals for `run`. Enter this before any thread starts, so that each inherits it."""
+    """Block the signals. Enter this before any thread starts, so that each inherits it."""
     # Without a handler, macOS discards this signal even while it is blocked.
     previous_handler = signal.signal(SIGCHLD, lambda number, frame: None)
     previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD)
@@ -65,7 +65,7 @@ def run(command: list[str], variables: Mapping[str, str]) -> int:
         else:
             modes = termios.tcgetattr(terminal)
             status = _wait(spawn(), has_terminal=True)
-            # A shell mends the terminal after a killed program, but it will see us exit normally.
+            # A shell resets the terminal after a killed program, but it will see us exit normally.
             with suppress(OSError, termios.error):
                 if os.WIFSIGNALED(status) and os.tcgetpgrp(terminal) == os.getpgrp():
                     termios.tcsetattr(terminal, termios.TCSANOW, modes)

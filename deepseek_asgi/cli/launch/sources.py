@@ -27,12 +27,14 @@ def read(flags: Mapping[str, Any], config_file: Path | None) -> Sources:
     """Read and check the settings. Of `.env`, only a key that no other source has is taken."""
     loaded = configuration.load(flags, config_file, dotenv={})
     files = [file for file in configuration.files_read(config_file) if file != DOTENV]
-    if _wants_key(loaded) and (key := dotenv.spare_key()):
+    key = dotenv.fallback_key() if _wants_key(loaded) else None
+    if key:
         loaded = configuration.load(flags, config_file, dotenv={dotenv.KEY: key})
         files.insert(0, DOTENV)
     found = dotenv.variables()
     warning = None
-    if ignored := dotenv.ignored_names(found, loaded):
+    ignored = dotenv.ignored_names(found, loaded)
+    if ignored:
         warning = f"Ignored in .env, since that file may not be yours: {', '.join(ignored)}."
     _check_key(loaded, warning)
     return Sources(loaded, files, dotenv.as_configuration(found, loaded.upstream_keys), warning)

@@ -6,8 +6,8 @@ from deepseek_asgi.usage.daily import counts_of
 from deepseek_asgi.usage.observer import Observer
 from deepseek_asgi.usage.record import Usage
 
-# The errors that no request can avoid, and whose cause `doctor` looks for.
-_OWNERS_FAULTS = (
+# The errors that come of the gateway's set-up, and that `doctor` can explain.
+_SETUP_ERRORS = (
     "upstream_key_rejected",
     "upstream_out_of_credit",
     "upstream_forbidden",
@@ -36,9 +36,10 @@ class Summary(Observer):
             self._counts.add(counts)
             self._currency = usage.currency
         if usage.outcome in ("failed", "refused"):
-            self._refusals += counts is None or not counts.failed_requests
+            if counts is None or not counts.failed_requests:
+                self._refusals += 1
             self._last_error = f"{usage.status} {usage.error!a}"
-            self._needs_doctor |= usage.error in _OWNERS_FAULTS
+            self._needs_doctor |= usage.error in _SETUP_ERRORS
 
     def text(self, log_path: str) -> str:
         """Return a line with the totals, and more if any request went wrong."""

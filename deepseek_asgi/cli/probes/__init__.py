@@ -12,7 +12,7 @@ __all__ = ["Finding", "run"]
 
 
 async def run(pipeline: Pipeline, model: str) -> list[Finding]:
-    """Make every probe. If even a plain request fails this raises, as no refusal would tell."""
+    """Make every probe. Raise if even a plain request fails, since a refusal then means nothing."""
     async with pipeline.start(CHAT.name) as plain:
         await plain.prepare(CHAT, encode({"model": model, "messages": [ASK], "max_tokens": 1}))
         await plain.result()

@@ -3,7 +3,7 @@
 from io import BytesIO
 
 from deepseek_asgi.backends.base import UpstreamRequest
-from deepseek_asgi.cli.probes.finding import Finding
+from deepseek_asgi.cli.probes.finding import Finding, is_refusal
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.pipeline import Pipeline
@@ -32,10 +32,9 @@ async def probe(pipeline: Pipeline) -> Finding:
         finally:
             was_deleted = await account.delete(file_id)
     except GatewayError as error:
-        is_refusal = error.status in (400, 404) or error.code == "upstream_wrong_url"
-        return Finding(
-            NAME, "broken" if is_refusal else "unknown", f"{step}: {error.message[:200]}"
-        )
+        is_broken = is_refusal(error) or error.code == "upstream_wrong_url"
+        detail = f"{step}: {error.message[:200]}"
+        return Finding(NAME, "broken" if is_broken else "unknown", detail)
     if not was_deleted:
         return Finding(NAME, "broken", f"{step}: the upstream doesn't know {file_id}")
     return Finding(NAME, "holds", "a PDF was uploaded, named in a request and deleted")

@@ -5,7 +5,7 @@ import json
 import msgspec
 
 from deepseek_asgi.backends.base import UpstreamRequest
-from deepseek_asgi.cli.probes.finding import Finding
+from deepseek_asgi.cli.probes.finding import Finding, is_refusal
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.formats.steps import finish
@@ -27,11 +27,12 @@ async def probe(pipeline: Pipeline, rule: Rule, model: str) -> Finding:
     as_given["model"] = request["model"]
     draft = finish(pipeline.repairer.read(format, json.dumps(request).encode()))
     repaired = finish(pipeline.repairer.repair(draft, DEEPSEEK))
+    # If the repair is the move to `/beta` itself, the example goes without it.
     beta = repaired.beta and not rule.name.endswith("-beta")
 
     outcome = await _send(pipeline, UpstreamRequest(format.path, as_given, beta))
     if isinstance(outcome, GatewayError):
-        if outcome.status not in (400, 404):
+        if not is_refusal(outcome):
             return Finding(rule.name, "unknown", outcome.message)
         detail = f"refused: {outcome.message[:100]}"
     elif rule.understood is None or _shows_understanding(rule, outcome):
@@ -42,9 +43,7 @@ async def probe(pipeline: Pipeline, rule: Rule, model: str) -> Finding:
     outcome = await _send(pipeline, UpstreamRequest(format.path, repaired.body, repaired.beta))
     if isinstance(outcome, GatewayError):
         detail = f"after the repair: {outcome.message[:200]}"
-        if outcome.status in (400, 404):
-            return Finding(rule.name, "broken", detail)
-        return Finding(rule.name, "unknown", detail)
+        return Finding(rule.name, "broken" if is_refusal(outcome) else "unknown", detail)
     return Finding(rule.name, "holds", detail)
 
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from deepseek_asgi.backends.base import UpstreamRequest
-from deepseek_asgi.cli.probes.finding import Finding
+from deepseek_asgi.cli.probes.finding import Finding, is_refusal
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.chat import CHAT
@@ -78,7 +78,7 @@ async def _probe_route(
         reply = await pipeline.fetch(UpstreamRequest(format.path, repaired.body))
     except GatewayError as error:
         detail = f"{format.name}: {error.message[:200]}"
-        return Finding(NAME, "broken" if error.status in (400, 404) else "unknown", detail)
+        return Finding(NAME, "broken" if is_refusal(error) else "unknown", detail)
     try:
         answer = read(reply)
         citations = msgspec.convert(answer.citations, list[Citation])

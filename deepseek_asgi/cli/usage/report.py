@@ -15,14 +15,10 @@ from typing import Any
 import anyio
 
 from deepseek_asgi.backends.remote import RemoteBackend
-from deepseek_asgi.cli.balance import Balance, read_balance
 from deepseek_asgi.cli.configuration import Configuration
+from deepseek_asgi.cli.upstream import Balance, direct_pipeline, read_balance
 from deepseek_asgi.core import open_store, servers_for, sqlite_file
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.pipeline import Pipeline
-from deepseek_asgi.pipeline.failover import Failover
-from deepseek_asgi.repairs.draft import Policy
-from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.postgres import PostgresStore
 from deepseek_asgi.state.sqlite.file import default_path
@@ -151,7 +147,7 @@ async def _read_balance_of(server: RemoteBackend) -> Balance | None:
     if not server.profile.has_balance_route:
         return None
     server.max_retries = 0
-    async with aclosing(Pipeline(Failover([server]), Repairer(Policy()))) as pipeline:
+    async with direct_pipeline(server) as pipeline:
         with anyio.move_on_after(BALANCE_SECONDS):
             return await read_balance(pipeline)
     return None

@@ -58,7 +58,8 @@ class MemoryLogs:
         logs = filter(None, (self._read(Query(log)) for log in ids))
         if after is None:
             return list(islice(logs, limit))
-        return list(islice(dropwhile(lambda log: log.name != after, logs), 1, limit + 1))
+        from_cursor = dropwhile(lambda log: log.name != after, logs)
+        return list(islice(from_cursor, 1, limit + 1))
 
     def erase(self, caller_id: str) -> None:
         """Remove all of one caller's logs."""

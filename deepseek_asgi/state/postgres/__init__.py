@@ -29,8 +29,8 @@ _SCHEMA_NAME = re.compile(r"[A-Za-z0-9_-]{1,63}")
 class PostgresStore:
     """A store in a PostgreSQL database, which replicas can share. It needs the `postgres` extra.
 
-    Everything is in `schema`, which is made on first use. Each caller has its own bound, and evicts
-    only its own data.
+    Everything is in `schema`, which is made on first use. A caller that holds more than
+    `max_bytes_per_caller` loses its own oldest entries, and never another caller's.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class PostgresStore:
         try:
             from deepseek_asgi.state.postgres.database import Database
         except ImportError:
-            message = 'PostgresStore needs the extra: pip install ".[postgres]"'
+            message = 'PostgresStore needs the extra: pip install "deepseek-asgi[postgres]"'
             raise ConfigurationError(message) from None
         if not _SCHEMA_NAME.fullmatch(schema):
             raise ConfigurationError("schema must be up to 63 ASCII letters, digits, _ or -.")

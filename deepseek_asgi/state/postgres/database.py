@@ -13,7 +13,13 @@ from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.state.postgres.errors import explain
 from deepseek_asgi.state.postgres.pool import DRIVER_ERRORS, Connection, Pool
 from deepseek_asgi.state.postgres.schema import setup_script
-from deepseek_asgi.state.store import FORMAT_VERSION, SWEEP_SECONDS, StoreError, UnusableStore
+from deepseek_asgi.state.store import (
+    FORMAT_VERSION,
+    SWEEP_SECONDS,
+    StoreError,
+    UnusableStore,
+    version_mismatch,
+)
 
 logger = logging.getLogger("deepseek_asgi")
 
@@ -25,8 +31,8 @@ _SCHEMA_IS_GONE = (asyncpg.InvalidSchemaNameError, asyncpg.UndefinedFunctionErro
 class Database:
     """The store's schema in one database. `name` is for error messages.
 
-    Each call is one statement and so one transaction. No lock is ever held while the server waits
-    for this process to make its next move.
+    Each call is one statement and so one transaction. So the server never holds a lock while it
+    waits for this process.
     """
 
     def __init__(self, name: str, url: str, schema: str) -> None:
@@ -38,8 +44,8 @@ class Database:
 
     async def call(self, function: str, *arguments: object) -> list[Any]:
         """Return the rows of one of the schema's functions."""
-        places = ", ".join(f"${number + 1}" for number in range(len(arguments)))
-        query = f'SELECT * FROM "{self._schema}".{function}({places})'
+        placeholders = ", ".join(f"${number + 1}" for number in range(len(arguments)))
+        query = f'SELECT * FROM "{self._schema}".{function}({placeholders})'
         async with self._connection() as connection:
             if not self._is_set_up:
                 await self._set_up(connection)
@@ -94,8 +100,7 @@ class Database:
         [(version,)] = await connection.fetch(query)
         self._is_set_up = version == FORMAT_VERSION
         if not self._is_set_up:
-            known = f"this release knows version {FORMAT_VERSION}"
-            raise UnusableStore(f"{self._name} has format version {version}, and {known}")
+            raise UnusableStore(f"{self._name} {version_mismatch(version)}")
 
     async def _sweep(self) -> None:
         has_more = True

@@ -16,7 +16,7 @@ import asyncpg
 from deepseek_asgi.state.store import UnusableStore
 
 MAX_CONNECTIONS = 10
-# A connection that has been idle for longer is tried before it is used. A statement that fails
+# A connection that has been idle for longer is pinged before it is used. A statement that fails
 # can't simply be sent again, since it may have been carried out.
 TRUSTED_IDLE_SECONDS = 1.0
 PING_SECONDS = 1.0
@@ -121,7 +121,7 @@ class Pool:
             connection.close()
             raise
         connection.close()
-        # The others have been idle for longer, and have most likely met the same end.
+        # The others have been idle for longer, and are most likely dead too.
         self._close_idle()
         return None
 

@@ -11,7 +11,6 @@ from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.state.redis import scripts
 from deepseek_asgi.state.store import (
-    FORMAT_VERSION,
     Counters,
     StoreError,
     StoreRefusesWrites,
@@ -20,6 +19,7 @@ from deepseek_asgi.state.store import (
     size_of,
     stored_name,
     too_large,
+    version_mismatch,
 )
 from deepseek_asgi.state.urls import public_url
 
@@ -62,7 +62,8 @@ class _Pool:
 class RedisStore:
     """A store on a Redis or Valkey server, which replicas can share. It needs the `redis` extra.
 
-    Every key starts with `prefix`. Each caller has its own bound, and evicts only its own data.
+    Every key starts with `prefix`. A caller that holds more than `max_bytes_per_caller` loses its
+    own oldest entries, and never another caller's.
     """
 
     def __init__(
@@ -71,7 +72,8 @@ class RedisStore:
         try:
             from redis.asyncio.connection import parse_url
         except ImportError:
-            raise ConfigurationError('RedisStore needs the extra: pip install ".[redis]"') from None
+            message = 'RedisStore needs the extra: pip install "deepseek-asgi[redis]"'
+            raise ConfigurationError(message) from None
         self.url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
         try:
             parse_url(self.url)
@@ -113,7 +115,7 @@ class RedisStore:
 
     async def keys(self, caller_id: str) -> list[str]:
         """Return a caller's keys. Like `erase`, this searches the whole database."""
-        start = f"{self._space(caller_id)}data:"
+        start = f"{self._namespace(caller_id)}data:"
         # A search may find a key twice.
         found: set[bytes] = set()
         cursor = 0
@@ -128,7 +130,7 @@ class RedisStore:
 
         The index may have been evicted, so this searches the whole database, in short steps.
         """
-        pattern = _all_under(self._space(caller_id))
+        pattern = _all_under(self._namespace(caller_id))
         cursor = 0
         while True:
             cursor = int(await self._run(scripts.ERASE_STEP, caller_id, pattern, cursor))
@@ -165,13 +167,18 @@ class RedisStore:
             "and a budget can be overspent."
         ]
 
-    def _space(self, caller_id: str) -> str:
+    def _namespace(self, caller_id: str) -> str:
         return f"{self.prefix}:{stored_name(caller_id)}:"
 
     async def _run(self, script: str, caller_id: str, *arguments: str | bytes | int) -> Any:
-        space = self._space(caller_id)
-        keys = [f"{self.prefix}:format", *(space + name for name in ("index", "sizes", "total"))]
-        return await self._execute("EVAL", script, len(keys), *keys, f"{space}data:", *arguments)
+        namespace = self._namespace(caller_id)
+        keys = [
+            f"{self.prefix}:format",
+            *(namespace + name for name in ("index", "sizes", "total")),
+        ]
+        return await self._execute(
+            "EVAL", script, len(keys), *keys, f"{namespace}data:", *arguments
+        )
 
     async def _execute(self, *command: str | bytes | int, may_repeat: bool = True) -> Any:
         from redis import RedisError
@@ -190,8 +197,7 @@ class RedisStore:
         message = str(error)
         if message.startswith("FORMAT "):
             found = message.removeprefix("FORMAT ")[:20]
-            known = f"this release knows version {FORMAT_VERSION}"
-            return UnusableStore(f"{self!r} has format version {found}, and {known}")
+            return UnusableStore(f"{self!r} {version_mismatch(found)}")
         # Before Redis 7, a script's error has its code only inside the message.
         if isinstance(error, OutOfMemoryError) or "-OOM " in message:
             return StoreRefusesWrites(f"{self!r} is out of memory: raise its maxmemory")

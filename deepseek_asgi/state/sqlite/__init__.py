@@ -39,7 +39,8 @@ _WRITER_SETTINGS = ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete
 class SQLiteStore:
     """A store in an SQLite file, which the workers of one machine can share.
 
-    Without a path, the file is in the user's data folder. Only its owner can read it.
+    Without a path, the file is in the user's data folder. Only its owner can read it. Past
+    `max_bytes`, the caller that holds most loses its oldest entries.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class SQLiteStore:
         self.path = resolve_path(path)
         self._max_bytes = checked_bound("max_bytes", max_bytes)
         self.erasures = 0
-        # Reads have their own, so that they go on while a write waits for another process.
+        # Reads have their own worker, so they go on while a write waits for another process.
         self._reader = Worker(repr(self), self.path, _READER_SETTINGS)
         self._writer = Worker(repr(self), self.path, _WRITER_SETTINGS)
         prepare_file(self.path)

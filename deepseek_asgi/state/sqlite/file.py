@@ -7,7 +7,7 @@ from pathlib import Path
 
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.state.sqlite.connection import connect, transaction
-from deepseek_asgi.state.store import FORMAT_VERSION
+from deepseek_asgi.state.store import FORMAT_VERSION, version_mismatch
 
 APPLICATION_ID = int.from_bytes(b"dsag")
 
@@ -78,7 +78,6 @@ def _check_file(db: sqlite3.Connection) -> None:
         raise sqlite3.DatabaseError("it is another program's database")
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version != FORMAT_VERSION:
-        known = f"this release knows version {FORMAT_VERSION}"
-        raise sqlite3.DatabaseError(f"it has format version {version}, and {known}")
+        raise sqlite3.DatabaseError(f"it {version_mismatch(version)}")
     if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
         raise sqlite3.DatabaseError("it is damaged")

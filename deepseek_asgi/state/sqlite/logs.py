@@ -17,7 +17,7 @@ from deepseek_asgi.state.sqlite.worker import Worker
 from deepseek_asgi.state.store import ENTRY_OVERHEAD, SWEEP_SECONDS, stored_name
 
 # A log is inserted with a size of 0. The triggers keep the sums of each caller and of all.
-# `rank` orders one caller's logs of a kind by their last writes, which a clock can't be trusted to.
+# `rank` orders one caller's logs of a kind by their last writes, since the clock may go back.
 _SCHEMA = (
     "CREATE TABLE logs (id INTEGER PRIMARY KEY, caller TEXT NOT NULL, kind TEXT NOT NULL,"
     " name TEXT NOT NULL, size INTEGER NOT NULL DEFAULT 0, rank INTEGER NOT NULL DEFAULT 0,"
@@ -103,7 +103,7 @@ class _Batch:
 
     def apply(self, change: Change) -> Outcome:
         key = _key_of(change.log)
-        log_id, head = self._find(key)
+        row_id, head = self._find(key)
         if head != change.expected:
             return "conflict"
         if change.room and change.room > self._room_of(key.caller_id):
@@ -111,18 +111,19 @@ class _Batch:
             if change.room > self._room_of(key.caller_id):
                 return "full"
         if change.head is None:
-            self._remove("id = ?", log_id)
+            self._remove("id = ?", row_id)
             return "written"
         growth = len(change.head) - len(head or b"")
-        if log_id is None:
+        if row_id is None:
             added = self._db.execute("INSERT INTO logs (caller, kind, name) VALUES (?, ?, ?)", key)
-            log_id = added.lastrowid
+            row_id = added.lastrowid
             growth += ENTRY_OVERHEAD
-        growth += self._set_entries(log_id, change.entries)
+        growth += self._set_entries(row_id, change.entries)
+        expires = self._now + change.ttl
         self._db.execute(
             "UPDATE logs SET head = ?, size = size + ?, written = ?, expires = ?,"
             " rank = (SELECT max(rank) + 1 FROM logs WHERE caller = ? AND kind = ?) WHERE id = ?",
-            (change.head, growth, self._now, self._now + change.ttl, *key[:2], log_id),
+            (change.head, growth, self._now, expires, key.caller_id, key.kind, row_id),
         )
         return "written"
 
@@ -130,12 +131,12 @@ class _Batch:
         self._remove("expires <= ?", self._now)
 
     def _find(self, key: LogId) -> tuple[int, bytes] | tuple[None, None]:
-        """Return a log's id and head. One that has expired is removed, to make way."""
+        """Return a log's row id and head. One that has expired is removed, to make way."""
         query = f"SELECT id, head, expires FROM logs WHERE {_IS_THE_LOG}"
-        for log_id, head, expires in self._db.execute(query, key).fetchall():
+        for row_id, head, expires in self._db.execute(query, key).fetchall():
             if expires > self._now:
-                return log_id, head
-            self._remove("id = ?", log_id)
+                return row_id, head
+            self._remove("id = ?", row_id)
         return None, None
 
     def _room_of(self, caller: str) -> int:
@@ -143,28 +144,28 @@ class _Batch:
         total, own = self._db.execute(query, (caller,)).fetchone()
         return int(min(self._max_bytes - total, self._max_bytes // 2 - (own or 0)))
 
-    def _set_entries(self, log_id: int | None, entries: Mapping[int, bytes | None]) -> int:
+    def _set_entries(self, row_id: int | None, entries: Mapping[int, bytes | None]) -> int:
         """Write or remove each entry, and return by how much the log has grown."""
         growth = 0
         for number, value in entries.items():
-            row = (log_id, number, value)
+            row = (row_id, number, value)
             add = "INSERT OR IGNORE INTO log_entries VALUES (?, ?, ?)"
             # Most entries are new, and take this one statement.
             if value is None or not self._db.execute(add, row).rowcount:
-                growth -= self._remove_entry(log_id, number)
+                growth -= self._remove_entry(row_id, number)
                 if value is None:
                     continue
                 self._db.execute(add, row)
             growth += len(value) + ENTRY_OVERHEAD
         return growth
 
-    def _remove_entry(self, log_id: int | None, number: int) -> int:
+    def _remove_entry(self, row_id: int | None, number: int) -> int:
         """Remove an entry if it is there, and return what it counted for."""
         entry = "FROM log_entries WHERE log = ? AND number = ?"
-        found = self._db.execute(f"SELECT length(value) {entry}", (log_id, number)).fetchone()
+        found = self._db.execute(f"SELECT length(value) {entry}", (row_id, number)).fetchone()
         if found is None:
             return 0
-        self._db.execute(f"DELETE {entry}", (log_id, number))
+        self._db.execute(f"DELETE {entry}", (row_id, number))
         self.has_removed = True
         return int(found[0]) + ENTRY_OVERHEAD
 
@@ -182,13 +183,13 @@ def _read(db: sqlite3.Connection, query: Query, now: float) -> Log | None:
     found = db.execute(find, (*_key_of(query.log), now)).fetchone()
     if found is None:
         return None
-    log_id, head, written = found
+    row_id, head, written = found
     entries = []
     if query.limit:
         entries = db.execute(
             "SELECT number, value FROM log_entries WHERE log = ? AND number > ?"
             " ORDER BY number LIMIT ?",
-            (log_id, query.after, query.limit),
+            (row_id, query.after, query.limit),
         ).fetchall()
     return Log(query.log.name, head, max(0.0, now - written), entries)
 

@@ -80,7 +80,7 @@ class Counts(Struct, array_like=True, gc=False):
 
 
 class Rows(dict[Key, Counts]):
-    """The rows of one sheet. Past a bound, a request is still counted, but loses names."""
+    """The rows of one sheet. Past a bound, a request is counted in a row named `OTHER`."""
 
     def add(self, key: Key, counts: Counts) -> Key:
         """Add to a row, or to the one that stands in for it. Return which it was."""
@@ -94,9 +94,9 @@ class Rows(dict[Key, Counts]):
         has_room = len(self) < MAX_ROWS_PER_SHEET
         if has_room and sum(each.caller == key.caller for each in self) < MAX_ROWS_PER_CALLER:
             return key
-        callers_rest = Key(key.caller, OTHER, OTHER, key.currency)
-        if has_room or callers_rest in self:
-            return callers_rest
+        overflow_row = Key(key.caller, OTHER, OTHER, key.currency)
+        if has_room or overflow_row in self:
+            return overflow_row
         return Key(OTHER, OTHER, OTHER, key.currency)
 
 

@@ -89,7 +89,7 @@ def sheet_number(caller_label: str) -> int:
 
 
 def last_days(count: int) -> list[date]:
-    """Return so many days in UTC, ending with today, as far as they are kept."""
+    """Return the last `count` days in UTC, ending with today, but no more than are kept."""
     today = datetime.now(UTC).date()
     return [today - timedelta(ago) for ago in reversed(range(min(count, RETENTION_DAYS)))]
 
@@ -188,7 +188,7 @@ def _rows_with(sheet: _Sheet, addition: Addition, erased: set[str]) -> Rows:
 
 
 def _receipts_with(sheet: _Sheet, writer_id: str, batch_id: str) -> dict[str, str]:
-    others = [receipt for receipt in sheet.receipts.items() if receipt[0] != writer_id]
+    others = [(writer, batch) for writer, batch in sheet.receipts.items() if writer != writer_id]
     return dict([*others, (writer_id, batch_id)][-MAX_RECEIPTS:])
 
 

@@ -24,11 +24,11 @@ from deepseek_asgi.cli.launch.tools.base import (
 from deepseek_asgi.formats.codec import JSON
 
 CATALOGUE = "codex-models.json"
-ASKING_SECONDS = 10
+COMMAND_SECONDS = 10
 
 # The model's name, and the advice to use a tool that only OpenAI's servers have.
 _ONLY_FOR_GPT = re.compile(r" based on GPT-[\d.]*\d|^.*multi_tool_use.*\n", re.MULTILINE)
-_SPARE_PROMPT = (
+_FALLBACK_PROMPT = (
     "You are a coding agent in the user's terminal. Read the code before you change it, edit "
     "files with apply_patch, and check your work by running it. Leave unrelated changes alone. "
     "Go on until the task is done, and then say briefly what you did."
@@ -48,7 +48,7 @@ class _Catalogue(Struct):
 def _set_up(target: Target) -> Setup:
     prompt = _installed_prompt(target)
     entries = [
-        _entry(model, priority, prompt or _SPARE_PROMPT)
+        _entry(model, priority, prompt or _FALLBACK_PROMPT)
         for priority, model in enumerate(target.models)
     ]
     provider = f"model_providers.{PROVIDER}"
@@ -109,7 +109,7 @@ def _installed_prompt(target: Target) -> str | None:
                 env={**target.inherited, "CODEX_HOME": home},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=ASKING_SECONDS,
+                timeout=COMMAND_SECONDS,
             )
         entries = msgspec.json.decode(done.stdout, type=_Catalogue).models
     except (OSError, subprocess.TimeoutExpired, msgspec.DecodeError):

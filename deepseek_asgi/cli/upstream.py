@@ -1,10 +1,14 @@
-"""Reads what is left on a DeepSeek account."""
+"""How `doctor` and `usage` call an upstream directly, and read its balance."""
 
+from contextlib import aclosing
 from typing import NamedTuple
 
-from deepseek_asgi.backends.base import UpstreamRequest
+from deepseek_asgi.backends.base import Backend, UpstreamRequest
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.pipeline import Pipeline
+from deepseek_asgi.pipeline.failover import Failover
+from deepseek_asgi.repairs.draft import Policy
+from deepseek_asgi.repairs.repairer import Repairer
 
 
 class Balance(NamedTuple):
@@ -17,6 +21,11 @@ class Balance(NamedTuple):
 
     def __str__(self) -> str:
         return ", ".join(f"{amount} {currency}" for amount, currency in self.amounts)
+
+
+def direct_pipeline(server: Backend) -> aclosing[Pipeline]:
+    """Open a pipeline to one upstream, with no store, limits or hooks."""
+    return aclosing(Pipeline(Failover([server]), Repairer(Policy())))
 
 
 async def read_balance(pipeline: Pipeline) -> Balance | None:
