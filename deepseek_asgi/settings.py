@@ -1,9 +1,8 @@
-"""Every setting, with its type and default. Keywords, variables, flags and files all end here.
+"""Every setting, with its type and default. Keywords, variables, flags and files all set these.
 
 `keywords.py` is generated from this file: run `make generated` after changing a setting.
 """
 
-import difflib
 import re
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -148,6 +147,11 @@ class CommandSettings(Settings, frozen=True, kw_only=True):
     # Unlike a host app, the command keeps them unless it is told not to.
     usage_totals: bool = True
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the simulator or a recording answers, so that no upstream is called."""
+        return self.offline or bool(self.replay)
+
 
 FIELDS = CommandSettings.__struct_fields__
 # What may differ among the middlewares and routers that share one gateway.
@@ -171,6 +175,7 @@ def library_settings(keywords: Mapping[str, Any], variables: Mapping[str, str]) 
     if misplaced:
         raise ConfigurationError(f"{min(misplaced)} is a setting of `deepseek-asgi serve` only.")
     values = from_variables(variables) | given
+    # The environment may hold the command's settings too.
     return Settings(**{name: values[name] for name in Settings.__struct_fields__ if name in values})
 
 
@@ -245,6 +250,8 @@ def _checked(field: str, value: object, name: str, strict: bool) -> Any:
 
 
 def _unknown(name: str, known: Iterable[str], source: str = "") -> ConfigurationError:
+    import difflib
+
     close = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {close[0]}?" if close else "docs/configuration.md lists them all."
     return ConfigurationError(f"There is no setting {name}{source}. {hint}")
