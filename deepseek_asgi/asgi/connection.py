@@ -205,9 +205,13 @@ class Connection:
         if not self._has_finished:
             raise client_left()
 
-    def _receive_for_stream(self) -> Awaitable[Message]:
+    async def _receive_for_stream(self) -> Message:
         """Give sse-starlette the disconnect, on which it ends the stream itself."""
-        return self._listener or self._receive_disconnect()
+        message = await (self._listener or self._receive_disconnect())
+        if self._has_finished:
+            # The stream is over anyway, and sse-starlette would start a task for this message.
+            await self._loop.create_future()
+        return message
 
     async def send_error(self, error: GatewayError) -> None:
         """Send an error: as the reply if none has begun, else as the stream's last event."""
