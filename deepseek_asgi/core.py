@@ -33,12 +33,7 @@ from deepseek_asgi.settings import (
     library_settings,
 )
 from deepseek_asgi.state.memory import MemoryStore
-from deepseek_asgi.state.postgres import PostgresStore
-from deepseek_asgi.state.postgres.url import is_postgres_url
 from deepseek_asgi.state.reasoning import ReasoningMemory
-from deepseek_asgi.state.redis import RedisStore
-from deepseek_asgi.state.sqlite import SQLiteStore
-from deepseek_asgi.state.sqlite.file import resolve_path
 from deepseek_asgi.state.store import Store
 from deepseek_asgi.state.tool_orders import ToolOrders
 from deepseek_asgi.usage.hook import OnUsage, UsageHook
@@ -228,14 +223,21 @@ def servers_for(
 
 
 def open_store(name: str | None) -> Store:
-    """Return the store that a name or URL stands for."""
+    """Return the store that a name or URL stands for. Only that store's code is imported."""
     if name is None or name == "memory":
         return MemoryStore()
     file = sqlite_file(name)
     if file:
+        from deepseek_asgi.state.sqlite import SQLiteStore
+
         return SQLiteStore(file)
     if name.startswith(_REDIS_SCHEMES):
+        from deepseek_asgi.state.redis import RedisStore
+
         return RedisStore(name)
+    from deepseek_asgi.state.postgres import PostgresStore
+    from deepseek_asgi.state.postgres.url import is_postgres_url
+
     if is_postgres_url(name):
         return PostgresStore(name)
     raise ConfigurationError(
@@ -246,11 +248,11 @@ def open_store(name: str | None) -> Store:
 
 def sqlite_file(name: str | None) -> Path | None:
     """Return the file that a store's name stands for, or None if it is not SQLite's."""
-    if name == "sqlite":
-        return resolve_path(None)
-    if name and name.startswith("sqlite:///"):
-        return resolve_path(name.removeprefix("sqlite:///"))
-    return None
+    if name is None or not (name == "sqlite" or name.startswith("sqlite:///")):
+        return None
+    from deepseek_asgi.state.sqlite.file import resolve_path
+
+    return resolve_path(name.partition(":///")[2])
 
 
 def _key_of(upstream: UpstreamSettings, number: int, variables: Mapping[str, str]) -> str:
@@ -318,8 +320,8 @@ def _totals(settings: Settings, store: Store) -> "DailyTotals":
 
     if not hasattr(store, "logs"):
         raise ConfigurationError("usage_totals needs a store that has `logs`.")
-    is_simulated = isinstance(settings, CommandSettings) and (settings.offline or settings.replay)
-    return DailyTotals(store, is_simulated=bool(is_simulated))
+    is_simulated = isinstance(settings, CommandSettings) and settings.is_simulated
+    return DailyTotals(store, is_simulated=is_simulated)
 
 
 def _metrics(settings: Settings, policy: Policy, registry: "CollectorRegistry | None") -> "Metrics":

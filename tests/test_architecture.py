@@ -107,7 +107,8 @@ def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path)
         r"|deepseek_asgi\.pipeline\.(compaction|cache_diagnosis)|cryptography"
         r"|fastapi|openai|httpx2|opentelemetry|wsproto"
         r"|deepseek_asgi\.state\.(\w+\.)?(logs|log_scripts|database_counters)\b"
-        r"|asyncpg|limits|redis|prometheus_client|dotenv|platformdirs|<"
+        r"|deepseek_asgi\.(client|hooks|backends\.prompt|state\.(sqlite|redis|postgres))\b"
+        r"|sqlite3|jsonschema_rs|asyncpg|redis|prometheus_client|dotenv|platformdirs|<"
     )
     assert [word for word in output.split() if re.match(unwanted, word)] == []
     assert list(tmp_path.iterdir()) == []

@@ -21,12 +21,10 @@ from starlette.types import ASGIApp
 from deepseek_asgi.asgi.access import AccessControl
 from deepseek_asgi.asgi.app import GatewayApp, no_host
 from deepseek_asgi.backends.base import Backend
-from deepseek_asgi.backends.recording import Recorder, Replay
-from deepseek_asgi.cli import console, interrupts
+from deepseek_asgi.cli import console
 from deepseek_asgi.cli.backlog import BACKLOG, AcceptErrorHandler
 from deepseek_asgi.cli.capacity import Capacity, raise_descriptor_limit
 from deepseek_asgi.cli.configuration import Configuration, access_rule, find_hooks
-from deepseek_asgi.cli.websocket_protocol import WebSocketProtocol
 from deepseek_asgi.core import Core, backend_for
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.pipeline.failover import Failover
@@ -91,6 +89,8 @@ def serve(configuration: Configuration, files: Sequence[Path]) -> None:
 
 
 def _run_workers(configuration: Configuration) -> None:
+    from deepseek_asgi.cli import interrupts
+
     settings = configuration.settings
     options = _uvicorn_options(settings)
     options |= {"host": settings.host, "port": settings.port, "workers": settings.workers}
@@ -137,7 +137,7 @@ def _uvicorn_options(settings: CommandSettings) -> dict[str, Any]:
         "server_header": False,
         # Each worker gets a copy of its own.
         "http": Capacity(settings).protocol,
-        "ws": partial(WebSocketProtocol, settings),
+        "ws": partial(_websocket_protocol, settings),
         # A few compressed bytes could take any amount of memory before they are counted.
         "ws_per_message_deflate": False,
         # The protocol pings for itself, as older uvicorns don't.
@@ -147,6 +147,12 @@ def _uvicorn_options(settings: CommandSettings) -> dict[str, Any]:
         "timeout_keep_alive": 75,
         "timeout_graceful_shutdown": int(settings.shutdown_grace) + ERROR_EVENT_SECONDS,
     }
+
+
+def _websocket_protocol(settings: CommandSettings, **arguments: Any) -> asyncio.Protocol:
+    from deepseek_asgi.cli.websocket_protocol import WebSocketProtocol
+
+    return WebSocketProtocol(settings, **arguments)
 
 
 def worker_app() -> ASGIApp:
@@ -200,9 +206,13 @@ def _gateway_app(configuration: Configuration) -> GatewayApp:
 def _backend(configuration: Configuration) -> Backend | Failover:
     settings = configuration.settings
     if settings.replay:
+        from deepseek_asgi.backends.recording import Replay
+
         return Replay(settings.replay)
     failover = backend_for(settings, configuration.upstream_keys, settings.own_keys)
     if settings.record:
+        from deepseek_asgi.backends.recording import Recorder
+
         return Recorder(failover.upstreams[0], settings.record)
     return failover
 
