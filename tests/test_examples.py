@@ -1,4 +1,4 @@
-"""The examples and the README's code, run as a user would, against upstreams we didn't write."""
+"""The examples, run as a user would, against upstreams we didn't write."""
 
 import json
 import os
@@ -91,24 +91,3 @@ def test_the_starlette_example_calls_deepseek_from_its_own_route(uvicorn_app, up
     assert (
         httpx2.get(url, headers={"authorization": "Bearer k"}).text == "Slow reader, still stream"
     )
-
-
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-
-
-def test_the_readmes_code(uvicorn_app, upstream, tmp_path):
-    server, client = python_blocks("README.md")
-    (tmp_path / "main.py").write_text(server)
-    client = client.replace("http://127.0.0.1:8000", uvicorn_app("main:app", cwd=tmp_path))
-    upstream.script("From the README.")
-    assert subprocess.check_output([sys.executable, "-c", client], text=True) == "From the README."
-
-
-def test_the_fixture_works_in_a_users_own_tests(tmp_path):
-    (tmp_path / "main.py").write_text(python_blocks("README.md")[0])
-    (tmp_path / "test_mine.py").write_text(python_blocks("docs/testing.md")[0])
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert "2 passed" in done.stdout, done.stdout

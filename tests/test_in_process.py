@@ -1,16 +1,13 @@
 """`gateway.openai`."""
 
 import asyncio
-import subprocess
-import sys
 
 import openai
 import pytest
 
 from deepseek_asgi import Caller, Gateway
-from deepseek_asgi.testing import Reply, ToolCall
-from tests.support.servers import ASK, TIMEOUT, eventually
-from tests.test_examples import python_blocks
+from deepseek_asgi.testing import Reply
+from tests.support.servers import ASK, eventually
 
 FLASH = "deepseek-flash"
 STALLING = Reply("One two three four", reasoning="", fault="stall", after=3)
@@ -128,13 +125,3 @@ def test_a_gateway_serves_one_event_loop_after_another(upstream):
     gateway = Gateway()
     for _ in range(2):
         assert asyncio.run(chat(gateway.openai("ann"))).choices[0].finish_reason == "stop"
-
-
-def test_the_docs_agent_runs_its_tool(upstream):
-    [program] = [block for block in python_blocks("docs/gateway.md") if "pydantic_ai" in block]
-    upstream.script(Reply(tool_calls=[ToolCall("stock", {"part": "bolt"})]), "Seven are left.")
-    output = subprocess.check_output(
-        [sys.executable, "-c", program], text=True, timeout=2 * TIMEOUT
-    )
-    assert output.splitlines()[-1] == "Seven are left."
-    assert upstream.requests[1].body["messages"][-1]["content"] == "7"

@@ -8,8 +8,8 @@ from starlette.testclient import TestClient
 
 from deepseek_asgi import DeepSeekMiddleware, allow_anyone, create_app
 from tests import keywords_module
+from tests.manual.markdown import blocks
 from tests.support.shared import ROOT
-from tests.test_examples import python_blocks
 
 PROGRAM = """
 import os
@@ -67,7 +67,8 @@ DeepSeekClient(prefix="/v1")  # wrong
 
 
 def test_mypy_takes_the_readmes_line_and_finds_each_wrong_setting(tmp_path):
-    program = python_blocks("README.md")[0] + PROGRAM
+    mount = next(block for block in blocks("README.md") if block.language == "python")
+    program = mount.code + PROGRAM
     (tmp_path / "main.py").write_text(program)
     command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "main.py"]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout

@@ -59,6 +59,8 @@ class Session:
         monkeypatch.setattr(uvicorn, "Config", lambda app, **kw: config(app, **kw | WEBSOCKETS))
         (folder / "bin").mkdir()
         self.add_program("deepseek-asgi", *COMMAND)
+        # So that the collection at the end is quick: it looks only at the page's own objects.
+        gc.freeze()
 
     def replace(self, shown, real):
         """Run blocks with `real` in place of `shown`. Output is changed back to be compared."""
@@ -94,6 +96,7 @@ class Session:
         # Examples leave their clients open. Collected later, those would warn in another test.
         self.names.clear()
         gc.collect()
+        gc.unfreeze()
 
     def _run(self, block):
         for text, action in list(self._actions):
