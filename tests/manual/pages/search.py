@@ -1,0 +1,5 @@
+from tests.search.searching import Search, judge
+
+
+def setup(upstream):
+    upstream.judge, upstream.answer = judge, Search()
