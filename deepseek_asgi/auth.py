@@ -16,7 +16,7 @@ from deepseek_asgi.errors import ConfigurationError
 
 _FORWARDING_HEADERS = ("forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip")
 # Where Anthropic's and Azure's clients put a key.
-_KEY_HEADERS = ("x-api-key", "api-key")
+_KEY_HEADERS = (b"x-api-key", b"api-key")
 
 Identity: TypeAlias = Caller | str | None
 Auth: TypeAlias = Callable[[Request], Identity | Awaitable[Identity]]
@@ -89,10 +89,13 @@ def api_keys(
 
 def _offered_keys(request: Request) -> list[str]:
     """Return the keys in a request's headers. Some clients fill one header with a placeholder."""
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    values = [token] if scheme.lower() == "bearer" else []
-    values += [request.headers.get(name, "") for name in _KEY_HEADERS]
-    return [value.strip() for value in values if KEY_PATTERN.fullmatch(value.strip())]
+    # Reversed, so that the first of a repeated header counts, as it does in Starlette.
+    headers = dict(reversed(request.headers.raw))
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    values = [token] if scheme.lower() == b"bearer" else []
+    values += [headers[name] for name in _KEY_HEADERS if name in headers]
+    keys = [value.decode("latin-1").strip() for value in values]
+    return list(filter(KEY_PATTERN.fullmatch, keys))
 
 
 def _digest(key: str) -> bytes:

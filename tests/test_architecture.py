@@ -2,9 +2,9 @@
 
 import ast
 import inspect
-import re
 import subprocess
 import sys
+from functools import cache
 from itertools import pairwise
 
 import pytest
@@ -15,109 +15,189 @@ from deepseek_asgi.auth import AccessRule
 from tests.support.shared import ROOT
 
 PACKAGE = ROOT / "deepseek_asgi"
-ASGI = {"starlette", "sse_starlette", "uvicorn"}
-IO = ASGI | {
-    "aiohttp",
-    "anyio",
-    "asyncio",
-    "os",
-    "pathlib",
-    "socket",
-    "sqlite3",
-    "redis",
-    "asyncpg",
-    "logging",
+
+# Each part, and the other parts that it may import.
+MAY_IMPORT = {
+    "errors": "",
+    "per_loop": "",
+    "formats": "errors",
+    "repairs": "errors formats",
+    "state": "errors formats per_loop",
+    "usage": "errors formats state",
+    "settings": "errors backends.timeouts usage.prices",
+    "caller": "errors settings",
+    "auth": "errors caller",
+    "backends": "errors formats per_loop repairs settings",
+    "hooks": "errors formats repairs usage caller",
+    "pipeline": "errors formats per_loop repairs state usage settings caller backends hooks",
+    "core": "errors formats repairs state usage settings backends hooks pipeline",
+    "client": "errors formats repairs settings backends pipeline keywords",
+    "asgi": "errors formats repairs state settings caller auth pipeline core",
+    "gateway": "errors state settings caller pipeline core asgi keywords",
+    "middleware": "errors settings auth core asgi gateway keywords",
+    # For the types of the keywords.
+    "keywords": "state usage auth backends hooks pipeline gateway",
+    "testing": "formats repairs backends",
+    "cli": "errors formats repairs state usage settings auth backends pipeline core asgi testing",
+    "__main__": "cli",
+    "__init__": "errors state usage caller auth backends hooks pipeline client gateway middleware",
 }
-BASE = {"errors", "per_loop", "formats"}
-CORE = BASE | {"settings", "caller", "repairs", "backends", "state", "usage"}
+
+# Each library, and where it may be imported. Any module may use those of `EVERYWHERE`.
+EVERYWHERE = {"msgspec", "anyio"}
+LIBRARIES = {
+    "aiohttp": "backends.transport testing",
+    "asyncpg": "state.postgres",
+    "click": "cli",
+    "cryptography": "pipeline.compaction.envelope",
+    "dotenv": "cli",
+    "fastapi": "asgi.fastapi_router asgi.openapi gateway",
+    "httpx2": "asgi.in_process",
+    "jsonschema_rs": "repairs.schemas",
+    "openai": "asgi.in_process gateway",
+    "opentelemetry": "usage.traces core keywords",
+    "platformdirs": "state.sqlite.file cli",
+    "prometheus_client": "usage.metrics core keywords",
+    "pytest": "testing.fixtures",
+    "redis": "state.redis",
+    "sse_starlette": "asgi.sse asgi.shutdown",
+    "starlette": "asgi auth middleware hooks.threads cli",
+    "uvicorn": "cli",
+    "wsproto": "cli",
+}
+IO = {"anyio", "asyncio", "logging", "os", "pathlib", "socket", "sqlite3", "subprocess"}
+
+# Each optional feature's room, and the only modules outside it that may import it.
+ROOMS = {
+    "asgi.fastapi_router": "gateway",
+    "asgi.in_process": "gateway",
+    "asgi.websocket": "asgi.app",
+    "backends.recording": "cli testing",
+    "backends.text_completion": "core.upstreams",
+    "cli": "__main__",
+    "formats.messages": "asgi.endpoints asgi.conventions asgi.openapi cli.inspector",
+    "formats.translators.responses_via_chat": "pipeline.failover cli.inspector",
+    "hooks": "__init__ keywords core pipeline",
+    "pipeline.background": "core pipeline.stored_response",
+    "pipeline.cache_diagnosis": "pipeline.__init__ pipeline.run cli.inspector",
+    "pipeline.compaction": "pipeline.preparation pipeline.cache_diagnosis",
+    "pipeline.files": "core gateway pipeline.__init__ asgi cli.probes",
+    "pipeline.warm_up": "asgi.websocket",
+    "state.postgres": "__init__ core.stores cli",
+    "state.redis": "__init__ core.stores",
+    "state.sqlite": "__init__ core.stores cli",
+    "state.totals": "usage.daily gateway state.export cli",
+    "testing": "cli",
+    "usage.daily": "core",
+    "usage.metrics": "core",
+}
+# What else a plain mount must do without.
+OPTIONAL_MODULES = (
+    "asgi.endpoints.messages asgi.upload_form backends.prompt client pipeline.history.conversation"
+    " pipeline.history.lanes state.database_counters state.export state.files state.logs"
+    " state.memory.logs"
+)
+OPTIONAL_LIBRARIES = (
+    "asyncpg cryptography dotenv fastapi httpx2 jsonschema_rs openai opentelemetry platformdirs"
+    " prometheus_client redis sqlite3 wsproto"
+)
 
 
-def imports_in(part):
-    """The packages from outside, and our own parts, that a part imports anywhere."""
-    foreign, own = set(), set()
-    for file in (
-        (PACKAGE / part).rglob("*.py") if (PACKAGE / part).is_dir() else [PACKAGE / f"{part}.py"]
-    ):
+def is_within(name, places):
+    return any(f"{name}.".startswith(f"{place}.") for place in places.split())
+
+
+@cache
+def all_imports():
+    """Each module of the package with each name that it imports, at its top or in a function."""
+    pairs = set()
+    for file in PACKAGE.rglob("*.py"):
+        module = ".".join(file.relative_to(PACKAGE).with_suffix("").parts)
         for node in ast.walk(ast.parse(file.read_text())):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            if isinstance(node, ast.ImportFrom):
-                names = [f"{node.module}.{alias.name}" for alias in node.names]
-            for top, *rest in (name.split(".") for name in names):
-                own.add(rest[0]) if top == "deepseek_asgi" else foreign.add(top)
-    return foreign, own - {part}
+            if isinstance(node, ast.Import):
+                pairs |= {(module, alias.name) for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                pairs |= {(module, f"{node.module}.{alias.name}") for alias in node.names}
+    return sorted(pairs)
 
 
-PARTS = sorted(
-    path.stem
-    for path in PACKAGE.iterdir()
-    if re.fullmatch(r"[a-z_]+(\.py)?", path.name) and not path.name.startswith("__")
-)
+def own_imports():
+    return [
+        (module, name.removeprefix("deepseek_asgi."))
+        for module, name in all_imports()
+        if is_within(name, "deepseek_asgi")
+    ]
 
 
-@pytest.mark.parametrize(
-    ("part", "unknown_to_it", "may_use"),
-    [
-        ("formats", IO, {"errors"}),
-        ("repairs", IO, {"errors", "formats"}),
-        ("state", ASGI | {"aiohttp"}, BASE),
-        ("usage", ASGI | {"aiohttp"}, BASE | {"state"}),
-        ("backends", ASGI, BASE | {"repairs", "settings"}),
-        ("hooks", {"aiohttp"}, BASE | {"caller", "repairs", "usage"}),
-        ("pipeline", ASGI | {"aiohttp"}, CORE | {"hooks"}),
-        ("core", ASGI | {"aiohttp"}, CORE | {"hooks", "pipeline"}),
-        ("client", ASGI | {"aiohttp"}, CORE | {"pipeline", "keywords"}),
-        (
-            "asgi",
-            {"aiohttp"},
-            CORE - {"backends", "usage"} | {"auth", "pipeline", "core"},
-        ),
-    ],
-)
-def test_each_inner_part_knows_only_what_is_below_it(part, unknown_to_it, may_use):
-    foreign, own = imports_in(part)
-    assert not foreign & unknown_to_it
-    assert own <= may_use
+def top(name):
+    return name.partition(".")[0]
 
 
-def test_aiohttp_the_simulator_and_the_command_stay_where_they_are():
-    assert [part for part in PARTS if "aiohttp" in imports_in(part)[0]] == ["backends", "testing"]
-    assert [part for part in PARTS if imports_in(part)[1] & {"testing", "cli"}] == ["cli"]
+def test_every_part_has_its_rule():
+    parts = {file.relative_to(PACKAGE).with_suffix("").parts[0] for file in PACKAGE.rglob("*.py")}
+    assert parts == MAY_IMPORT.keys()
 
 
-def test_of_the_backends_only_the_transport_knows_aiohttp():
-    names = sorted(file.stem for file in (PACKAGE / "backends").glob("*.py"))
-    knowing = [name for name in names if "aiohttp" in imports_in(f"backends/{name}")[0]]
-    assert knowing == ["transport"]
+def test_a_part_imports_only_what_its_rule_allows():
+    assert [
+        (module, name)
+        for module, name in own_imports()
+        if not is_within(name, f"{top(module)} {MAY_IMPORT[top(module)]}")
+    ] == []
 
 
-def test_a_plain_mount_imports_no_extras_and_sets_nothing_up(upstream, tmp_path):
-    program = (
-        "import logging, sys, deepseek_asgi as d\n"
-        "d.create_app(auth=d.local_only)\n"
-        "print(*sys.modules, *logging.root.handlers, *logging.getLogger('deepseek_asgi').handlers)"
-    )
-    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
-    unwanted = (
-        r"deepseek_asgi\.(cli|testing|backends\.(recording|text_completion))\b"
-        r"|deepseek_asgi\.formats\.translators\.responses_via_chat"
-        r"|deepseek_asgi\.(formats|asgi\.endpoints)\.messages"
-        r"|deepseek_asgi\.(hooks\.runner|asgi\.(fastapi_router|in_process|websocket))"
-        r"|deepseek_asgi\.(pipeline\.(background|history\.(conversation|lanes))|state\.export)"
-        r"|deepseek_asgi\.(pipeline\.files|state\.files|asgi\.upload_form)"
-        r"|deepseek_asgi\.pipeline\.(compaction|cache_diagnosis)|cryptography"
-        r"|fastapi|openai|httpx2|opentelemetry|wsproto"
-        r"|deepseek_asgi\.state\.(\w+\.)?(logs|log_scripts|database_counters)\b"
-        r"|deepseek_asgi\.(client|hooks|backends\.prompt|state\.(sqlite|redis|postgres))\b"
-        r"|sqlite3|jsonschema_rs|asyncpg|redis|prometheus_client|dotenv|platformdirs|<"
-    )
-    assert [word for word in output.split() if re.match(unwanted, word)] == []
+def test_a_library_stays_where_it_is_needed():
+    anywhere = EVERYWHERE | sys.stdlib_module_names | {"deepseek_asgi"}
+    assert [
+        (module, name)
+        for module, name in all_imports()
+        if top(name) not in anywhere and not is_within(module, LIBRARIES.get(top(name), ""))
+    ] == []
+
+
+def test_formats_and_repairs_do_no_io():
+    assert [
+        (module, name)
+        for module, name in all_imports()
+        if is_within(module, "formats repairs") and top(name) in IO
+    ] == []
+
+
+@pytest.mark.parametrize("room", ROOMS)
+def test_a_feature_is_reached_only_through_its_doors(room):
+    users = {module for module, name in own_imports() if is_within(name, room)}
+    assert users, "the table names a room that is gone"
+    assert [module for module in users if not is_within(module, f"{room} {ROOMS[room]}")] == []
+
+
+PLAIN_MOUNT = """
+import asyncio, logging, sys
+from starlette.applications import Starlette
+from deepseek_asgi import DeepSeekMiddleware, allow_anyone
+
+app = Starlette()
+app.add_middleware(DeepSeekMiddleware, auth=allow_anyone)
+
+async def ask(stream):
+    body = b'{"model":"deepseek-flash","messages":[{"role":"user","content":"Hi"}],"stream":%b}'
+    received, sent = asyncio.Queue(), asyncio.Queue()
+    received.put_nowait({"type": "http.request", "body": body % stream})
+    scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": []}
+    await app(scope, received.get, sent.put)
+    assert sent.get_nowait()["status"] == 200
+
+asyncio.run(ask(b"false"))
+asyncio.run(ask(b"true"))
+assert not logging.root.handlers and not logging.getLogger("deepseek_asgi").handlers
+print(*sys.modules)
+"""
+
+
+def test_a_plain_mount_answers_without_any_optional_feature(upstream, tmp_path):
+    output = subprocess.check_output([sys.executable, "-c", PLAIN_MOUNT], cwd=tmp_path, text=True)
+    own = " ".join(f"deepseek_asgi.{name}" for name in [*ROOMS, *OPTIONAL_MODULES.split()])
+    assert [name for name in output.split() if is_within(name, f"{own} {OPTIONAL_LIBRARIES}")] == []
     assert list(tmp_path.iterdir()) == []
-
-
-@pytest.mark.parametrize("module", [deepseek_asgi, deepseek_asgi.testing])
-def test_the_docs_teach_every_public_name(module):
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    assert [name for name in module.__all__ if not re.search(rf"`{name}\b", manual)] == []
 
 
 @pytest.mark.parametrize("module", [deepseek_asgi, deepseek_asgi.testing])

@@ -18,7 +18,9 @@ from deepseek_asgi.backends.base import UpstreamRequest
 from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.cli import configuration, probes
 from deepseek_asgi.cli.upstream import direct_pipeline, read_balance
-from deepseek_asgi.core import Core, backend_for, open_store, servers_for
+from deepseek_asgi.core import Core
+from deepseek_asgi.core.stores import open_store
+from deepseek_asgi.core.upstreams import backend_for, servers_for
 from deepseek_asgi.errors import ConfigurationError, GatewayError
 from deepseek_asgi.formats.models import MODELS_PATH, read_models
 from deepseek_asgi.pipeline import Pipeline

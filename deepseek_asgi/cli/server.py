@@ -25,7 +25,8 @@ from deepseek_asgi.cli import console
 from deepseek_asgi.cli.backlog import BACKLOG, AcceptErrorHandler
 from deepseek_asgi.cli.capacity import Capacity, raise_descriptor_limit
 from deepseek_asgi.cli.configuration import Configuration, access_rule, find_hooks
-from deepseek_asgi.core import Core, backend_for
+from deepseek_asgi.core import Core
+from deepseek_asgi.core.upstreams import backend_for
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.settings import CommandSettings
@@ -199,7 +200,12 @@ def _gateway_app(configuration: Configuration) -> GatewayApp:
     access = AccessControl(access_rule(settings), settings.allowed_origins)
     access.check_caller_ids(settings.callers)
     find_hooks(settings)
-    core = Core(settings, _backend(configuration), write_log=console.log_writer(settings))
+    core = Core(
+        settings,
+        _backend(configuration),
+        write_log=console.log_writer(settings),
+        is_simulated=settings.is_simulated,
+    )
     return GatewayApp(no_host, core, access, settings)
 
 

@@ -12,7 +12,7 @@ import asyncpg
 import pytest
 
 from deepseek_asgi import ConfigurationError, PostgresStore
-from deepseek_asgi.core import open_store
+from deepseek_asgi.core.stores import open_store
 from deepseek_asgi.state.logs import Change, LogId, Query
 from deepseek_asgi.state.postgres import database, pool
 from deepseek_asgi.state.store import Meter, StoreError, StoreRefusesWrites

@@ -10,7 +10,7 @@ import pytest
 from redis import Redis
 
 from deepseek_asgi import MemoryStore, PostgresStore, RedisStore, Usage
-from deepseek_asgi.core import open_store as store_named
+from deepseek_asgi.core.stores import open_store as store_named
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.state import erasure
 from deepseek_asgi.state.logs import Change, LogId

@@ -17,7 +17,8 @@ import anyio
 from deepseek_asgi.backends.remote import RemoteBackend
 from deepseek_asgi.cli.configuration import Configuration
 from deepseek_asgi.cli.upstream import Balance, direct_pipeline, read_balance
-from deepseek_asgi.core import open_store, servers_for, sqlite_file
+from deepseek_asgi.core.stores import open_store, sqlite_file
+from deepseek_asgi.core.upstreams import servers_for
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.postgres import PostgresStore

@@ -1,19 +1,19 @@
 """`Core`: what a gateway is made of, put together from the settings."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import msgspec
 
 from deepseek_asgi.backends.base import Backend
-from deepseek_asgi.backends.remote import RemoteBackend
-from deepseek_asgi.errors import ConfigurationError, GatewayError
+from deepseek_asgi.backends.remote import RemoteBackend as RemoteBackend
+from deepseek_asgi.core.policy import policy_for
+from deepseek_asgi.core.stores import open_store
+from deepseek_asgi.core.upstreams import backend_for, compaction_keys
+from deepseek_asgi.errors import ConfigurationError, GatewayError as GatewayError
 from deepseek_asgi.formats.chat import CHAT
-from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.codec import JSON as JSON
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.formats.shapes import check_request
+from deepseek_asgi.formats.shapes import check_request as check_request
 from deepseek_asgi.pipeline import Pipeline
 from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.failover import Failover
@@ -26,13 +26,13 @@ from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
 from deepseek_asgi.settings import (
-    CommandSettings,
+    CommandSettings as CommandSettings,
     Quota,
     Settings,
-    UpstreamSettings,
+    UpstreamSettings as UpstreamSettings,
     library_settings,
 )
-from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.state.memory import MemoryStore as MemoryStore
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.store import Store
 from deepseek_asgi.state.tool_orders import ToolOrders
@@ -50,18 +50,16 @@ if TYPE_CHECKING:
     from deepseek_asgi.usage.daily import DailyTotals
     from deepseek_asgi.usage.metrics import Metrics
 
-# With `own_keys` every request carries its caller's key, so this one is never sent.
-_NO_KEY_OF_OURS = "unused"
-# An alias gives defaults for the model's parameters, and these are none.
-_NOT_FOR_ALIASES = frozenset({"messages", "input", "stream", "store", "conversation_id"})
 # The keywords that take objects. For those of the second kind, a string is a setting.
 _OBJECTS = ("on_usage", "registry", "tracer_provider")
 _OBJECTS_OR_SETTINGS = ("store", "backend", "before", "after")
-_REDIS_SCHEMES = ("redis://", "rediss://", "valkey://", "valkeys://", "unix://")
 
 
 class Core:
-    """A pipeline, with its settings, store and metrics. It knows nothing of HTTP."""
+    """A pipeline, with its settings, store and metrics. It knows nothing of HTTP.
+
+    `is_simulated` says that no real upstream answers, so that nothing is billed.
+    """
 
     def __init__(
         self,
@@ -76,23 +74,13 @@ class Core:
         tracer_provider: "TracerProvider | None" = None,
         write_log: LogWriter | None = None,
         counts_everyone: bool = False,
+        is_simulated: bool = False,
     ) -> None:
         self.settings = settings
         failover = backend if isinstance(backend, Failover) else Failover([backend])
-        repairer = Repairer(_policy(settings))
+        repairer = Repairer(policy_for(settings))
         buffers = Buffers(settings.max_body_bytes, settings.max_buffered_bytes)
-        if settings.safety_check == "high" and not failover.can_check_safety():
-            raise ConfigurationError(
-                "safety_check needs an upstream with DeepSeek's profile and the chat backend."
-            )
-        if settings.allow_files and not failover.with_files(has_own_key=False):
-            raise ConfigurationError(
-                "allow_files needs an upstream with DeepSeek's profile and the chat backend."
-            )
-        if settings.isolate_callers and settings.callers.get("*", Quota()).account:
-            raise ConfigurationError(
-                'isolate_callers keeps accounts apart, but callers."*" gives all the same one.'
-            )
+        _check_together(settings, failover)
         hooks = _hooks(settings, before, after)
 
         self.traces = Traces(tracer_provider)
@@ -112,7 +100,7 @@ class Core:
             )
         self.totals: DailyTotals | None = None
         if settings.usage_totals:
-            self.totals = _totals(settings, self.store)
+            self.totals = _totals(self.store, is_simulated)
             observers.append(self.totals)
         reasoning = None
         profiles = [upstream.profile for upstream in failover.upstreams]
@@ -141,7 +129,7 @@ class Core:
             buffers=buffers,
             prices=settings.prices,
             observers=observers,
-            compaction_keys=lambda: _compaction_keys(settings, failover),
+            compaction_keys=lambda: compaction_keys(settings, failover),
         )
         if settings.allow_files:
             from deepseek_asgi.pipeline.files import Files
@@ -191,118 +179,20 @@ class Core:
         await self.store.aclose()
 
 
-def backend_for(settings: Settings, variables: Mapping[str, str], has_own_keys: bool) -> Failover:
-    """Return the backends that the settings describe."""
-    backends: list[Backend] = list(servers_for(settings, variables, has_own_keys))
-    if settings.backend == "prompt":
-        from deepseek_asgi.backends.text_completion import TextCompletionBackend
-
-        backends = [TextCompletionBackend(server) for server in backends]
-    return Failover(backends, rest_seconds=settings.rest_seconds)
-
-
-def servers_for(
-    settings: Settings, variables: Mapping[str, str], has_own_keys: bool
-) -> list[RemoteBackend]:
-    """Return a backend for each upstream's server. `variables` holds the keys of `upstreams`."""
-    if not settings.upstreams:
-        key = _NO_KEY_OF_OURS if has_own_keys else settings.api_key or ""
-        return [RemoteBackend(key, settings.base_url, {}, settings)]
-    if settings.base_url or settings.profile != "deepseek":
-        raise ConfigurationError("With upstreams, unset base_url (DEEPSEEK_BASE_URL) and profile.")
-    if settings.responses_via_chat:
-        raise ConfigurationError("With upstreams, set responses_via_chat in each that needs it.")
-    servers = []
-    for number, upstream in enumerate(settings.upstreams, start=1):
-        key = _NO_KEY_OF_OURS if has_own_keys else _key_of(upstream, number, variables)
-        own_settings = msgspec.structs.replace(
-            settings, profile=upstream.profile, responses_via_chat=upstream.responses_via_chat
-        )
-        servers.append(RemoteBackend(key, upstream.base_url, upstream.models, own_settings))
-    return servers
-
-
-def open_store(name: str | None) -> Store:
-    """Return the store that a name or URL stands for. Only that store's code is imported."""
-    if name is None or name == "memory":
-        return MemoryStore()
-    file = sqlite_file(name)
-    if file:
-        from deepseek_asgi.state.sqlite import SQLiteStore
-
-        return SQLiteStore(file)
-    if name.startswith(_REDIS_SCHEMES):
-        from deepseek_asgi.state.redis import RedisStore
-
-        return RedisStore(name)
-    from deepseek_asgi.state.postgres import PostgresStore
-    from deepseek_asgi.state.postgres.url import is_postgres_url
-
-    if is_postgres_url(name):
-        return PostgresStore(name)
-    raise ConfigurationError(
-        "store must be memory, sqlite, sqlite:///FILE, redis://HOST:PORT or "
-        "postgresql://HOST/DATABASE."
-    )
-
-
-def sqlite_file(name: str | None) -> Path | None:
-    """Return the file that a store's name stands for, or None if it is not SQLite's."""
-    if name is None or not (name == "sqlite" or name.startswith("sqlite:///")):
-        return None
-    from deepseek_asgi.state.sqlite.file import resolve_path
-
-    return resolve_path(name.partition(":///")[2])
-
-
-def _key_of(upstream: UpstreamSettings, number: int, variables: Mapping[str, str]) -> str:
-    variable = upstream.api_key_variable
-    if variable and not variables.get(variable):
-        raise ConfigurationError(f"Upstream {number} has no key: set {variable}.")
-    if variable:
-        return variables[variable]
-    if upstream.profile == "deepseek":
-        raise ConfigurationError(f"Upstream {number} has no key: give its api_key_variable.")
-    return ""
-
-
-def _compaction_keys(settings: Settings, failover: Failover) -> list[str]:
-    secrets = [backend.secret() for backend in failover.upstreams]
-    return [
-        *settings.compaction_keys,
-        *(key for key in secrets if key not in ("", _NO_KEY_OF_OURS)),
-    ]
-
-
-def _policy(settings: Settings) -> Policy:
-    return Policy(
-        aliases={name: _alias(name, target) for name, target in settings.aliases.items()},
-        disabled=frozenset(settings.disabled_repairs),
-        max_choices=settings.max_choices,
-        allow_files=settings.allow_files,
-        allow_file_ids=settings.allow_file_ids,
-        allow_server_tools=settings.allow_server_tools,
-        checks_safety=settings.safety_check == "high",
-        isolates_callers=settings.isolate_callers,
-    )
-
-
-def _alias(name: str, target: str | JSON) -> JSON:
-    """Return an alias's target as the fields of a request, or raise if they are wrong."""
-    fields = {"model": target} if isinstance(target, str) else target
-    model = fields.get("model")
-    if not isinstance(model, str) or not model:
+def _check_together(settings: Settings, failover: Failover) -> None:
+    """Raise for settings that are each right, and don't go with the others or the upstreams."""
+    if settings.safety_check == "high" and not failover.can_check_safety():
         raise ConfigurationError(
-            f'The alias {name!r} needs a model, as in "model": "deepseek-flash".'
+            "safety_check needs an upstream with DeepSeek's profile and the chat backend."
         )
-    forbidden = fields.keys() & _NOT_FOR_ALIASES
-    if forbidden:
-        raise ConfigurationError(f"The alias {name!r} can't give a default for {min(forbidden)}.")
-    try:
-        check_request({"messages": [{"role": "user"}], **fields}, CHAT.request_shape)
-    except GatewayError as error:
-        raise ConfigurationError(f"The alias {name!r} has a bad default. {error}") from None
-    return fields
+    if settings.allow_files and not failover.with_files(has_own_key=False):
+        raise ConfigurationError(
+            "allow_files needs an upstream with DeepSeek's profile and the chat backend."
+        )
+    if settings.isolate_callers and settings.callers.get("*", Quota()).account:
+        raise ConfigurationError(
+            'isolate_callers keeps accounts apart, but callers."*" gives all the same one.'
+        )
 
 
 def _hooks(settings: Settings, before: "Before | None", after: "After | None") -> "Hooks | None":
@@ -315,12 +205,11 @@ def _hooks(settings: Settings, before: "Before | None", after: "After | None") -
     return Hooks(given_before, given_after, settings.hook_timeout)
 
 
-def _totals(settings: Settings, store: Store) -> "DailyTotals":
+def _totals(store: Store, is_simulated: bool) -> "DailyTotals":
     from deepseek_asgi.usage.daily import DailyTotals
 
     if not hasattr(store, "logs"):
         raise ConfigurationError("usage_totals needs a store that has `logs`.")
-    is_simulated = isinstance(settings, CommandSettings) and settings.is_simulated
     return DailyTotals(store, is_simulated=is_simulated)
 
 
