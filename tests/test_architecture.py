@@ -61,7 +61,7 @@ LIBRARIES = {
     "pytest": "testing.fixtures",
     "redis": "state.redis",
     "sse_starlette": "asgi.sse asgi.shutdown",
-    "starlette": "asgi auth middleware hooks.threads cli",
+    "starlette": "asgi auth middleware hooks cli",
     "uvicorn": "cli",
     "wsproto": "cli",
 }
@@ -88,7 +88,7 @@ ROOMS = {
     "state.sqlite": "__init__ core.stores cli",
     "state.totals": "usage.daily gateway state.export cli",
     "testing": "cli",
-    "usage.daily": "core",
+    "usage.daily": "core cli.launch",
     "usage.metrics": "core",
 }
 # What else a plain mount must do without.

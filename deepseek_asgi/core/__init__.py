@@ -3,13 +3,13 @@
 import os
 from typing import TYPE_CHECKING, Any, Self
 
-
 from deepseek_asgi.backends.base import Backend
 from deepseek_asgi.backends.remote import RemoteBackend as RemoteBackend
 from deepseek_asgi.core.policy import policy_for
 from deepseek_asgi.core.stores import open_store
 from deepseek_asgi.core.upstreams import backend_for, compaction_keys
-from deepseek_asgi.errors import ConfigurationError, GatewayError as GatewayError
+from deepseek_asgi.errors import ConfigurationError
+from deepseek_asgi.errors import GatewayError as GatewayError
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import JSON as JSON
 from deepseek_asgi.formats.responses import RESPONSES
@@ -25,13 +25,13 @@ from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
+from deepseek_asgi.settings import CommandSettings as CommandSettings
 from deepseek_asgi.settings import (
-    CommandSettings as CommandSettings,
     Quota,
     Settings,
-    UpstreamSettings as UpstreamSettings,
     library_settings,
 )
+from deepseek_asgi.settings import UpstreamSettings as UpstreamSettings
 from deepseek_asgi.state.memory import MemoryStore as MemoryStore
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.store import Store

@@ -13,7 +13,15 @@ from tests.manual.markdown import DOCS, PAGES, anchors, blocks, links
 from tests.manual.runner import Session
 from tests.support.shared import ROOT
 
-REFERENCE = {"api", "architecture", "configuration", "limits", "performance", "upgrading"}
+REFERENCE = {
+    "api",
+    "architecture",
+    "configuration",
+    "limits",
+    "performance",
+    "reliability",
+    "upgrading",
+}
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 

@@ -1,0 +1,2 @@
+def setup(upstream):
+    upstream.script("Hello! How can I help?")
