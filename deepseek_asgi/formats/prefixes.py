@@ -15,6 +15,7 @@ from deepseek_asgi.formats.blocks import Block, cut
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.formats.history_encoder import HistoryEncoder, undecoded_items
 from deepseek_asgi.formats.shapes import check_request, decode_request
+from deepseek_asgi.formats.steps import Steps
 
 # A smaller body is read as a whole, since looking for what to spare costs more than it saves.
 MIN_BODY_BYTES = 32 << 10
@@ -51,7 +52,7 @@ def reading_of(format: Format, body: bytes, request: JSON) -> Reading:
 
 def read_after_prefix(
     format: Format, body: bytes, prefixes: Iterable[Sequence[Block]]
-) -> Reading | None:
+) -> Steps[Reading | None]:
     """Read a body with the help of whichever prefix it shares most with.
 
     Return None if there is none, or if the body is faulty. Reading all of it then gives the error.
@@ -72,13 +73,16 @@ def read_after_prefix(
     marker = {"role": "user", "content": secrets.token_hex(16)}
     rest = b"".join((body[:start], encode(marker), b",", body[end:]))
     try:
+        yield
         request = decode_request(rest)
+        yield
         check_request(request, format.request_shape)
     except GatewayError:
         return None
     items = request.get(field)
     if not isinstance(items, list) or items[:1] != [marker]:
         return None
+    yield
     encoder = HistoryEncoder.for_history(rest, items, field, known)
     history = [*chain.from_iterable(block.items for block in known), *items[1:]]
     return Reading({**request, field: history}, encoder, SentHistory(body, cut(history, known)))

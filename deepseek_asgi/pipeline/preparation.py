@@ -31,9 +31,7 @@ class Preparation:
     """Prepares one run's request. If a step fails, the attributes show how far it came."""
 
     def __init__(self, pipeline: "Pipeline", resources: Resources) -> None:
-        # The body until it is decoded, then the client's own request, and then that request with
-        # its model resolved and its history recalled.
-        self.body = b""
+        # The client's own request, and then that with its model resolved and its history recalled.
         self.request: JSON = {}
         self.draft: Draft | None = None
         self.reply: ReplyBuilder | None = None
@@ -76,8 +74,7 @@ class Preparation:
     ) -> None:
         """Take all the steps."""
         hooks = self._pipeline.hooks
-        self.body = body
-        draft = await self._resources.paced(self._read(format))
+        draft = await self._resources.paced(self._read(format, body))
         if overrides:
             draft = draft.edit(**overrides).caused_by(ROUTE)
         if hooks:
@@ -91,22 +88,20 @@ class Preparation:
 
     async def estimate_prompt(self, run: "Run", format: Format, body: bytes) -> int:
         """Return the tokens that a request would take. No model sees it, and so no hook does."""
-        self.body = body
-        draft = await self._recall(run, await self._resources.paced(self._read(format)))
+        draft = await self._recall(run, await self._resources.paced(self._read(format, body)))
         if self.compaction:
             draft = await self.compaction.opened(draft)
         return await self._resources.paced(prompt_tokens(format, draft.body))
 
-    def _read(self, format: Format) -> Steps[Draft]:
+    def _read(self, format: Format, body: bytes) -> Steps[Draft]:
         history = self._pipeline.histories.get(format)
         draft = yield from self._pipeline.repairer.read(
             format,
-            self.body,
+            body,
             prefixes=history.prefixes(self._resources.caller_id, format) if history else (),
             translated_from=self._translated_from,
             trail=self.trail,
         )
-        self.body = b""
         yield
         yield from self._resources.weigh(draft)
         return draft
@@ -127,21 +122,24 @@ class Preparation:
 
     async def _recall(self, run: "Run", draft: Draft) -> Draft:
         """Resolve the model, and add the history that the request goes on from."""
-        pipeline = self._pipeline
         draft = self.draft = self._resolve_model(draft)
         run.quota.check_model(draft.body["model"])
-        if draft.format in pipeline.histories:
-            history = pipeline.histories[draft.format]
+        history = self._pipeline.histories.get(draft.format)
+        if history:
             self.draft, self.thread = await history.recall(run.as_owner(), draft)
             if self.draft.history is not draft.history:
                 await self._resources.paced(self._resources.weigh(self.draft))
-        if not _involves_compaction(self.draft):
-            return self.draft
+        if _involves_compaction(self.draft):
+            return await self._cut_at_compaction(self.draft)
+        return self.draft
+
+    async def _cut_at_compaction(self, draft: Draft) -> Draft:
         from deepseek_asgi.pipeline.compaction import Compaction
 
-        keys = pipeline.compaction_keys()
-        self.compaction = Compaction(keys, self._resources, is_private=pipeline.hooks is not None)
-        return (await self.compaction.prepare(self.draft)).caused_by(SUMMARY)
+        keys = self._pipeline.compaction_keys()
+        is_private = self._pipeline.hooks is not None
+        self.compaction = Compaction(keys, self._resources, is_private=is_private)
+        return (await self.compaction.prepare(draft)).caused_by(SUMMARY)
 
 
 def _involves_compaction(draft: Draft) -> bool:

@@ -81,7 +81,7 @@ class Repairer:
         """Decode and check a request for an answer, which may begin with one of `prefixes`."""
         body = yield from _within_limits(body)
         changes: tuple[str, ...] = ()
-        reading = read_after_prefix(format, body, prefixes) if prefixes else None
+        reading = (yield from read_after_prefix(format, body, prefixes)) if prefixes else None
         if reading is None:
             request, body, changes = yield from self._decode(body, format.request_shape)
             yield

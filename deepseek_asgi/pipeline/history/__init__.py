@@ -152,12 +152,16 @@ class History(ABC):
         return snapshot.as_entries(stored_id, draft.encoder, draft.sent_blocks, max_bytes)
 
     async def _put_snapshot(self, owner: Owner, draft: Draft, entries: dict[str, bytes]) -> None:
+        """Store a snapshot's entries, and keep the start of its history ready for the next turn."""
         ttl = self._settings.snapshot_ttl
+        if not (self._prefixes and draft.sent_blocks):
+            await owner.fence(self._store).put(entries, ttl)
+            return
+        await owner.pause()
+        blocks = spelled_blocks(draft.format, draft.sent.body, draft.sent_blocks)
         await owner.fence(self._store).put(entries, ttl)
-        if self._prefixes and draft.sent_blocks:
-            # Only now, so that no text is kept that the store was not given.
-            blocks = spelled_blocks(draft.format, draft.sent.body, draft.sent_blocks)
-            self._prefixes.keep(owner.caller_id, draft.format.name, blocks, ttl)
+        # Straight after the write, so that it heeds an erasure as that does.
+        self._prefixes.keep(owner.caller_id, draft.format.name, blocks, ttl)
 
     def not_found(self, what: str, param: str | None, code: str) -> GatewayError:
         """Make one error for every cause, so that it tells nothing of other callers' ids."""
