@@ -68,13 +68,15 @@ class Connection:
         self._conventions = conventions
         self._loop = asyncio.get_running_loop()
         # One timer looks at all the deadlines, so that a send needs none of its own.
-        self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
+        first_tick = min(TICK_SECONDS, settings.ping_interval)
+        self._timer = self._loop.call_later(first_tick, self._check_deadlines)
         self._has_whole_body = False
         self._upload_deadline = inf
         self._send_deadline = inf
         self._grace = Grace(settings.shutdown_grace)
+        # A keep-alive is a ping in a stream, and a blank line ahead of a slow whole reply.
         self._keepalive_due = inf
-        # The task that sends, or has sent, the latest blank line ahead of a slow whole reply.
+        # The task that sends, or has sent, the latest one.
         self._keepalive: asyncio.Task[None] | None = None
         # The task that waits for the client to leave.
         self._listener: asyncio.Task[Message] | None = None
@@ -83,9 +85,8 @@ class Connection:
         # The `http.response.start` message, until the first piece of the body goes with it.
         self._held_start: Message = {}
         self._error_headers: Mapping[str, str] = {}
-        self._start_lock = asyncio.Lock()
         self._has_finished = False
-        # Makes the events that end a stream in an error.
+        # Makes the events that end a stream in an error. A whole reply has none.
         self._ending: Callable[[GatewayError], bytes] | None = None
         # The headers of a run that has been given away.
         self._kept_headers: Mapping[str, str] = {}
@@ -198,10 +199,11 @@ class Connection:
         """Send whole, encoded events as they come. `ending` makes the last ones after an error."""
         self._ending = ending
         self._is_replying = True
-        response = EventStream(
-            self._delivered(frames), self._conventions.ping, self._settings.ping_interval
-        )
-        await response(self.request.scope, self._receive_for_stream, self._send_message)
+        response = EventStream(self._delivered(frames))
+        try:
+            await response(self.request.scope, self._receive_for_stream, self._send_for_stream)
+        finally:
+            self._keepalive_due = inf
         if not self._has_finished:
             raise client_left()
 
@@ -213,6 +215,16 @@ class Connection:
             await self._loop.create_future()
         return message
 
+    async def _send_for_stream(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            # Held until the first event or ping, so that an early failure gets a real status.
+            self._held_start = message
+            self._keepalive_due = monotonic() + self._settings.ping_interval
+            return
+        if self._keepalive:
+            await self._wait_for_keepalive()
+        await self._send_body(message)
+
     async def send_error(self, error: GatewayError) -> None:
         """Send an error: as the reply if none has begun, else as the stream's last event."""
         # A client that has left gets a status all the same, or the host's middleware logs an error.
@@ -220,7 +232,8 @@ class Connection:
             return
         error = self._conventions.restate(error, self.request.headers, self.run.id)
         with anyio.move_on_after(ERROR_SEND_SECONDS), suppress(OSError, GatewayError):
-            if self._keepalive:
+            await self._wait_for_keepalive()
+            if self._keepalive and not self._ending:
                 await self._send_late_error(error)
                 return
             if not self.has_started:
@@ -236,7 +249,9 @@ class Connection:
         """Fail a whole reply whose 200 has gone. An SDK would take any JSON for an answer."""
         not_json = f"Error {error.status} ({error.code}) after the status line:\n".encode()
         # SDKs repeat a call whose body breaks off, and don't repeat one whose body they can't read.
-        await self._send_rest(not_json + encode(error.envelope()), is_cut=error.invites_retry())
+        # The server breaks off a body whose end it isn't given.
+        body = not_json + encode(error.envelope())
+        await self._send_body(_body_message(body, has_more=error.invites_retry()))
 
     async def _frames_of_run(self, format: Format) -> AsyncGenerator[bytes, None]:
         async for events in self.run.events():
@@ -253,59 +268,44 @@ class Connection:
 
     async def _send_whole(self, status: int, content_type: str, body: bytes) -> None:
         if self._keepalive:
-            await self._send_rest(body)
-            return
-        headers = [(b"content-type", content_type.encode()), (b"content-length", b"%d" % len(body))]
-        self._held_start = {"type": "http.response.start", "status": status, "headers": headers}
-        await self._send_message({"type": "http.response.body", "body": body})
-
-    async def _send_blank_line(self) -> None:
+            await self._wait_for_keepalive()
         if not self.has_started:
+            length = b"%d" % len(body)
+            headers = [(b"content-type", content_type.encode()), (b"content-length", length)]
+            self._held_start = _start_message(status, headers)
+        await self._send_body(_body_message(body, has_more=False))
+
+    async def _send_keepalive(self) -> None:
+        if not (self._ending or self.has_started):
             # The second header stops nginx from holding the blank lines back.
             headers = [(b"content-type", b"application/json"), (b"x-accel-buffering", b"no")]
-            self._held_start = {"type": "http.response.start", "status": 200, "headers": headers}
+            self._held_start = _start_message(200, headers)
+        filler = self._conventions.ping if self._ending else b"\n"
         try:
-            await self._send_message(
-                {"type": "http.response.body", "body": b"\n", "more_body": True}
-            )
+            await self._send_body(_body_message(filler, has_more=True))
         except GatewayError as error:
             self.run.cancel(error)
 
-    async def _send_rest(self, body: bytes, is_cut: bool = False) -> None:
-        """Send what follows the blank lines. The server closes a connection whose body is cut."""
-        assert self._keepalive
-        await asyncio.wait([self._keepalive])
-        await self._send_message({"type": "http.response.body", "body": body, "more_body": is_cut})
+    async def _wait_for_keepalive(self) -> None:
+        """Let a keep-alive go first. None begins during a send, so no two sends overlap."""
+        while self._keepalive and not self._keepalive.done():
+            await asyncio.wait([self._keepalive])
 
-    async def _send_message(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            # Held until the first event or ping, so that an early failure gets a real status.
-            self._held_start = message
-            return
-        is_sending = self._send_deadline < inf
-        if is_sending and message["body"] == self._conventions.ping:
-            return
+    async def _send_body(self, message: Message) -> None:
+        """Send a piece of the body, and before it the status line if that is still held."""
         self._send_deadline = monotonic() + self._settings.send_timeout
         try:
             if self._held_start:
-                await self._send_start()
+                start, self._held_start = self._held_start, {}
+                self.has_started = True
+                self.run.mark_headers_sent()
+                await self._send({**start, "headers": start["headers"] + self._own_headers()})
             await self._send(message)
         except OSError:
             # Some servers say so when the client has left.
             raise client_left() from None
         self._send_deadline = inf
         self._has_finished = not message.get("more_body")
-
-    async def _send_start(self) -> None:
-        # A ping and the first event may both get here, and neither must overtake the status line.
-        async with self._start_lock:
-            if not self._held_start:
-                return
-            self.has_started = True
-            self.run.mark_headers_sent()
-            headers = self._held_start["headers"] + self._own_headers()
-            await self._send({**self._held_start, "headers": headers})
-            self._held_start = {}
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
         headers = {**(self._kept_headers or self._run_headers()), **self._error_headers}
@@ -324,15 +324,31 @@ class Connection:
     # Deadlines.
 
     def _check_deadlines(self) -> None:
-        self._timer = self._loop.call_later(TICK_SECONDS, self._check_deadlines)
         now = monotonic()
-        if now >= self._keepalive_due and (not self._keepalive or self._keepalive.done()):
-            settings = self._settings
-            self._keepalive_due = now + min(settings.ping_interval, settings.keepalive_after)
-            self._keepalive = self._loop.create_task(self._send_blank_line())
+        if now >= self._keepalive_due:
+            self._begin_keepalive(now)
+        next_tick = min(TICK_SECONDS, self._settings.ping_interval, self._keepalive_due - now)
+        self._timer = self._loop.call_later(next_tick, self._check_deadlines)
         if now >= self._send_deadline:
             self.run.cancel(client_stalled())
         elif now >= self._upload_deadline:
             self.run.cancel(upload_timed_out(self._settings.upload_timeout))
         elif self._grace.is_over():
             self.run.cancel(shutting_down())
+
+    def _begin_keepalive(self, now: float) -> None:
+        interval = self._settings.ping_interval
+        if not self._ending:
+            interval = min(interval, self._settings.keepalive_after)
+        self._keepalive_due = now + interval
+        is_sending = self._send_deadline < inf or (self._keepalive and not self._keepalive.done())
+        if not (is_sending or self._has_finished):
+            self._keepalive = self._loop.create_task(self._send_keepalive())
+
+
+def _start_message(status: int, headers: list[tuple[bytes, bytes]]) -> Message:
+    return {"type": "http.response.start", "status": status, "headers": headers}
+
+
+def _body_message(body: bytes, has_more: bool) -> Message:
+    return {"type": "http.response.body", "body": body, "more_body": has_more}

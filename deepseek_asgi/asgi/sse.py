@@ -6,7 +6,6 @@ last has been written.
 
 import asyncio
 from collections.abc import AsyncIterator
-from functools import partial
 from math import inf
 from typing import Any
 
@@ -36,23 +35,19 @@ class _Unlogged(bytes):
 
 
 class EventStream(EventSourceResponse):
-    """A response that sends frames, and pings.
+    """A response that sends frames until they end or the client leaves.
 
     It has no send timeout and ignores a shutdown. sse-starlette would end the stream quietly, which
-    an SDK takes for a whole answer, so `Connection` sees to both and sends an error event.
+    an SDK takes for a whole answer, so `Connection` sees to both and sends an error event. The
+    timer that it has for that also sends the pings, which saves a task for each stream.
 
     The arguments alone give that behaviour. The two overrides of private methods only skip work
     that is then of no use. docs/performance.md has their gain, and setup.cfg the upper bound on
     sse-starlette that they need.
     """
 
-    def __init__(self, frames: AsyncIterator[Frame], ping: bytes, ping_interval: float) -> None:
-        super().__init__(
-            frames,
-            ping=ping_interval,
-            ping_message_factory=partial(Frame, ping),
-            shutdown_grace_period=inf,
-        )
+    def __init__(self, frames: AsyncIterator[Frame]) -> None:
+        super().__init__(frames, ping=0, shutdown_grace_period=inf)
 
     def _send_with_timeout(self, send: Send, message: Message) -> Any:
         # Skips a cancel scope for each send, and a guard that only a synchronous iterator needs.
