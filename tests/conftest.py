@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from deepseek_asgi import allow_anyone, create_app
 from deepseek_asgi.testing.script import default_reply
+from tests.support.effort import EXAMPLES
 from tests.support.judge import judge
 from tests.support.postgres import PgBouncer, Postgres
 from tests.support.servers import (
@@ -27,6 +28,7 @@ from tests.support.standin import running_standin
 
 settings.register_profile(
     "seeded",
+    max_examples=EXAMPLES,
     derandomize=True,
     deadline=None,
     database=None,
@@ -61,6 +63,9 @@ def clean_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    # No test reaches a public host, and each new client would load all their authorities.
+    monkeypatch.setenv("SSL_CERT_FILE", "")
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     if sys.platform == "darwin":
         # There, older versions of platformdirs go by the home folder alone.
         monkeypatch.setenv("HOME", str(tmp_path))

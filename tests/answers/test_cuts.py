@@ -4,7 +4,7 @@ import json
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from deepseek_asgi.formats.chat import CHAT
@@ -20,6 +20,7 @@ from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.testing import Reply, ToolCall, writing
 from tests.answers import cases
 from tests.answers.cases import CLOSERS, LEAK, UNUSABLE, USABLE, Case
+from tests.support.effort import more_examples
 from tests.support.samples import chunk
 
 ROUTES = {
@@ -94,7 +95,7 @@ TEXTS = st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join)
 ARGUMENTS = st.sampled_from(['{"path": "a"}', '{"input": {"path": "a"}}', "{", "", "{}" + CLOSERS])
 
 
-@settings(max_examples=max(settings.default.max_examples, 600))
+@more_examples(6)
 @given(
     text=TEXTS,
     reasoning=TEXTS,

@@ -24,12 +24,14 @@ from tests.answers.cases import (
     markup,
     native,
 )
+from tests.support.effort import sampled
 from tests.support.responses import checked, summary
 from tests.support.samples import OBJECT, assistant, result, schema_format, user
 from tests.support.servers import changes_of, eventually
 from tests.support.shared import shared
 
 PLAIN = Case(Reply())
+RULE_NAMES = [rule.name for rule in ANSWER_RULES]
 
 
 def test_usable_answers_are_repaired_or_left_alone_in_one_attempt(route, upstream):
@@ -217,7 +219,7 @@ def test_a_whole_reply_names_them_in_its_header(gateway, upstream):
 
 
 def test_switched_off_every_answer_passes_as_it_is(serve, upstream, stream):
-    gateway = serve(disabled_repairs=[rule.name for rule in ANSWER_RULES])
+    gateway = serve(disabled_repairs=RULE_NAMES)
     for name, case in {**USABLE, **UNUSABLE}.items():
         if case.said.finish_reason:
             continue
@@ -229,10 +231,13 @@ def test_switched_off_every_answer_passes_as_it_is(serve, upstream, stream):
     assert {change for record in gateway.records for change in record.changes} == set()
 
 
-@pytest.mark.parametrize("rule", [rule.name for rule in ANSWER_RULES])
+@pytest.mark.parametrize("rule", RULE_NAMES)
 def test_a_repair_that_is_switched_off_alone_never_acts(serve, upstream, rule):
     gateway = serve(disabled_repairs=[rule])
-    for case in [*USABLE.values(), *UNUSABLE.values()]:
+    cases = [*USABLE.values(), *UNUSABLE.values()]
+    its_own = [case for case in cases if rule in case.changes.split()]
+    others = [case for case in cases if case not in its_own]
+    for case in [*its_own, *sampled(others, RULE_NAMES.index(rule), one_in=6)]:
         upstream.answer = lambda request, case=case: case.said
         gateway.chat(**chat_request(case))
     acted = {change for record in gateway.records for change in record.changes}

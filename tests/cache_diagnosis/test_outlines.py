@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from deepseek_asgi import GatewayError
@@ -16,6 +16,7 @@ from deepseek_asgi.repairs.profiles import DEEPSEEK, GENERIC
 from tests.cache_diagnosis.changes import FLASH, PRO
 from tests.repairs import strategies
 from tests.repairs.repairing import REPAIRS, path_of, read, repair
+from tests.support.effort import more_examples
 from tests.support.judge import refusal, rendered_prompt
 from tests.support.junk import JUNK, places_in
 from tests.support.samples import user
@@ -33,7 +34,7 @@ def prompt(draft):
     return text[: text.rindex("<｜Assistant｜>")]
 
 
-@settings(max_examples=settings().max_examples * 3)
+@more_examples(3)
 @given(requests, st.sampled_from([FLASH, PRO]), st.data())
 def test_outlines_differ_if_and_only_if_the_prompts_do(request, model, data):
     field = "messages" if "messages" in request else "input"

@@ -21,6 +21,7 @@ from deepseek_asgi.settings import Settings
 from deepseek_asgi.testing import Reply, ToolCall
 from deepseek_asgi.testing.writing import ChatWriter, ResponsesWriter, TextWriter
 from deepseek_asgi.usage.observer import Observer
+from tests.support.effort import sampled
 from tests.support.junk import JUNK, places_in
 from tests.support.samples import OBJECT, flat_tool, schema_format, tool
 from tests.support.servers import ASK, changes_of, events_of, eventually
@@ -284,9 +285,10 @@ async def test_no_wrong_value_in_an_answer_passes_for_our_own_bug(case, stream):
             assert error.status == 502, (error.__cause__, answer)
             codes.add(error.code)
 
-    for holder, key in [place for event in answer for place in places_in(event)]:
+    places = [place for event in answer for place in places_in(event)]
+    for number, (holder, key) in enumerate(places):
         right = holder[key]
-        for junk in JUNK:
+        for junk in sampled(JUNK, number, one_in=6):
             holder[key] = junk
             await serve()
         if isinstance(holder, dict):

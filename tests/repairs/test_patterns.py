@@ -2,13 +2,14 @@
 
 import jsonschema_rs
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from deepseek_asgi.repairs.schemas import SchemaChecker, TooCostly
 from deepseek_asgi.repairs.schemas.pattern_search import Search
 from deepseek_asgi.repairs.schemas.patterns import Pattern
 from tests.repairs.repairing import accepted
+from tests.support.effort import more_examples
 from tests.support.samples import tool
 
 
@@ -130,7 +131,7 @@ with_backreference = st.builds(
 )
 
 
-@settings(max_examples=300)
+@more_examples(3)
 @given(one_of(["{}", "^{}$"]), sources | with_backreference, texts)
 def test_a_search_agrees_with_the_library(form, source, texts):
     pattern = Pattern(form.format(source))

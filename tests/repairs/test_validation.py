@@ -2,12 +2,13 @@
 
 import jsonschema_rs
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from deepseek_asgi.formats.codec import copy_json
 from deepseek_asgi.repairs.schemas import SchemaChecker, TooCostly, Validation
 from deepseek_asgi.repairs.schemas.document import UNKNOWN_KEYWORDS
+from tests.support.effort import more_examples
 
 one_of = st.sampled_from
 names = one_of("abc")
@@ -71,7 +72,7 @@ def librarys_mismatch(schema, value):
     return None
 
 
-@settings(max_examples=400)
+@more_examples(4)
 @given(schemas, one_of(sorted(UNKNOWN_KEYWORDS)), st.lists(values, min_size=5, max_size=5))
 def test_the_verdict_is_the_librarys(schema, draft, instances):
     schema = copy_json({"$schema": draft, "definitions": DEFINITIONS, **schema})
