@@ -3,6 +3,7 @@ import gc
 import itertools
 import os
 import re
+import signal
 import sys
 from contextlib import ExitStack, closing
 
@@ -41,6 +42,10 @@ settings.load_profile("seeded")
 def pytest_sessionstart():
     # With PYTHONDONTWRITEBYTECODE set, each process that a test starts would compile it anew.
     compileall.compile_dir(ROOT / "deepseek_asgi", quiet=2)
+    # A background job ignores these, and so would those processes. A handler is not inherited.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *arguments: None)
 
 
 @pytest.hookimpl(wrapper=True)
