@@ -37,6 +37,10 @@ COMMANDS = {
 STALLING = Reply("One two three four", reasoning="", fault="stall", after=3)
 
 
+def text_of(chunks):
+    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+
 def kill_group(pid):
     with suppress(ProcessLookupError):
         os.killpg(pid, SIGKILL)
@@ -74,11 +78,20 @@ def test_streams_disconnects_usage_and_shutdown(server, app, upstream, spawn, st
     assert "Traceback" not in process.output
 
     upstream.script(Reply("Ends in time.", reasoning="", pace=0.2))
+    if server == "hypercorn" and sys.version_info >= (3, 12, 1):
+        # There it waits for every connection to close before its own timeout begins.
+        short = client.sdk_chat(stream=True)
+        with client.sdk_chat(stream=True):
+            process.popen.terminate()
+            assert text_of(short) == "Ends in time."
+        process.popen.wait(TIMEOUT)
+        assert usage()[5:] == ["ok", "client_left"]
+        return
     with ThreadPoolExecutor(2) as pool:
         short = client.sdk_chat(stream=True)
         endless = pool.submit(list, client.sdk_chat(stream=True))
         process.popen.terminate()
-        assert "".join(chunk.choices[0].delta.content or "" for chunk in short) == "Ends in time."
+        assert text_of(short) == "Ends in time."
         error = endless.exception(TIMEOUT)
     process.popen.wait(TIMEOUT)
     if server == "hypercorn":

@@ -208,13 +208,18 @@ class ResponsesWriter(Writer):
         yield "content_part.done", {**place, "part": part}
 
 
-def _bytes_of_text(value: object) -> int:
-    if isinstance(value, str):
-        return len(value.encode(errors="replace"))
-    if isinstance(value, list):
-        return sum(map(_bytes_of_text, value))
-    if not isinstance(value, dict):
-        return 0
-    if value.get("type") in ("image_url", "input_image", "file"):
-        return 4 * estimates.MEDIA_TOKENS
-    return sum(map(_bytes_of_text, value.values()))
+def _bytes_of_text(request: JSON) -> int:
+    # No recursion, since Python 3.12 and later parse JSON that is nested deeper than it can go.
+    total = 0
+    pending: list[object] = [request]
+    while pending:
+        match pending.pop():
+            case str(text):
+                total += len(text.encode(errors="replace"))
+            case list(items):
+                pending += items
+            case {"type": "image_url" | "input_image" | "file"}:
+                total += 4 * estimates.MEDIA_TOKENS
+            case dict(fields):
+                pending += fields.values()
+    return total

@@ -178,13 +178,17 @@ def test_an_error_about_a_translated_message_is_shown_at_the_clients_own(gateway
     expect(visit(gateway).locator("mark")).to_have_text(json.dumps(user([document])))
 
 
-def test_odd_items_are_shown_as_they_are(gateway, visit):
+def test_odd_items_are_shown_as_they_are(gateway, visit, monkeypatch):
     page = visit(gateway)
     odd = [None, 7, [], {"role": {}, "content": [None, {"type": 1}]}, {"type": "x_call"}]
     for number, body in enumerate(({"messages": odd}, {"messages": {"a": 1}, "tools": odd})):
         gateway.post("/chat/completions", model=f"odd-{number}", **body)
         expect(page.locator("main")).to_contain_text(f"odd-{number}" if number else "messages[4]")
-    gateway.http.post("/v1/chat/completions", content='{"a":' + "[" * 900 + "]" * 900 + "}")
+    deep = gateway.http.post("/v1/chat/completions", content='{"a":' + "[" * 900 + "]" * 900 + "}")
+    expect(page.locator(".top")).to_contain_text(deep.headers["x-request-id"])
+    # Whether that is too deep to compare depends on the version of Python.
+    monkeypatch.setattr("deepseek_asgi.cli.inspector.record.MAX_STAGE_BYTES", 0)
+    gateway.chat()
     expect(page.locator("main")).to_contain_text("too large to compare")
 
 

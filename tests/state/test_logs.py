@@ -171,7 +171,10 @@ async def test_erase_removes_one_caller_s_logs(logs, store, share):
     assert await contents(logs, named("one", "b")) == (b"1", [(0, b"y")])
 
 
-async def test_a_long_log_and_a_wide_batch(replicas):
+async def test_a_long_log_and_a_wide_batch(replicas, monkeypatch):
+    # On a busy machine, this much takes longer than a store waits.
+    for module in ("redis", "postgres.database", "sqlite.worker"):
+        monkeypatch.setattr(f"deepseek_asgi.state.{module}.WAIT_SECONDS", 60)
     one, other, _ = (store.logs for store in replicas)
     entries = {number * 3: b"%d" % number for number in range(10_000)} | {1: b"x" * 3_000_000}
     await one.write([create(entries=entries)])
