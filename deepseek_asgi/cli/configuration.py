@@ -2,20 +2,18 @@
 
 import os
 import sys
-import tomllib
 from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dotenv.parser import parse_stream
 from platformdirs import user_config_path
 
 from deepseek_asgi.auth import AccessRule, allow_anyone, api_keys, is_loopback, local_only, own_keys
 from deepseek_asgi.backends.endpoint import DEEPSEEK_URL
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.settings import CommandSettings, from_mapping, from_variables, variable_for
-from deepseek_asgi.state.postgres.url import network_hosts
+from deepseek_asgi.state.urls import network_hosts
 
 DOTENV = Path(".env")
 
@@ -40,7 +38,8 @@ def load(
 ) -> Configuration:
     """Read and check the settings from all their sources.
 
-    `dotenv` stands in for the variables of `.env`, and `default_store` for the host's default.
+    `dotenv` replaces the variables of `.env`. `default_store` is used if no source names a store;
+    without it, that is SQLite on a loopback address and memory on any other.
     """
     if dotenv is None:
         dotenv = read_dotenv()
@@ -97,7 +96,9 @@ def callers_keys(settings: CommandSettings) -> dict[str, str]:
         return settings.keys or {}
     pairs = [entry.partition(":") for entry in settings.keys.split(",") if entry.strip()]
     keys = {name.strip(): key.strip() for name, _, key in pairs}
-    if not keys or len(keys) < len(pairs) or not all([*keys, *keys.values()]):
+    has_repeats = len(keys) < len(pairs)
+    has_blanks = not all(name and key for name, key in keys.items())
+    if not keys or has_repeats or has_blanks:
         raise ConfigurationError(
             "DEEPSEEK_ASGI_KEYS must be name:key,name:key, each name used once."
         )
@@ -153,6 +154,8 @@ def read_dotenv() -> dict[str, str | None]:
     """Return all the variables of `.env`."""
     if not DOTENV.is_file():
         return {}
+    from dotenv.parser import parse_stream
+
     # The bare parser expands no ${...}, which would let the file copy a key from the environment.
     lines = list(parse_stream(StringIO(_read(DOTENV))))
     for line in lines:
@@ -169,6 +172,8 @@ def _from_user_file() -> dict[str, Any]:
 def _from_file(file: Path | None) -> dict[str, Any]:
     if file is None:
         return {}
+    import tomllib
+
     try:
         return from_mapping(tomllib.loads(_read(file)), f" in {file}")
     except tomllib.TOMLDecodeError as error:
@@ -199,15 +204,18 @@ def _refuse_hooks(from_dotenv: Mapping[str, Any]) -> None:
 def _guard_keys(
     settings: CommandSettings, from_dotenv: Mapping[str, Any], key_names: list[str]
 ) -> None:
-    """`.env` may have come with a cloned repository, so it may put only its own keys at risk."""
+    """Refuse a setting in `.env` that would expose a key from another source.
+
+    The file may have come with a cloned repository, so it may put only its own keys at risk.
+    """
     if settings.upstreams:
-        is_key_foreign = any(map(os.environ.get, key_names))
+        has_outside_key = any(map(os.environ.get, key_names))
     else:
-        is_key_foreign = bool(settings.api_key) and "api_key" not in from_dotenv
-    if settings.offline or settings.replay or not (is_key_foreign or settings.own_keys):
+        has_outside_key = bool(settings.api_key) and "api_key" not in from_dotenv
+    if settings.is_simulated or not (has_outside_key or settings.own_keys):
         return
     risks = {
-        "base_url": (settings.base_url or "").rstrip("/").removesuffix("/v1") != DEEPSEEK_URL,
+        "base_url": not is_deepseeks_url(settings.base_url),
         "upstreams": settings.upstreams,
         "host": not is_loopback(settings.host),
         "allow_anyone": settings.allow_anyone,

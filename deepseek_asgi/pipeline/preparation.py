@@ -17,19 +17,8 @@ from deepseek_asgi.formats.translators import TranslatedRequest
 from deepseek_asgi.pipeline.history import StoredThread
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.repairs import additions
-from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.repairs.trail import (
-    BACKGROUND,
-    DECODING,
-    HOOK,
-    MESSAGES_VIA_CHAT,
-    ROUTE,
-    STORE,
-    SUMMARY,
-    Step,
-    Trail,
-)
+from deepseek_asgi.repairs.trail import HOOK, ROUTE, SUMMARY, Trail
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
@@ -42,9 +31,7 @@ class Preparation:
     """Prepares one run's request. If a step fails, the attributes show how far it came."""
 
     def __init__(self, pipeline: "Pipeline", resources: Resources) -> None:
-        # The body until it is decoded, then the client's own request, and then that request with
-        # its model resolved and its history recalled.
-        self.body = b""
+        # The client's own request, and then that with its model resolved and its history recalled.
         self.request: JSON = {}
         self.draft: Draft | None = None
         self.reply: ReplyBuilder | None = None
@@ -68,11 +55,9 @@ class Preparation:
 
     async def decode(self, body: bytes, shape: type[Shape]) -> JSON:
         """Read a request that is not to be prepared as it is."""
-        if self.trail:
-            self.trail.body = body
-        decoded = await self._resources.paced(self._pipeline.repairer.decode(body, shape))
-        if self.trail:
-            self.trail.add(Step(DECODING, decoded.request, None))
+        decoded = await self._resources.paced(
+            self._pipeline.repairer.decode(body, shape, self.trail)
+        )
         self._early_changes += decoded.changes
         return decoded.request
 
@@ -89,8 +74,7 @@ class Preparation:
     ) -> None:
         """Take all the steps."""
         hooks = self._pipeline.hooks
-        self.body = body
-        draft = await self._resources.paced(self._read(format))
+        draft = await self._resources.paced(self._read(format, body))
         if overrides:
             draft = draft.edit(**overrides).caused_by(ROUTE)
         if hooks:
@@ -104,21 +88,20 @@ class Preparation:
 
     async def estimate_prompt(self, run: "Run", format: Format, body: bytes) -> int:
         """Return the tokens that a request would take. No model sees it, and so no hook does."""
-        self.body = body
-        draft = await self._recall(run, await self._resources.paced(self._read(format)))
+        draft = await self._recall(run, await self._resources.paced(self._read(format, body)))
         if self.compaction:
             draft = await self.compaction.opened(draft)
         return await self._resources.paced(prompt_tokens(format, draft.body))
 
-    def _read(self, format: Format) -> Steps[Draft]:
-        cause = DECODING
-        if self.trail and self.trail.latest():
-            # The route has decoded the client's body already, and has made this one of it.
-            cause = MESSAGES_VIA_CHAT if self._translated_from else ROUTE
-        draft = yield from self._pipeline.repairer.read(format, self.body, self.trail, cause)
-        self.body = b""
-        if self._translated_from:
-            draft = draft.replace(translated_from=self._translated_from)
+    def _read(self, format: Format, body: bytes) -> Steps[Draft]:
+        history = self._pipeline.histories.get(format)
+        draft = yield from self._pipeline.repairer.read(
+            format,
+            body,
+            prefixes=history.prefixes(self._resources.caller_id, format) if history else (),
+            translated_from=self._translated_from,
+            trail=self.trail,
+        )
         yield
         yield from self._resources.weigh(draft)
         return draft
@@ -139,35 +122,24 @@ class Preparation:
 
     async def _recall(self, run: "Run", draft: Draft) -> Draft:
         """Resolve the model, and add the history that the request goes on from."""
-        pipeline = self._pipeline
         draft = self.draft = self._resolve_model(draft)
         run.quota.check_model(draft.body["model"])
-        if draft.format in pipeline.histories:
-            history = pipeline.histories[draft.format]
+        history = self._pipeline.histories.get(draft.format)
+        if history:
             self.draft, self.thread = await history.recall(run.as_owner(), draft)
-            if self.trail:
-                self.draft = _with_causes_of_recall(draft, self.draft)
             if self.draft.history is not draft.history:
                 await self._resources.paced(self._resources.weigh(self.draft))
-        if not _involves_compaction(self.draft):
-            return self.draft
+        if _involves_compaction(self.draft):
+            return await self._cut_at_compaction(self.draft)
+        return self.draft
+
+    async def _cut_at_compaction(self, draft: Draft) -> Draft:
         from deepseek_asgi.pipeline.compaction import Compaction
 
-        keys = pipeline.compaction_keys()
-        self.compaction = Compaction(keys, self._resources, is_private=pipeline.hooks is not None)
-        return (await self.compaction.prepare(self.draft)).caused_by(SUMMARY)
-
-
-def _with_causes_of_recall(before: Draft, recalled: Draft) -> Draft:
-    """Note a recall as the three steps that it is, each of which has fields of its own."""
-    fields_by_cause = {BACKGROUND: ["stream", "background", "background_options"]}
-    if tool_order.name in recalled.changes:
-        fields_by_cause[tool_order.name] = ["tools", "functions"]
-    for cause, fields in fields_by_cause.items():
-        old, new = before.body, recalled.body
-        edits = {field: new.get(field) for field in fields if new.get(field) is not old.get(field)}
-        before = before.edit(**edits).caused_by(cause)
-    return recalled.caused_by(STORE, since=before)
+        keys = self._pipeline.compaction_keys()
+        is_private = self._pipeline.hooks is not None
+        self.compaction = Compaction(keys, self._resources, is_private=is_private)
+        return (await self.compaction.prepare(draft)).caused_by(SUMMARY)
 
 
 def _involves_compaction(draft: Draft) -> bool:

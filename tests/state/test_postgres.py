@@ -12,7 +12,7 @@ import asyncpg
 import pytest
 
 from deepseek_asgi import ConfigurationError, PostgresStore
-from deepseek_asgi.core import open_store
+from deepseek_asgi.core.stores import open_store
 from deepseek_asgi.state.logs import Change, LogId, Query
 from deepseek_asgi.state.postgres import database, pool
 from deepseek_asgi.state.store import Meter, StoreError, StoreRefusesWrites
@@ -112,7 +112,7 @@ def test_a_missing_driver_names_the_extra():
         "import deepseek_asgi; deepseek_asgi.PostgresStore('postgresql://127.0.0.1:1/db')"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert 'needs the extra: pip install ".[postgres]"' in result.stderr
+    assert 'needs the extra: pip install "deepseek-asgi[postgres]"' in result.stderr
 
 
 @pytest.mark.parametrize("way", ["postgres", "pgbouncer"])

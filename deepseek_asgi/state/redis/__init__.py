@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from deepseek_asgi.errors import ConfigurationError
 from deepseek_asgi.per_loop import PerLoop
 from deepseek_asgi.state.redis import scripts
 from deepseek_asgi.state.store import (
-    FORMAT_VERSION,
     Counters,
     StoreError,
     StoreRefusesWrites,
@@ -21,11 +19,11 @@ from deepseek_asgi.state.store import (
     size_of,
     stored_name,
     too_large,
+    version_mismatch,
 )
+from deepseek_asgi.state.urls import public_url
 
 if TYPE_CHECKING:
-    from limits.aio.storage import Storage
-
     from deepseek_asgi.state.logs import Logs
 
 MAX_CONNECTIONS = 64
@@ -37,7 +35,7 @@ _GLOB_CHARACTER = re.compile(r"[\\*?\[\]]")
 class _Pool:
     """One event loop's connections to the server."""
 
-    def __init__(self, url: str, counter_prefix: str) -> None:
+    def __init__(self, url: str) -> None:
         from redis.asyncio import BlockingConnectionPool, Redis
         from redis.asyncio.retry import Retry
         from redis.backoff import NoBackoff
@@ -47,13 +45,6 @@ class _Pool:
             url, max_connections=MAX_CONNECTIONS, retry=Retry(NoBackoff(), 1)
         )
         self.client: Any = Redis.from_pool(connections)
-        self._counter_prefix = counter_prefix
-
-    @cached_property
-    def counter_storage(self) -> "Storage":
-        from deepseek_asgi.state.request_counter import redis_storage
-
-        return redis_storage(self.client.connection_pool, self._counter_prefix)
 
     async def execute_once(self, *command: str | bytes | int) -> Any:
         """Run a command without the retry, which would repeat it if only its reply was lost."""
@@ -71,7 +62,8 @@ class _Pool:
 class RedisStore:
     """A store on a Redis or Valkey server, which replicas can share. It needs the `redis` extra.
 
-    Every key starts with `prefix`. Each caller has its own bound, and evicts only its own data.
+    Every key starts with `prefix`. A caller that holds more than `max_bytes_per_caller` loses its
+    own oldest entries, and never another caller's.
     """
 
     def __init__(
@@ -80,7 +72,8 @@ class RedisStore:
         try:
             from redis.asyncio.connection import parse_url
         except ImportError:
-            raise ConfigurationError('RedisStore needs the extra: pip install ".[redis]"') from None
+            message = 'RedisStore needs the extra: pip install "deepseek-asgi[redis]"'
+            raise ConfigurationError(message) from None
         self.url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
         try:
             parse_url(self.url)
@@ -89,25 +82,17 @@ class RedisStore:
         self.prefix = prefix
         self.erasures = 0
         self._max_bytes = checked_bound("max_bytes_per_caller", max_bytes_per_caller)
-        self._counter_prefix = f"{prefix}:limits"
-        self._pools = PerLoop(lambda: _Pool(self.url, self._counter_prefix))
+        self._pools = PerLoop(lambda: _Pool(self.url))
 
     def __repr__(self) -> str:
-        url = urlsplit(self.url)
-        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        return public_url(self.url)
 
     @cached_property
     def counters(self) -> Counters:
         """The counters for quotas. They live on the server, so replicas share them."""
         from deepseek_asgi.state.redis.counters import RedisCounters
-        from deepseek_asgi.state.request_counter import RequestCounter
 
-        async def get_storage() -> "Storage":
-            pool = await self._pools.get()
-            return pool.counter_storage
-
-        requests = RequestCounter(repr(self), get_storage)
-        return RedisCounters(requests, self._counter_prefix, self._execute)
+        return RedisCounters(f"{self.prefix}:limits", self._execute)
 
     @cached_property
     def logs(self) -> "Logs":
@@ -130,7 +115,7 @@ class RedisStore:
 
     async def keys(self, caller_id: str) -> list[str]:
         """Return a caller's keys. Like `erase`, this searches the whole database."""
-        start = f"{self._space(caller_id)}data:"
+        start = f"{self._namespace(caller_id)}data:"
         # A search may find a key twice.
         found: set[bytes] = set()
         cursor = 0
@@ -145,7 +130,7 @@ class RedisStore:
 
         The index may have been evicted, so this searches the whole database, in short steps.
         """
-        pattern = _all_under(self._space(caller_id))
+        pattern = _all_under(self._namespace(caller_id))
         cursor = 0
         while True:
             cursor = int(await self._run(scripts.ERASE_STEP, caller_id, pattern, cursor))
@@ -182,13 +167,18 @@ class RedisStore:
             "and a budget can be overspent."
         ]
 
-    def _space(self, caller_id: str) -> str:
+    def _namespace(self, caller_id: str) -> str:
         return f"{self.prefix}:{stored_name(caller_id)}:"
 
     async def _run(self, script: str, caller_id: str, *arguments: str | bytes | int) -> Any:
-        space = self._space(caller_id)
-        keys = [f"{self.prefix}:format", *(space + name for name in ("index", "sizes", "total"))]
-        return await self._execute("EVAL", script, len(keys), *keys, f"{space}data:", *arguments)
+        namespace = self._namespace(caller_id)
+        keys = [
+            f"{self.prefix}:format",
+            *(namespace + name for name in ("index", "sizes", "total")),
+        ]
+        return await self._execute(
+            "EVAL", script, len(keys), *keys, f"{namespace}data:", *arguments
+        )
 
     async def _execute(self, *command: str | bytes | int, may_repeat: bool = True) -> Any:
         from redis import RedisError
@@ -207,8 +197,7 @@ class RedisStore:
         message = str(error)
         if message.startswith("FORMAT "):
             found = message.removeprefix("FORMAT ")[:20]
-            known = f"this release knows version {FORMAT_VERSION}"
-            return UnusableStore(f"{self!r} has format version {found}, and {known}")
+            return UnusableStore(f"{self!r} {version_mismatch(found)}")
         # Before Redis 7, a script's error has its code only inside the message.
         if isinstance(error, OutOfMemoryError) or "-OOM " in message:
             return StoreRefusesWrites(f"{self!r} is out of memory: raise its maxmemory")
