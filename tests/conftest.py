@@ -3,6 +3,7 @@ import gc
 import itertools
 import os
 import re
+import signal
 import sys
 from contextlib import ExitStack, closing
 
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from deepseek_asgi import allow_anyone, create_app
 from deepseek_asgi.testing.script import default_reply
+from tests.support.effort import EXAMPLES
 from tests.support.judge import judge
 from tests.support.postgres import PgBouncer, Postgres
 from tests.support.servers import (
@@ -27,6 +29,7 @@ from tests.support.standin import running_standin
 
 settings.register_profile(
     "seeded",
+    max_examples=EXAMPLES,
     derandomize=True,
     deadline=None,
     database=None,
@@ -39,6 +42,10 @@ settings.load_profile("seeded")
 def pytest_sessionstart():
     # With PYTHONDONTWRITEBYTECODE set, each process that a test starts would compile it anew.
     compileall.compile_dir(ROOT / "deepseek_asgi", quiet=2)
+    # A background job ignores these, and so would those processes. A handler is not inherited.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *arguments: None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -52,6 +59,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """Begin with the longest test, which runs mypy, so that it does not hold up the end."""
+    items.sort(key=lambda item: item.path.name != "test_types.py")
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path):
     """No test meets the developer's key, proxy, settings, data or logs."""
@@ -61,6 +73,9 @@ def clean_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    # No test reaches a public host, and each new client would load all their authorities.
+    monkeypatch.setenv("SSL_CERT_FILE", "")
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     if sys.platform == "darwin":
         # There, older versions of platformdirs go by the home folder alone.
         monkeypatch.setenv("HOME", str(tmp_path))
