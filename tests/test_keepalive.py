@@ -1,7 +1,8 @@
-"""Slow replies that are not streamed."""
+"""Keep-alives: blank lines ahead of a slow whole reply, and what they share with pings."""
 
 import json
 
+import anyio
 import httpx2
 import openai
 import pytest
@@ -95,3 +96,48 @@ def test_a_client_that_leaves_between_them_is_recorded_so(serve, upstream):
     with gateway.open_socket() as connection:
         read_until(connection, b"\r\n1\r\n\n\r\n")
     assert eventually(lambda: gateway.records)[0].outcome == "cancelled"
+
+
+def test_no_two_sends_overlap_and_none_follows_the_end(host, upstream, stream):
+    inner = create_app(auth=allow_anyone, ping_interval=0.01, keepalive_after=0.01)
+    steps = []
+
+    async def slow_to_send(scope, receive, send):
+        async def delayed(message):
+            steps.append("begin")
+            await anyio.sleep(0.02)
+            await send(message)
+            is_last = message["type"] == "http.response.body" and not message["more_body"]
+            steps.append("last" if is_last else "end")
+
+        await inner(scope, receive, delayed)
+        await anyio.sleep(0.05)
+        steps.append("returned")
+
+    upstream.script(Reply("One two three four.", delay=0.1, pace=0.015))
+    assert "four." in host(slow_to_send, lifespan="off").chat(stream=stream).text
+    eventually(lambda: "returned" in steps)
+    sends = len(steps) // 2
+    assert sends > 2
+    assert steps == ["begin", "end"] * (sends - 1) + ["begin", "last", "returned"]
+
+
+def test_a_keepalive_that_can_not_be_sent_ends_the_upstream_call(host, upstream, stream):
+    records = []
+    inner = create_app(
+        auth=allow_anyone, ping_interval=0.05, keepalive_after=0.05, on_usage=records.append
+    )
+
+    async def closed_for_writing(scope, receive, send):
+        async def fail(message):
+            await anyio.to_thread.run_sync(eventually, lambda: upstream.requests)
+            raise OSError
+
+        await inner(scope, receive, fail)
+        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.body"})
+
+    upstream.script(Reply(fault="stall"))
+    host(closed_for_writing, lifespan="off").chat(stream=stream)
+    assert eventually(lambda: records)[0].outcome == "cancelled"
+    assert eventually(lambda: upstream.requests[0].disconnected)

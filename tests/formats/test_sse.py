@@ -56,3 +56,9 @@ def test_an_endless_event_is_our_error():
 
 def test_a_newline_in_text_does_not_end_a_frame():
     assert frame([{"a": "x\n\ny"}, {}]) == b'data: {"a":"x\\n\\ny"}\n\ndata: {}\n\n'
+
+
+def test_an_empty_piece_does_not_part_the_halves_of_a_line_end():
+    parser = EventParser()
+    pieces = [b"data: a\r", b"", b"\ndata: b\r\n\r\n"]
+    assert [data for piece in pieces for data in parser.feed(piece)] == [b"a\nb"]

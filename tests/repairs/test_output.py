@@ -55,6 +55,15 @@ def test_an_answer_that_never_fits_is_an_error(text, gateway, upstream):
     assert changes_of(reply) == ["json-schema", "schema-retry"]
 
 
+def test_a_wrong_answer_after_a_prefix_is_asked_for_again_as_it_was(gateway, upstream):
+    upstream.script('"part": 7}', GOOD.removeprefix("{"))
+    messages = [*ASK, {"role": "assistant", "content": "{", "prefix": True}]
+    reply = gateway.chat(messages, response_format=FORMAT)
+    assert "{" + reply.json()["choices"][0]["message"]["content"] == GOOD
+    first, second = upstream.requests
+    assert first.body == second.body
+
+
 def test_in_a_stream_a_wrong_answer_is_an_error_event_in_place_of_the_finish(gateway, upstream):
     upstream.script('{"part": 7}', GOOD)
     with pytest.raises(openai.APIError, match="does not fit"):
