@@ -38,9 +38,7 @@ class InlineFile:
 
     @classmethod
     def in_part(cls, part: JSON) -> "InlineFile | None":
-        """Return the file that a content part holds, if it holds one."""
-        if part["type"] not in FILE_PARTS:
-            return None
+        """Return the file that a part of one of the `FILE_PARTS` types holds, if it holds one."""
         fields = file_fields(part)
         data = fields.get("file_data")
         filename = fields.get("filename")
