@@ -45,8 +45,14 @@ def test_arguments_that_are_a_list_with_markup_are_asked_for_again(gateway, upst
     assert "arguments-invalid" in changes_of(gateway.chat(tools=TOOLS))
 
 
-def test_a_wrapper_beside_other_arguments_stays(gateway, upstream):
-    arguments = '{"arguments": {"path": "a"}, "limit": 1}'
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        pytest.param('{"arguments": {"path": "a"}, "limit": 1}', id="beside another argument"),
+        pytest.param('{"arguments":' * 30 + '{"path": "a"}' + "}" * 30, id="too deep"),
+    ],
+)
+def test_a_wrapper_stays(arguments, gateway, upstream):
     upstream.script(native("read", arguments))
     [call] = gateway.chat(tools=TOOLS).json()["choices"][0]["message"]["tool_calls"]
     assert call["function"]["arguments"] == arguments

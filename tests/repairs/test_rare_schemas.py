@@ -2,6 +2,7 @@
 
 import pytest
 
+from deepseek_asgi import GatewayError
 from deepseek_asgi.repairs.schemas import SchemaChecker, Validation, validation
 
 TEXT = {"type": "string"}
@@ -56,3 +57,13 @@ def test_only_the_wrong_part_of_a_tools_schema_is_removed(given, repaired):
 def test_a_tools_pattern_that_only_deepseek_can_read_is_kept():
     schemas = [{"pattern": "(ab)++"}]
     assert SchemaChecker().tool_schemas(schemas) == schemas
+
+
+def test_a_reference_that_is_no_string_is_dropped_from_an_output_schema():
+    schema = {"$schema": "http://json-schema.org/draft-04/schema", "$ref": 7, **TEXT}
+    assert SchemaChecker().output_schema(schema, "schema") == TEXT
+
+
+def test_an_output_schema_with_a_malformed_address_is_refused():
+    with pytest.raises(GatewayError, match="refers to a URL"):
+        SchemaChecker().output_schema({"$id": "http://a/", "$ref": "http://["}, "schema")
