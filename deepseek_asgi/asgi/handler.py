@@ -112,13 +112,13 @@ class Handler:
             if route.is_guarded:
                 caller = await identify(connection.request)
                 await run.admit(caller, generates=route.generates)
-            sequel = await route.endpoint(self._core, run, connection)
-        if sequel:
+            continuation = await route.endpoint(self._core, run, connection)
+        if continuation:
             # The run is a background task's now, which neither a disconnect nor we may end.
             run = self._core.pipeline.start(route.name, is_observed=False, caller=run.caller)
             connection.turn_to(run)
             with run.cancellable():
-                await sequel(self._core, run, connection)
+                await continuation(self._core, run, connection)
 
     async def _serve(self, consumer: Consumer, answer: Callable[[], Awaitable[None]]) -> None:
         error = None

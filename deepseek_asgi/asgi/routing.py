@@ -21,7 +21,7 @@ from deepseek_asgi.formats.responses import RESPONSES
 from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.settings import Settings
 
-Endpoint: TypeAlias = Callable[[Core, Run, Connection], Awaitable[responses.Sequel | None]]
+Endpoint: TypeAlias = Callable[[Core, Run, Connection], Awaitable[responses.Continuation | None]]
 
 
 class Route(NamedTuple):

@@ -107,11 +107,6 @@ class Dispatch:
                 path = upstream.format_for(draft.format).path
                 if not self._fails_over(upstream, path, error, has_fallback):
                     raise
-            except GatewayError as error:
-                files = self._pipeline.files
-                if files and draft.copy_ids and self.attempts and error.status in (400, 404):
-                    await files.raise_if_copies_are_gone(self._caller, draft)
-                raise
 
     async def check(self, draft: Draft) -> None:
         """Raise if the first upstream must not get a request."""

@@ -240,7 +240,10 @@ class Run:
     async def ask(self, draft: Draft, reply: ReplyBuilder) -> Batches:
         """Return the events of the upstreams' answer to one request."""
         assert self._dispatch
-        return self._dispatch.generate(await self.outgoing(draft), reply, self.preparation.thread)
+        draft = await self.outgoing(draft)
+        batches = self._dispatch.generate(draft, reply, self.preparation.thread)
+        files = self._pipeline.files
+        return files.watch_copies(self, draft, batches) if files else batches
 
     async def check(self, draft: Draft) -> None:
         """Raise what `ask` would before it sends anything."""

@@ -82,7 +82,7 @@ class Fence:
     async def guard(self, take_back: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
         """Guard a block that writes. `take_back` removes what it wrote."""
         checked_at = time.monotonic()
-        if await self._is_erased():
+        if await self.is_erased():
             raise _erased()
         is_erased = False
         try:
@@ -90,13 +90,14 @@ class Fence:
         finally:
             if time.monotonic() - checked_at >= QUICK_SECONDS:
                 with anyio.move_on_after(UNDO_SECONDS, shield=True), suppress(StoreError):
-                    is_erased = await self._is_erased()
+                    is_erased = await self.is_erased()
                     if is_erased:
                         await take_back()
         if is_erased:
             raise _erased()
 
-    async def _is_erased(self) -> bool:
+    async def is_erased(self) -> bool:
+        """Return whether the caller's data has been erased since, on any replica."""
         [tombstone] = await self._store.get(NO_CALLER, [_key(self._caller_id)])
         age = time.monotonic() - self._started_at
         return tombstone is not None and time.time() - float(tombstone) <= age

@@ -2,7 +2,7 @@
 
 from deepseek_asgi.asgi.client_errors import with_alias_hint
 from deepseek_asgi.asgi.connection import Connection
-from deepseek_asgi.asgi.endpoints.responses import Sequel, start_in_background
+from deepseek_asgi.asgi.endpoints.responses import Continuation, start_in_background
 from deepseek_asgi.asgi.handshake import is_handshake, no_websocket
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import GatewayError
@@ -12,7 +12,9 @@ from deepseek_asgi.pipeline.models import ModelList
 from deepseek_asgi.pipeline.run import Run
 
 
-async def generate(format: Format, core: Core, run: Run, connection: Connection) -> Sequel | None:
+async def generate(
+    format: Format, core: Core, run: Run, connection: Connection
+) -> Continuation | None:
     """Answer a chat completion, a response or a text completion."""
     body = await connection.read_body(core.pipeline.buffers)
     if core.pipeline.hooks:

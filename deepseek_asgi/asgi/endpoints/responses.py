@@ -23,10 +23,10 @@ BEFORE_FIRST_EVENT = -1
 
 # Sends the reply to a request whose run now belongs to a background task. The handler calls it
 # with a new run, which only reads.
-Sequel: TypeAlias = Callable[[Core, Run, Connection], Awaitable[None]]
+Continuation: TypeAlias = Callable[[Core, Run, Connection], Awaitable[None]]
 
 
-async def start_in_background(core: Core, run: Run, reply: ResponsesReply) -> Sequel:
+async def start_in_background(core: Core, run: Run, reply: ResponsesReply) -> Continuation:
     """Give a prepared run to a task of its own, and return what the connection does next."""
     started = await core.background().start(run, reply)
     stop_at_shutdown(started.task, started.shut_down, core.settings.shutdown_grace)

@@ -7,10 +7,11 @@
 A **copy** is the uploaded file that stands in for an inline document.
 """
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, aclosing, suppress
 
+from deepseek_asgi.backends.base import Batches
 from deepseek_asgi.caller import Caller
-from deepseek_asgi.errors import RETRY_SOON, ConfigurationError, GatewayError
+from deepseek_asgi.errors import RETRY_SOON, ConfigurationError, GatewayError, UpstreamUnavailable
 from deepseek_asgi.pipeline.failover import Failover
 from deepseek_asgi.pipeline.files.api import NewFile
 from deepseek_asgi.pipeline.files.copies import Copies, Uploads
@@ -82,11 +83,22 @@ class Files:
                     raise GatewayError(404, "A document has no copy.", code="document_lost")
         return await with_copies(draft, documents, copies, library.upstream)
 
-    async def raise_if_copies_are_gone(self, caller: Caller, draft: Draft) -> None:
-        """After a refusal, forget the request's copies that someone has deleted at the upstream.
+    async def watch_copies(self, run: Run, draft: Draft, batches: Batches) -> Batches:
+        """Yield an answer. After a refusal, forget the copies that are gone from the upstream.
 
         Otherwise the same documents would be refused until their copies expire.
         """
+        try:
+            async with aclosing(batches):
+                async for events in batches:
+                    yield events
+        except GatewayError as error:
+            is_refusal = error.status in (400, 404) and not isinstance(error, UpstreamUnavailable)
+            if is_refusal and draft.copy_ids and run.attempts:
+                await self._raise_if_copies_are_gone(run.caller, draft)
+            raise
+
+    async def _raise_if_copies_are_gone(self, caller: Caller, draft: Draft) -> None:
         library = self.library(caller)
         is_any_gone = False
         # The refusal itself says more than a failure here would.

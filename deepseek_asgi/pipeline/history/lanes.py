@@ -4,7 +4,6 @@ A lane is a `stream_id`, or the lack of one. A socket keeps the latest response 
 """
 
 import logging
-from contextlib import suppress
 from typing import NamedTuple
 
 from deepseek_asgi.errors import GatewayError
@@ -13,7 +12,7 @@ from deepseek_asgi.formats.codec import JSON, decode, encode, without
 from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.history import Owner
 from deepseek_asgi.repairs.draft import Draft
-from deepseek_asgi.state.erasure import Erased, Fence
+from deepseek_asgi.state.erasure import Fence
 from deepseek_asgi.state.snapshots import PromptBasis, Snapshot
 from deepseek_asgi.state.store import Store, StoreError
 
@@ -127,16 +126,8 @@ class Lane(NamedTuple):
 
 
 async def _is_erased(fence: Fence) -> bool:
-    """Return whether the caller's data has been erased meanwhile, on any replica."""
-
-    async def nothing_to_take_back() -> None:
-        pass
-
     try:
+        return await fence.is_erased()
+    except StoreError:
         # A turn that stores nothing works while the store is down, as it does over HTTP.
-        with suppress(StoreError):
-            async with fence.guard(nothing_to_take_back):
-                pass
-    except Erased:
-        return True
-    return False
+        return False

@@ -4,6 +4,9 @@
 take it minutes, or overflow its stack. So it is given only pieces whose cost is known: the
 metaschema, one pattern, or the simple keywords of one subschema. References and the keywords that
 hold subschemas are followed here, where the work can be counted and stopped.
+
+Loading the library takes about 5 MiB, so each function that calls it imports it. A gateway that is
+sent no schema never does.
 """
 
 from deepseek_asgi.repairs.schemas.checker import SchemaChecker, blaming

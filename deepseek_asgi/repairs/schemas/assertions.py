@@ -6,13 +6,15 @@ A mismatch is worded as `jsonschema_rs` words it. The words go to the model, and
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import jsonschema_rs
 import msgspec
 
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.repairs.schemas.patterns import Pattern
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
 
 # The library checks these. Not `enum`, `const` or `uniqueItems`: on numbers, they take it seconds.
 _SIMPLE = frozenset(
@@ -67,8 +69,10 @@ class Assertions:
         if simple:
             text = encode(simple)
             if text not in self._simple:
+                from jsonschema_rs import validator_for
+
                 whole = {"$schema": self._draft, **simple}
-                validator = jsonschema_rs.validator_for(whole, offline=True)
+                validator = validator_for(whole, offline=True)
                 self._simple[text] = partial(_simple, simple, validator)
             yield self._simple[text]
         if "const" in schema:
@@ -103,13 +107,15 @@ def _show(value: Any) -> str:
     return _encode_sorted(value).decode()
 
 
-def _simple(keywords: JSON, validator: jsonschema_rs.Validator, value: Any) -> Mismatch | None:
+def _simple(keywords: JSON, validator: "Validator", value: Any) -> Mismatch | None:
     def describe() -> str:
+        from jsonschema_rs import ValidationError
+
         if len(encode(value)) > _MAX_DESCRIBED_BYTES:
             return f"it does not fit {_show(keywords)}"
         try:
             validator.validate(value)
-        except jsonschema_rs.ValidationError as error:
+        except ValidationError as error:
             return error.message
         raise AssertionError("the value was found not to be valid")
 

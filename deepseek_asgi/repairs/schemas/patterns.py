@@ -12,16 +12,14 @@ from collections.abc import Callable
 from functools import cached_property
 from itertools import accumulate
 
-import jsonschema_rs
-from jsonschema_rs import RegexOptions
-
 from deepseek_asgi.repairs.schemas.limits import MAX_MATCH_STEPS, TooCostly
 from deepseek_asgi.repairs.schemas.pattern_search import CharacterSet, GaveUp, Search
 from deepseek_asgi.repairs.schemas.pattern_syntax import Parser, bounds, tokenize
 
 _LIGHT_WEIGHT = 1_000
 # The size is a backstop, above what a light pattern or one character compiles to.
-_OPTIONS = RegexOptions(size_limit=2 * 1024 * 1024, dfa_size_limit=256 * 1024)
+_SIZE_LIMIT = 2 * 1024 * 1024
+_DFA_SIZE_LIMIT = 256 * 1024
 # What it takes to compile anything at all.
 _COMPILING_WEIGHT = 60
 # What a trial's pattern compiles to, besides the character that is measured.
@@ -65,8 +63,11 @@ def respelled(source: str) -> str:
     return _CLASS_OR_ESCAPE.sub(respell, source)
 
 
-def compiles(source: str, options: RegexOptions | None = None) -> bool:
+def compiles(source: str, size_limit: int | None = None) -> bool:
     """Return whether the library takes a pattern. Its weight must have been checked."""
+    import jsonschema_rs
+
+    options = None if size_limit is None else jsonschema_rs.RegexOptions(size_limit=size_limit)
     try:
         jsonschema_rs.validator_for({"pattern": source}, pattern_options=options, offline=True)
     except jsonschema_rs.ValidationError:
@@ -81,7 +82,7 @@ def compiled_bytes(character: str) -> int:
     source = r"[^\n]" if source == "." else source
 
     def fits(eighths: int) -> bool:
-        return compiles(f"{source}+x", RegexOptions(size_limit=8 * eighths + _EMPTY_BYTES))
+        return compiles(f"{source}+x", size_limit=8 * eighths + _EMPTY_BYTES)
 
     return 8 * bisect_left(range(2**15 - 1), True, key=fits)
 
@@ -216,8 +217,11 @@ def _in_unicode(token: str) -> str:
 
 
 def _compile(source: str) -> Callable[[str], bool]:
+    import jsonschema_rs
+
     schema = {"pattern": source}
+    options = jsonschema_rs.RegexOptions(size_limit=_SIZE_LIMIT, dfa_size_limit=_DFA_SIZE_LIMIT)
     try:
-        return jsonschema_rs.validator_for(schema, pattern_options=_OPTIONS, offline=True).is_valid
+        return jsonschema_rs.validator_for(schema, pattern_options=options, offline=True).is_valid
     except jsonschema_rs.ValidationError:
         raise TooCostly(f"The pattern {source[:100]!r} can't be compiled.") from None

@@ -3,9 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from functools import cache
-from typing import Any
-
-import jsonschema_rs
+from typing import TYPE_CHECKING, Any
 
 from deepseek_asgi.formats.codec import JSON, encode
 from deepseek_asgi.repairs.schemas.document import (
@@ -26,6 +24,9 @@ from deepseek_asgi.repairs.schemas.patterns import (
     parsing_weight,
     respelled,
 )
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
 
 # DeepSeek lets a pattern compile to 10 MiB. This leaves room for the error of our estimate.
 _UPSTREAM_BYTES = 10_430_000
@@ -225,10 +226,12 @@ def _emptied(value: Any) -> Any:
 
 
 @cache
-def metaschema(draft: str) -> jsonschema_rs.Validator:
+def metaschema(draft: str) -> "Validator":
     """Return the validator of one of the five drafts' schemas."""
+    from jsonschema_rs import validator_for
+
     # Not `jsonschema_rs.meta`, which fetches the URL in `$schema`.
-    return jsonschema_rs.validator_for(
+    return validator_for(
         {"$schema": draft, "$ref": draft},
         offline=True,
         validate_formats=False,
