@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from deepseek_asgi import ConfigurationError, allow_anyone, create_app
-from deepseek_asgi.cli.configuration import load, user_file
+from deepseek_asgi.cli.configuration import access_rule, load, user_file
 from deepseek_asgi.settings import FIELDS
 from tests.support.servers import COMMAND, TIMEOUT
 from tests.support.shared import ROOT
@@ -224,3 +224,32 @@ def test_the_library_reads_neither_dotenv_nor_the_users_file():
 def test_every_setting_is_documented():
     page = (ROOT / "docs/configuration.md").read_text()
     assert [name for name in FIELDS if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ({"replay": "tapes", "offline": True}, "--replay answers by itself"),
+        ({"replay": "tapes", "record": "tapes"}, "--replay answers by itself"),
+        ({"workers": 2, "inspect": True}, "need a single worker"),
+        ({"record": "tapes", "upstreams": [{"base_url": "http://127.0.0.1:1"}] * 2}, "single up"),
+        ({"own_keys": True, "allow_anyone": True}, "Choose one of"),
+        ({"own_keys": True, "keys": "web:s3cret"}, "Choose one of"),
+    ],
+)
+def test_flags_that_exclude_each_other_are_named(flags, said):
+    with pytest.raises(ConfigurationError, match=said):
+        access_rule(load(flags, None).settings)
+
+
+@pytest.mark.parametrize("flag", ["own_keys", "allow_anyone"])
+def test_a_flag_chooses_who_may_call_a_public_address(flag):
+    assert access_rule(load({"host": "0.0.0.0", flag: True}, None).settings).name == flag
+
+
+def test_a_printed_configuration_shows_no_key(monkeypatch):
+    monkeypatch.setenv("MY_KEY", "sk-mine")
+    upstreams = [{"base_url": "http://127.0.0.1:1", "api_key_variable": "MY_KEY"}]
+    loaded = load({"upstreams": upstreams}, None)
+    assert loaded.upstream_keys == {"MY_KEY": "sk-mine"}
+    assert "sk-mine" not in repr(loaded)

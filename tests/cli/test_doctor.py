@@ -133,3 +133,39 @@ def test_a_redis_that_refuses_writes_fails_with_its_own_advice(doctor, redis):
     assert (replica.exit_code, full.exit_code) == (1, 1)
     assert "name the primary" in replica.stdout
     assert "raise its maxmemory" in full.stdout
+
+
+def test_with_callers_own_keys_there_is_no_key_to_check(doctor):
+    outcome = doctor("--json", DEEPSEEK_ASGI_OWN_KEYS="true", DEEPSEEK_API_KEY=None)
+    assert (outcome.exit_code, with_result(outcome, "checks", "skipped")) == (0, {"key"})
+
+
+def test_a_store_that_is_not_a_database_fails_and_is_left_alone(doctor, tmp_path):
+    notes = tmp_path / "notes"
+    notes.write_text("My notes. " * 100)
+    outcome = doctor("--json", "--store", f"sqlite:///{notes}")
+    assert with_result(outcome, "checks", "failed") == {"store"}
+    assert "name another file" in outcome.stdout
+    assert notes.read_text() == "My notes. " * 100
+
+
+def test_another_server_has_no_balance_and_must_list_a_model(doctor, host):
+    url = host(JSONResponse({"data": []}), lifespan="off").origin
+    outcome = doctor("--json", "--profile", "generic", DEEPSEEK_BASE_URL=url)
+    assert with_result(outcome, "checks", "skipped") == {"balance"}
+    assert with_result(outcome, "checks", "failed") == {"models"}
+
+
+def test_a_probe_of_another_server_that_answers_nonsense_still_reports(doctor, upstream):
+    upstream.judge = lambda request: None
+    upstream.script("The plain request is answered.")
+    upstream.answer = lambda request: Reply(body=b"{}")
+    outcome = doctor("--probe", "--json", "--profile", "generic")
+    assert "files" in with_result(outcome, "probes", "untested")
+    shown_by_the_reply = {rule.name for rule in TABLE if rule.understood}
+    assert with_result(outcome, "probes", "gone") == OBSERVABLE - shown_by_the_reply
+
+
+def test_a_file_that_cannot_be_deleted_breaks_the_probe(doctor, upstream):
+    upstream.judge = lambda request: upstream.files.clear()
+    assert "files" in with_result(doctor("--probe", "--json"), "probes", "broken")
