@@ -135,6 +135,8 @@ class AnswerRepair:
         )
 
     def _find_fault(self, findings: Findings) -> Fault | None:
+        if not any(findings):
+            return None
         for fault in table.FAULTS:
             if fault.is_found(self.request, findings) and self.changes.allows(fault):
                 if self._may_be_meant(fault):
