@@ -51,6 +51,10 @@ class Block:
         parts = msgspec.json.decode(self.encoded, type=list[Raw])
         return dict(zip(map(id, self.items), parts, strict=True))
 
+    def bytes_held(self) -> int:
+        """Return the memory that its encoded forms take. A spelling that is a view takes none."""
+        return len(self.encoded) + (len(self.spelling) if isinstance(self.spelling, bytes) else 0)
+
     def is_in(self, history: list[JSON]) -> bool:
         """Return whether a history has these very items, in the same place."""
         there = history[self.start : self.stop]

@@ -37,6 +37,9 @@ class Resources:
         yield
         check_contents(draft.format, draft.body, size.values)
         self._request_memory = size.memory
+        for block in draft.sent.blocks:
+            # The store may drop a prefix that this request still holds.
+            self._request_memory += block.bytes_held()
         self.cover()
 
     def cover(self, copies: int = 1) -> None:

@@ -89,6 +89,7 @@ class Draft(Struct, frozen=True, dict=True):
     # The names of the changes made so far.
     changes: tuple[str, ...] = ()
     encoder: HistoryEncoder = msgspec.field(default_factory=HistoryEncoder)
+    # The client's own history in blocks, if it is large.
     sent: SentHistory = SentHistory()
     # While inspecting: where the run's steps are noted, and the last that led to this draft.
     trail: Trail | None = None

@@ -1,6 +1,5 @@
 """What a client is told when the store has lost or garbled an entry, or lacks a feature."""
 
-
 import pytest
 
 from deepseek_asgi import ConfigurationError, MemoryStore, allow_anyone, create_app

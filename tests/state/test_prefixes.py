@@ -19,6 +19,7 @@ from deepseek_asgi.formats import blocks, history_encoder, limits, prefixes
 from deepseek_asgi.formats.chat import CHAT
 from deepseek_asgi.formats.codec import encode
 from deepseek_asgi.formats.responses import RESPONSES
+from deepseek_asgi.pipeline.buffers import DECODED_GROWTH
 from deepseek_asgi.repairs import repairer
 from deepseek_asgi.repairs.profiles import DEEPSEEK
 from deepseek_asgi.settings import Settings
@@ -296,6 +297,20 @@ async def test_a_prefix_expires_no_later_than_what_was_stored(monkeypatch, ttl, 
     now += 60
     await rig.known([user()], "bob")
     assert held_texts(rig.store) == set()
+
+
+async def test_a_request_counts_the_bytes_of_its_prefix_as_its_own_memory():
+    rig = Rig()
+    body = spelled({"model": MODEL, "messages": turns(12)}, "spaced")
+    held = []
+    for _ in range(2):
+        async with rig.core.pipeline.start("test", caller=Caller("ann")) as run:
+            await run.prepare(CHAT, body)
+            held.append(rig.core.pipeline.buffers.total)
+            await run.result()
+    [[block]] = rig.store.prefixes.get("ann", "chat")
+    extra = (len(block.encoded) + len(block.spelling)) / DECODED_GROWTH
+    assert held[1] - held[0] == pytest.approx(extra, abs=1)
 
 
 async def test_a_greedy_caller_evicts_only_its_own_prefixes():

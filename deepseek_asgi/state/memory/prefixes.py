@@ -85,8 +85,7 @@ class MemoryPrefixes:
 
 
 def _size_of(block: Block) -> int:
-    size = block.summary(measure_all).memory + len(block.items) * SUMMARY_BYTES
-    # Twice, since a text that is not ASCII keeps a copy in UTF-8 once it has been encoded.
-    size += 2 * len(block.encoded)
-    # A spelling that is a view shares the bytes of `encoded`.
-    return size if isinstance(block.spelling, memoryview) else size + len(block.spelling)
+    decoded = block.summary(measure_all).memory + len(block.items) * SUMMARY_BYTES
+    # A text that is not ASCII keeps a copy in UTF-8 once it has been encoded.
+    utf8_copies = len(block.encoded)
+    return decoded + utf8_copies + block.bytes_held()
