@@ -2,6 +2,7 @@
 
 import pytest
 
+from deepseek_asgi import GatewayError
 from deepseek_asgi.formats.base import Context, RememberedReasoning
 from deepseek_asgi.formats.chat import CHAT, legacy_call_ids
 from deepseek_asgi.formats.codec import encode
@@ -164,3 +165,14 @@ def test_the_memory_of_refused_images_is_bounded(monkeypatch):
     for owner in ("bob", "cat"):
         learn(owner, "a")
     assert [known(owner) for owner in ("ann", "bob", "cat")] == [[], ["a"], ["a"]]
+
+
+def test_where_an_error_names_only_the_message_a_link_is_not_the_suspect():
+    link, broken = (
+        {"type": "image_url", "image_url": {"url": url}}
+        for url in ("https://example.com/a.png", "data:image/png;base64,AAAA")
+    )
+    draft = Draft(CHAT, {"messages": [user([link, broken]), assistant(), user()]})
+    error = GatewayError(400, ".messages[0]: invalid image")
+    kept, note = amendments.REFUSED_IMAGE.repair(draft, error).history[0]["content"]
+    assert (kept, note["type"]) == (link, "text")

@@ -1,10 +1,11 @@
-"""What a client is told when the store has lost or garbled an entry, or lacks a feature."""
+"""Entries that a store has lost or garbled, and set-ups that few owners have."""
 
 import pytest
 
 from deepseek_asgi import ConfigurationError, MemoryStore, allow_anyone, create_app
 from deepseek_asgi.testing import Reply, ToolCall
 from tests.support.samples import calling, result, tool, user
+from tests.support.servers import eventually
 
 
 class Faulty(MemoryStore):
@@ -86,3 +87,12 @@ def test_a_store_without_logs_has_no_background_responses(serve):
 def test_the_buffers_must_have_room_for_the_largest_body():
     with pytest.raises(ConfigurationError, match="max_buffered_bytes"):
         create_app(auth=allow_anyone, api_key="a", max_body_bytes=2000, max_buffered_bytes=1000)
+
+
+def test_a_background_response_that_is_not_stored_still_goes_with_its_conversation(gateway):
+    conversation = gateway.openai.conversations.create()
+    queued = gateway.respond(conversation=conversation.id, background=True, store=False).json()
+    path = f"/v1/responses/{queued['id']}"
+    eventually(lambda: gateway.http.get(path).json()["status"] == "completed")
+    gateway.openai.conversations.delete(conversation.id)
+    assert gateway.http.get(path).status_code == 404
