@@ -111,6 +111,13 @@ def nested_input():
     return anthropic([ASK, tool_use("a", nested=nested), tool_result("a")])
 
 
+def wide_deferred_tool():
+    find = {"name": "find", "input_schema": NO_ARGUMENTS}
+    deferred = {**find, "name": "tide", "description": wide_text(), "defer_loading": True}
+    loading = tool_result("a", [{"type": "tool_reference", "tool_name": "tide"}])
+    return anthropic([ASK, tool_use("a"), loading], tools=[find, deferred])
+
+
 def wide_document():
     document = {"type": "document", "source": {"type": "text", "data": wide_text()}}
     return anthropic([user([document, {"type": "text", "text": "Sum it up."}])])
@@ -228,6 +235,7 @@ SERVED = {
         [ASK, {"role": "assistant", "content": [{"type": "a"}] * (MAX_VALUES // 2 - 100)}, ASK]
     ),
     "48 MiB of wide document, Messages": wide_document,
+    "48 MiB of wide deferred tool, Messages": wide_deferred_tool,
 }
 
 # Callers send these until the gateway is full.

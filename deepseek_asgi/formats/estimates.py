@@ -90,8 +90,7 @@ def prompt_tokens(format: "Format", request: JSON) -> Steps[int]:
     tokens = tokens_in(text_size(str(request.get("instructions") or "")))
     tools = request.get("tools") or request.get("functions")
     if tools:
-        # A deferred tool is counted where the history loads it.
-        shown = [tool for tool in tools if not tool.get("defer_loading")]
+        shown = _shown_tools(tools, dialect.history(request))
         tokens += TOOLS_PREAMBLE_TOKENS + _json_tokens(shown)
     if dialect.thinking(request) is not False:
         tokens += THINKING_PREAMBLE_TOKENS
@@ -104,6 +103,27 @@ def prompt_tokens(format: "Format", request: JSON) -> Steps[int]:
         # Without tools, DeepSeek leaves earlier reasoning out.
         tokens += item_tokens(item, with_reasoning=bool(tools))
     return tokens
+
+
+def _shown_tools(tools: list[JSON], history: list[JSON]) -> list[JSON]:
+    """Return the declared tools that count. A deferred one does once a chat message names it.
+
+    In Responses, the item that loads one holds it in full, and is counted with the history.
+    """
+    if not any(tool.get("defer_loading") for tool in tools):
+        return tools
+    lists = [item["tools"] for item in history if isinstance(item.get("tools"), list)]
+    loaded = {_function_name(tool) for each in lists for tool in each} - {None}
+    return [
+        tool for tool in tools if not tool.get("defer_loading") or _function_name(tool) in loaded
+    ]
+
+
+def _function_name(tool: object) -> str | None:
+    match tool:
+        case {"function": {"name": str(name)}}:
+            return name
+    return None
 
 
 def _json_tokens(value: object) -> int:

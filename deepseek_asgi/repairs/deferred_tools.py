@@ -1,7 +1,8 @@
 """The repair of a Messages request's deferred tools. It does as DeepSeek's own Anthropic route.
 
 The translation marks each such tool with `defer_loading`. Where the history loads tools, it has a
-system message that holds them as `tools`.
+system message that holds them as `tools`: a deferred tool by its name and the same mark, and any
+other in full.
 """
 
 import msgspec
@@ -13,7 +14,7 @@ from deepseek_asgi.repairs.profiles import FLASH
 from deepseek_asgi.repairs.rule import rule
 from deepseek_asgi.repairs.tool_schemas import strict_mixed
 
-_HEADING = "\n\n### Updated Tool Schemas\n\n"
+_HEADING = b"\n\n### Updated Tool Schemas\n\n"
 
 
 @rule(
@@ -24,6 +25,7 @@ _HEADING = "\n\n### Updated Tool Schemas\n\n"
     is_for_messages=True,
 )
 def deferred_tools(draft: Draft) -> Draft:
+    draft = _with_references_resolved(draft)
     tools = draft.body.get("tools", [])
     at_hand = [CHAT.flat_tool(tool) for tool in tools if not tool.get("defer_loading")]
     loaded = [CHAT.flat_tool(tool) for each in draft.history for tool in each.get("tools", ())]
@@ -38,6 +40,23 @@ def deferred_tools(draft: Draft) -> Draft:
     # Under any other choice, the model can't call them.
     announces = draft.body.get("tool_choice") in (None, "auto", "required")
     return _declaring(draft, at_hand, announces=announces).replace(loaded_tools=tuple(loaded))
+
+
+def _with_references_resolved(draft: Draft) -> Draft:
+    """Put each deferred tool's declaration where the history names it."""
+    if not any("tools" in message for message in draft.history):
+        return draft
+    declared = {tool["function"]["name"]: tool for tool in draft.body.get("tools", ())}
+
+    def resolved(tool: JSON) -> JSON:
+        return declared[tool["function"]["name"]] if tool.get("defer_loading") else tool
+
+    history = []
+    for message in draft.history:
+        if "tools" in message:
+            message = {**message, "tools": [resolved(tool) for tool in message["tools"]]}
+        history.append(message)
+    return draft.with_history(history)
 
 
 def _can_load_in_place(draft: Draft, at_hand: list[JSON]) -> bool:
@@ -65,5 +84,6 @@ def _announcement(message: JSON) -> str:
             "description": tool.get("description") or "",
             "parameters": tool.get("parameters") or {},
         }
-        lines.append(msgspec.json.format(encode(schema), indent=0).decode())
-    return _HEADING + "\n".join(lines)
+        lines.append(msgspec.json.format(encode(schema), indent=0))
+    # Decoded last, since one emoji makes each copy of a string take four bytes a character.
+    return (_HEADING + b"\n".join(lines)).decode()

@@ -51,11 +51,12 @@ class Toolbox:
         }
 
     def load(self, name: str | None) -> list[JSON]:
-        """Return the tool that a reference names, unless the model has it or it is unknown."""
+        """Return a reference to a deferred tool, unless the model has it or it is unknown."""
         if name not in self._deferred or name in self._loaded:
             return []
         self._loaded.add(name)
-        return [self._function(self._deferred[name])]
+        # Only the name, since a copy of the declaration could double the request's size.
+        return [{**CHAT.wire_tool({"type": "function", "name": name}), "defer_loading": True}]
 
     def define(self, tool: JSON) -> list[JSON]:
         """Return a tool that the history itself defines, unless Anthropic would run it."""
