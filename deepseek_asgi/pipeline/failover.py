@@ -133,8 +133,13 @@ class Failover:
         elif is_beta:
             # Which requests need `/beta` is known only after the order has been chosen.
             return
-        number = upstream.position + 1
-        logger.warning("Upstream %d cools down, on route %s: %s", number, route, error.code)
+        logger.warning(
+            "Upstream %d failed with %s, and is tried last on %s for %g s.",
+            upstream.position + 1,
+            error.code,
+            "every route" if route == _EVERY_ROUTE else route,
+            self._cooldown_seconds,
+        )
         upstream.cool_down(route, self._cooldown_seconds)
 
     async def aclose(self) -> None:

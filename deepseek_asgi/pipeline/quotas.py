@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import anyio
-from msgspec import Struct
 
 from deepseek_asgi.caller import Caller, may_use
 from deepseek_asgi.errors import GatewayError, Refusal
@@ -31,7 +30,8 @@ _NO_QUOTA = Quota()
 NOBODY = Caller("-")
 
 
-class Spending(Struct, frozen=True, kw_only=True):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spending:
     """What an account, or a caller that has none, has spent in its current period.
 
     What is left is None where there is no such budget. A period starts at its first use, and until

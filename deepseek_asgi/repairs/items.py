@@ -242,7 +242,7 @@ def interleaved_calls(draft: Draft) -> Draft:
 
 @rule(
     "separated-calls",
-    "Rejoins parallel calls that came back as pairs of call and result, if we remember their turn.",
+    "Rejoins parallel calls that came back as pairs of call and result, if their turn is known.",
     formats=(RESPONSES,),
     when=".call_id",
 )

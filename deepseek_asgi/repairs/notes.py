@@ -27,7 +27,7 @@ NOTES = MappingProxyType(
         "items-left-out": "Input items that chat has no form for were left out.",
         "arguments-wrapped": "An earlier call's arguments were not JSON, and went in an object.",
         "blocks-left-out": "Blocks that chat has no form for were left out, or got a note.",
-        "fields-left-out": "Fields of a Messages request that we don't know were left out.",
+        "fields-left-out": "Unknown fields of a Messages request were left out.",
         "stop-as-end-turn": "A stop sequence reads as `end_turn`, unless the upstream names it.",
         "tool-removal-told": "The model was told that a tool is gone, but could still call it.",
         "cache-warming": "A `max_tokens` of 0 was sent as 1, which fills the cache too.",

@@ -6,8 +6,10 @@ from decimal import Decimal
 
 import openai
 import pytest
+from fastapi import FastAPI
+from starlette.testclient import TestClient
 
-from deepseek_asgi import Caller, DeepSeekClient, Gateway, GatewayError, MemoryStore
+from deepseek_asgi import Caller, DeepSeekClient, Gateway, GatewayError, MemoryStore, Spending
 from deepseek_asgi.state.memory.counters import FIRST_SWEEP, ProcessCounters
 from deepseek_asgi.state.store import Meter
 from tests.support.servers import ASK, TIMEOUT
@@ -172,3 +174,13 @@ async def test_counts_in_memory_end_with_their_period_and_no_sooner(monkeypatch)
     now += 86_400
     assert await counters.read(lasting, is_ahead_of_charge=True) == (0, 0)
     assert await counters.add(lasting, 1) == (1, 86_400)
+
+
+def test_a_fastapi_route_can_return_a_spending(upstream):
+    app, gateway = FastAPI(), Gateway()
+
+    @app.get("/spent")
+    async def spent() -> Spending:
+        return await gateway.spending(Caller("ann", token_budget=100))
+
+    assert TestClient(app).get("/spent").json()["tokens_left"] == 100
