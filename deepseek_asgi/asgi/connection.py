@@ -78,6 +78,9 @@ class Connection:
         self._keepalive_due = inf
         # The task that sends, or has sent, the latest one.
         self._keepalive: asyncio.Task[None] | None = None
+        # The task that they are sent for, and how often it had been cancelled by then.
+        self._replier: asyncio.Task[object] | None = None
+        self._earlier_cancellations = 0
         # The task that waits for the client to leave.
         self._listener: asyncio.Task[Message] | None = None
         # From then on, the listener cancels nothing: a server also says "disconnect" at the end.
@@ -169,7 +172,7 @@ class Connection:
 
     async def send_result(self, reshape: Callable[[JSON], JSON] | None = None) -> None:
         """Send the run's whole reply. While a slow one is made, blank lines keep the client."""
-        self._keepalive_due = monotonic() + (self._settings.keepalive_after or inf)
+        self._keep_alive_after(self._settings.keepalive_after or inf)
         self.watch_client()
         try:
             reply = await self.run.result()
@@ -200,6 +203,7 @@ class Connection:
         self._ending = ending
         self._is_replying = True
         response = EventStream(self._delivered(frames))
+        self._keep_alive_after(self._settings.ping_interval)
         try:
             await response(self.request.scope, self._receive_for_stream, self._send_for_stream)
         finally:
@@ -219,7 +223,6 @@ class Connection:
         if message["type"] == "http.response.start":
             # Held until the first event or ping, so that an early failure gets a real status.
             self._held_start = message
-            self._keepalive_due = monotonic() + self._settings.ping_interval
             return
         if self._keepalive:
             await self._wait_for_keepalive()
@@ -283,8 +286,9 @@ class Connection:
         filler = self._conventions.ping if self._ending else b"\n"
         try:
             await self._send_body(_body_message(filler, has_more=True))
-        except GatewayError as error:
-            self.run.cancel(error)
+        except Exception as error:
+            # No one awaits this task, so the run must carry a failure of the host's `send` too.
+            self.run.cancel(self.run.explain(error))
 
     async def _wait_for_keepalive(self) -> None:
         """Let a keep-alive go first. None begins during a send, so no two sends overlap."""
@@ -336,14 +340,26 @@ class Connection:
         elif self._grace.is_over():
             self.run.cancel(shutting_down())
 
+    def _keep_alive_after(self, seconds: float) -> None:
+        """Have keep-alives sent for the running task, the first one after so many seconds."""
+        self._keepalive_due = monotonic() + seconds
+        self._replier = asyncio.current_task(self._loop)
+        assert self._replier
+        self._earlier_cancellations = self._replier.cancelling()
+
     def _begin_keepalive(self, now: float) -> None:
         interval = self._settings.ping_interval
         if not self._ending:
             interval = min(interval, self._settings.keepalive_after)
         self._keepalive_due = now + interval
         is_sending = self._send_deadline < inf or (self._keepalive and not self._keepalive.done())
-        if not (is_sending or self._has_finished):
+        if not (is_sending or self._has_finished or self._is_being_cancelled()):
             self._keepalive = self._loop.create_task(self._send_keepalive())
+
+    def _is_being_cancelled(self) -> bool:
+        """Return whether the reply is winding down. A 200 would then shut out the host's own."""
+        assert self._replier
+        return self._replier.cancelling() > self._earlier_cancellations
 
 
 def _start_message(status: int, headers: list[tuple[bytes, bytes]]) -> Message:
