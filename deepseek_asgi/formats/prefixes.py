@@ -30,6 +30,8 @@ class SentHistory(NamedTuple):
 
     body: bytes = b""
     blocks: Sequence[Block] = ()
+    # If it was read after a prefix: the size of the copy of its rest, which the encoder holds.
+    copied_bytes: int = 0
 
 
 class Reading(NamedTuple):
@@ -85,7 +87,8 @@ def read_after_prefix(
     yield
     encoder = HistoryEncoder.for_history(rest, items, field, known)
     history = [*chain.from_iterable(block.items for block in known), *items[1:]]
-    return Reading({**request, field: history}, encoder, SentHistory(body, cut(history, known)))
+    sent = SentHistory(body, cut(history, known), copied_bytes=len(rest))
+    return Reading({**request, field: history}, encoder, sent)
 
 
 def spelled_blocks(format: Format, body: bytes, blocks: Sequence[Block]) -> Sequence[Block]:

@@ -36,7 +36,7 @@ class Resources:
         size = draft.size()
         yield
         check_contents(draft.format, draft.body, size.values)
-        self._request_memory = size.memory
+        self._request_memory = size.memory + draft.sent.copied_bytes
         for block in draft.sent.blocks:
             # The store may drop a prefix that this request still holds.
             self._request_memory += block.bytes_held()

@@ -299,9 +299,10 @@ async def test_a_prefix_expires_no_later_than_what_was_stored(monkeypatch, ttl, 
     assert held_texts(rig.store) == set()
 
 
-async def test_a_request_counts_the_bytes_of_its_prefix_as_its_own_memory():
+@pytest.mark.parametrize("rest", [[], [user("y" * 1_000_000)]], ids=["short", "long"])
+async def test_a_request_counts_the_bytes_of_its_prefix_and_the_copy_of_its_rest(rest):
     rig = Rig()
-    body = spelled({"model": MODEL, "messages": turns(12)}, "spaced")
+    body = spelled({"model": MODEL, "messages": turns(12) + rest}, "spaced")
     held = []
     for _ in range(2):
         async with rig.core.pipeline.start("test", caller=Caller("ann")) as run:
@@ -309,8 +310,10 @@ async def test_a_request_counts_the_bytes_of_its_prefix_as_its_own_memory():
             held.append(rig.core.pipeline.buffers.total)
             await run.result()
     [[block]] = rig.store.prefixes.get("ann", "chat")
-    extra = (len(block.encoded) + len(block.spelling)) / DECODED_GROWTH
-    assert held[1] - held[0] == pytest.approx(extra, abs=1)
+    copied = len(body) - len(block.spelling)
+    extra = (len(block.encoded) + len(block.spelling) + copied) / DECODED_GROWTH
+    # The copy also has the item that takes the prefix's place.
+    assert held[1] - held[0] == pytest.approx(extra, abs=40)
 
 
 async def test_a_greedy_caller_evicts_only_its_own_prefixes():
