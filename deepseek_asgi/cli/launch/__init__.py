@@ -81,6 +81,7 @@ def run(choices: Choices) -> int:
             _say(f"Can't run {program}: {error.strerror}.", terminal)
             return CANT_RUN
     _say(f"\n{summary.text(str(log_file.name))}")
+    _close_stderr_if_broken()
     return process.pass_on(status)
 
 
@@ -133,3 +134,12 @@ def _say(text: str, file: TextIO | None = None) -> None:
     """Write to stderr, since stdout is the tool's. The terminal may be gone, or the disk full."""
     with suppress(OSError):
         click.echo(text, file, err=True)
+
+
+def _close_stderr_if_broken() -> None:
+    """Python exits with 120, and not the tool's status, if it can't flush an open stderr."""
+    try:
+        sys.stderr.flush()
+    except OSError:
+        with suppress(OSError):
+            sys.stderr.close()
