@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+from collections import Counter
 from contextlib import ExitStack, closing
 
 import pytest
@@ -64,12 +65,21 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_types.py")
 
 
+def pytest_terminal_summary(terminalreporter):
+    """List the skips by their reason. pytest's own list has a line for each test."""
+    skips = terminalreporter.stats.get("skipped", ())
+    for reason, count in Counter(report.longrepr[-1] for report in skips).most_common():
+        terminalreporter.line(f"{count:4} {reason}")
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path):
     """No test meets the developer's key, proxy, settings, data or logs."""
     for name in list(os.environ):
         if name.startswith("DEEPSEEK_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    # It would hide what a buffer does to a process's output and exit.
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

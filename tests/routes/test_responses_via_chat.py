@@ -247,7 +247,7 @@ def test_other_servers_habits_in_an_answer(gateway, upstream, stream):
 
 @pytest.mark.parametrize("name", ["plain", "reasoning-parallel-tools", "tool-truncated"])
 def test_the_sdk_gathers_a_recorded_stream(name, gateway, upstream):
-    upstream.answer = lambda request: Reply(body=recorded(f"chat-stream-{name}.sse"))
+    upstream.script(*[Reply(body=recorded(f"chat-stream-{name}.sse"))] * 2)
     response = checked(gateway.respond(stream=True))
     with gateway.openai.responses.stream(model="deepseek-flash", input="a") as events:
         deltas = [event.delta for event in events if event.type.endswith(".delta")]
