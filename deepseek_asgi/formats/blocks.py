@@ -22,10 +22,10 @@ Summary = TypeVar("Summary")
 class Block:
     """Consecutive items of a history. They must never be changed, since requests share them."""
 
-    # Once it has been stored: its items as a JSON list, and the digest of that.
+    # First `Snapshot.as_entries` sets these: its items as a JSON list, and the digest of that.
     encoded = b""
     name = ""
-    # Once it is kept for the next turn: its items as the client writes them, without brackets.
+    # Then `spelled_blocks` sets this: its items as the client writes them, without brackets.
     spelling: bytes | memoryview = b""
 
     def __init__(self, items: list[JSON], start: int) -> None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
     from deepseek_asgi.pipeline import Pipeline
     from deepseek_asgi.pipeline.compaction import Compaction
-    from deepseek_asgi.pipeline.run import Run
+    from deepseek_asgi.pipeline.run import Run, Source
 
 
 class Preparation:
@@ -39,6 +39,8 @@ class Preparation:
         self.hooks: RunHooks | None = None
         # Set if the request asks for a compaction, or has the item of one.
         self.compaction: Compaction | None = None
+        # What gives the answer, if that is not simply one call to the upstreams.
+        self.source: Source | None = None
         self.thread = StoredThread()
         # The inspector sets this as the run starts.
         self.trail: Trail | None = None
@@ -139,6 +141,7 @@ class Preparation:
         keys = self._pipeline.compaction_keys()
         is_private = self._pipeline.hooks is not None
         self.compaction = Compaction(keys, self._resources, is_private=is_private)
+        self.source = self.source or self.compaction.generate
         return (await self.compaction.prepare(draft)).caused_by(SUMMARY)
 
 

@@ -101,7 +101,6 @@ class Run:
         self._cancellation = Cancellation()
         self._has_begun_storing = False
         self._lane: Lane | None = None
-        self._source: Source | None = None
         # Whether the client was sent headers that don't say that the usage is an estimate.
         self._has_plain_headers = False
 
@@ -153,7 +152,7 @@ class Run:
 
     def answer_from(self, source: Source) -> None:
         """Take the answer from a source, whatever the request asks for."""
-        self._source = source
+        self.preparation.source = source
 
     def reserve(self, size: int) -> None:
         """Count bytes of a body or a history as held until the run's end. Too many raise."""
@@ -213,8 +212,7 @@ class Run:
 
     async def _begin_answer(self, draft: Draft, reply: ReplyBuilder) -> Batches:
         self._begin_dispatch()
-        compaction, hooks = self.preparation.compaction, self.preparation.hooks
-        source = self._source or (compaction.generate if compaction else None)
+        source, hooks = self.preparation.source, self.preparation.hooks
         batches = source(draft, reply, self) if source else await self.ask(draft, reply)
         return reviewed(batches, self, hooks, self._resources) if hooks else batches
 

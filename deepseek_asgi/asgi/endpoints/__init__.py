@@ -21,7 +21,7 @@ async def generate(
         # A hook may take long, and no upstream is to be called for a client that leaves meanwhile.
         connection.watch_client()
     await run.prepare(format, body)
-    # Or this frame would hold it for as long as the answer takes.
+    # The run keeps what it needs of the body. This frame would keep all of it until the end.
     del body
     if isinstance(run.reply, ResponsesReply) and run.reply.is_background:
         return await start_in_background(core, run, run.reply)

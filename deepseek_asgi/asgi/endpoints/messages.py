@@ -22,7 +22,7 @@ async def create(core: Core, run: Run, connection: Connection) -> None:
         # A hook may take long, and the client may leave meanwhile.
         connection.watch_client()
     await run.prepare(CHAT, body)
-    # Free the body now: this function doesn't return until the answer ends.
+    # The run keeps what it needs of the body. This frame would keep all of it until the end.
     del body
     if run.preparation.request.get("stream"):
         await connection.send_frames(_frames(run, EventWriter(writer)), _error_frame)
