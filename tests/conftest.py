@@ -1,4 +1,5 @@
 import compileall
+import fcntl
 import gc
 import itertools
 import os
@@ -241,7 +242,10 @@ def store_url(request, tmp_path):
 
 
 @pytest.fixture
-def real_model():
+def real_model(tmp_path_factory):
     """An OpenAI-shaped server with a real model on loopback, such as llama.cpp's."""
     need("REAL_MODEL_URL", "REAL_MODEL_URL" in os.environ)
-    return os.environ["REAL_MODEL_URL"]
+    # One worker at a time, or its answers would slow each other down until they time out.
+    with open(tmp_path_factory.getbasetemp().parent / "real-model.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield os.environ["REAL_MODEL_URL"]
