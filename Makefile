@@ -14,7 +14,7 @@ run: $(VENV)/run.done
 	fi
 
 # Many tests wait for a server or a deadline, so two cores have room for more than two workers.
-PYTEST_ARGS = -n 4 --dist worksteal $(ARGS)
+PYTEST_ARGS = -n 6 --dist worksteal $(ARGS)
 
 test: $(VENV)/dev.done
 ifdef COVERAGE

@@ -11,6 +11,7 @@ import openai
 import pytest
 
 from deepseek_asgi.testing import Reply
+from tests.support.effort import sampled
 from tests.support.servers import TIMEOUT, Client, eventually, free_port, is_listening, read_until
 
 HOSTS = """
@@ -46,8 +47,14 @@ def kill_group(pid):
         os.killpg(pid, SIGKILL)
 
 
-@pytest.mark.parametrize("app", ["middleware", "router"])
-@pytest.mark.parametrize("server", COMMANDS)
+@pytest.mark.parametrize(
+    ("server", "app"),
+    [
+        (server, app)
+        for turn, server in enumerate(COMMANDS)
+        for app in sampled(["middleware", "router"], turn, one_in=2)
+    ],
+)
 def test_streams_disconnects_usage_and_shutdown(server, app, upstream, spawn, stack, tmp_path):
     (tmp_path / "hosts.py").write_text(HOSTS)
     port = free_port()

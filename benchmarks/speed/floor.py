@@ -1,4 +1,4 @@
-"""F2, the floor: the least that a gateway on our stack can do.
+"""The floor: the least that a gateway on our stack can do.
 
 It is a Starlette middleware that calls with aiohttp, decodes each reply and event into a typed
 struct, and passes the original bytes on through sse-starlette. It has no keys, no repairs, no

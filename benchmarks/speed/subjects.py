@@ -102,7 +102,7 @@ def all_subjects(commit: str) -> dict[str, Subject]:
     floor = partial(_uvicorn, module="floor")
     # Turns are taken in this order. A commit is next to its counterpart, to meet the same drift.
     subjects = (
-        Subject("floor", "Floor (F2)", floor, stores_conversations=False),
+        Subject("floor", "The floor", floor, stores_conversations=False),
         gateway,
         earlier("released", gateway),
         Subject(

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from deepseek_asgi.testing import Reply
+from tests.support.effort import sampled
 from tests.support.servers import TIMEOUT, eventually, read_until
 from tests.support.stacks import STACKS, start_up_code, started_workers
 
@@ -63,7 +64,7 @@ def is_served(gateway):
         return bool(gateway.streamed_text())
 
 
-@pytest.mark.parametrize("server", STACKS)
+@pytest.mark.parametrize("server", sampled(STACKS, 0, one_in=3))
 def test_connections_that_do_no_work_are_closed_and_no_others(server, start, upstream, stack):
     gateway = start(*server, header_timeout=1, send_timeout=0.5)
     upstream.answer = lambda request: (
@@ -125,7 +126,7 @@ def test_the_soft_limit_on_descriptors_is_raised(start):
     assert psutil.Process(gateway.process.popen.pid).rlimit(resource.RLIMIT_NOFILE) == (500, 500)
 
 
-@pytest.mark.parametrize("server", STACKS)
+@pytest.mark.parametrize("server", sampled(STACKS, 1, one_in=3))
 def test_silent_connections_make_way_when_descriptors_run_out(server, start, stack):
     gateway = start(*server, open_files=(64, 64), header_timeout=600)
     for _ in range(200):

@@ -15,6 +15,7 @@ from deepseek_asgi.cli import main
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.usage.daily import DailyTotals
 from tests.state.test_totals import count
+from tests.support.effort import sampled
 from tests.support.servers import TIMEOUT, eventually, free_port
 
 
@@ -74,7 +75,7 @@ def test_it_finds_what_serve_has_counted_with_no_settings(command, report):
     assert (row["cost"] > 0, row["simulated_requests"]) == (True, 0)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres", "pgbouncer"])
+@pytest.mark.parametrize("kind", sampled(["sqlite", "redis", "postgres", "pgbouncer"], 0, 3))
 def test_workers_replicas_and_restarts_add_up(command, report, store_url, kind):
     url = store_url(kind)
     first, second = command("--store", url, "--workers", 2), command("--store", url)

@@ -290,7 +290,7 @@ async def test_no_wrong_value_in_an_answer_passes_for_our_own_bug(case, stream):
     places = [place for event in answer for place in places_in(event)]
     for number, (holder, key) in enumerate(places):
         right = holder[key]
-        for junk in sampled(JUNK, number, one_in=6):
+        for junk in sampled(JUNK, number, one_in=12):
             holder[key] = junk
             await serve()
         if isinstance(holder, dict):

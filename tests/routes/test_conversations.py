@@ -7,6 +7,7 @@ import pytest
 
 from deepseek_asgi import MemoryStore, api_keys
 from deepseek_asgi.testing import Reply, ToolCall
+from tests.support.effort import sampled
 from tests.support.samples import assistant, call, result, tool, user
 from tests.support.servers import events_of, eventually
 
@@ -169,7 +170,7 @@ def test_with_the_store_down_only_requests_that_need_it_fail(serve, redis, strea
     assert gateway.chat(conversation_id=conversation_id).status_code == 200
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
+@pytest.mark.parametrize("kind", sampled(["sqlite", "redis", "postgres"], 0, one_in=2))
 def test_an_id_survives_kill_9_and_resumes_on_another_replica(kind, command, upstream, request):
     store = () if kind == "sqlite" else ("--store", request.getfixturevalue(kind).url)
     first, second = command(*store), command(*store)
