@@ -10,6 +10,7 @@ from fastapi import FastAPI
 from starlette.testclient import TestClient
 
 from deepseek_asgi import Caller, DeepSeekClient, Gateway, GatewayError, MemoryStore, Spending
+from deepseek_asgi.pipeline import quotas
 from deepseek_asgi.state.memory.counters import FIRST_SWEEP, ProcessCounters
 from deepseek_asgi.state.store import Meter
 from tests.support.servers import ASK, TIMEOUT
@@ -20,7 +21,9 @@ PRICES = {"as_of": "2027-01-01", "currency": "EUR", "models": {"deepseek-flash":
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
-async def gateway(request, upstream, store_url):
+async def gateway(request, upstream, store_url, monkeypatch):
+    # On a busy machine, a reply could otherwise overtake its own count.
+    monkeypatch.setattr(quotas, "UNLIMITED_CHARGE_SECONDS", TIMEOUT)
     store = store_url(request.param)
     async with Gateway(
         store=store, prices=PRICES, callers={"listed": {"cost_budget": 2}}

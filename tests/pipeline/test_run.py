@@ -199,8 +199,11 @@ def typo(monkeypatch):
 
 @pytest.mark.parametrize("n", [1, 2])
 def test_our_own_bug_is_a_500_with_a_traceback_and_no_cooldown(
-    n, typo, serve, stream, caplog, monkeypatch
+    n, typo, serve, upstream, stream, caplog, monkeypatch
 ):
+    # Until both choices have connected. One that is cancelled in the midst of that leaves its
+    # socket to the garbage collector, which warns.
+    upstream.script(*[Reply("Hi.", delay=0.2)] * n)
     gateway = serve(backend=Failover([DeepSeekClient(), DeepSeekClient()]))
     reply = gateway.chat(stream=stream, n=n)
     assert (reply.status_code, reply.json()["error"]["code"]) == (500, "internal_error")
