@@ -93,6 +93,12 @@ def clean_environment(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def unmeasured(monkeypatch):
+    """Keep coverage out of the test's processes: it adds imports, a SIGTERM handler and delay."""
+    monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
+
+
+@pytest.fixture
 def upstream(clean_environment, deepseek):
     """The simulator, with DeepSeek's validator judging every request."""
     deepseek.judge, deepseek.answer = judge, default_reply

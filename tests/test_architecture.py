@@ -193,7 +193,7 @@ print(*sys.modules)
 """
 
 
-def test_a_plain_mount_answers_without_any_optional_feature(upstream, tmp_path):
+def test_a_plain_mount_answers_without_any_optional_feature(upstream, unmeasured, tmp_path):
     output = subprocess.check_output([sys.executable, "-c", PLAIN_MOUNT], cwd=tmp_path, text=True)
     own = " ".join(f"deepseek_asgi.{name}" for name in [*ROOMS, *OPTIONAL_MODULES.split()])
     assert [name for name in output.split() if is_within(name, f"{own} {OPTIONAL_LIBRARIES}")] == []

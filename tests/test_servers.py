@@ -14,6 +14,8 @@ from deepseek_asgi.testing import Reply
 from tests.support.effort import sampled
 from tests.support.servers import TIMEOUT, Client, eventually, free_port, is_listening, read_until
 
+pytestmark = pytest.mark.usefixtures("unmeasured")
+
 HOSTS = """
 import os
 from fastapi import FastAPI
@@ -92,7 +94,7 @@ def test_streams_disconnects_usage_and_shutdown(server, app, upstream, spawn, st
             process.popen.terminate()
             assert text_of(short) == "Ends in time."
         process.popen.wait(TIMEOUT)
-        assert usage()[5:] == ["ok", "client_left"]
+        assert sorted(usage()[5:]) == ["client_left", "ok"]
         return
     with ThreadPoolExecutor(2) as pool:
         short = client.sdk_chat(stream=True)

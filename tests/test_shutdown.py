@@ -14,6 +14,8 @@ from deepseek_asgi.testing import Reply
 from tests.support.servers import COMMAND, TIMEOUT, Client, eventually, free_port, is_listening
 from tests.support.stacks import started_workers
 
+pytestmark = pytest.mark.usefixtures("unmeasured")
+
 HOSTS = """
 import asyncio
 import signal

@@ -16,6 +16,8 @@ from tests.support.effort import sampled
 from tests.support.servers import TIMEOUT, eventually, read_until
 from tests.support.stacks import STACKS, start_up_code, started_workers
 
+pytestmark = pytest.mark.usefixtures("unmeasured")
+
 HEALTH = b"GET /healthz HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n"
 HALF_A_HEAD = b"GET /healthz HTTP/1.1\r\nhost: 127.0.0.1\r\nx-slow: "
 REFUSED = b"POST /v1/models HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: 1000000\r\n\r\n"

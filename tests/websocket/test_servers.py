@@ -15,6 +15,8 @@ from tests.support.servers import TIMEOUT, Client, eventually, free_port, is_lis
 from tests.support.stacks import STACKS, start_up_code
 from tests.websocket.conftest import ENDINGS, HANDSHAKE
 
+pytestmark = pytest.mark.usefixtures("unmeasured")
+
 ENDLESS = Reply("One two three four", fault="stall", after=3)
 PING = Frame(Opcode.PING, b"").serialize(mask=False)
 UNFINISHED = b"POST /v1/responses HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: 10\r\n\r\n"
