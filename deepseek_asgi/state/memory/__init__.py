@@ -1,5 +1,6 @@
 """`MemoryStore`, the default store."""
 
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,8 @@ class MemoryStore:
 
     def __init__(self, *, max_bytes: int = 256 << 20) -> None:
         self._max_bytes = checked_bound("max_bytes", max_bytes)
+        # Event loops in several threads may share a store.
+        self._lock = threading.Lock()
         # For each caller, oldest first: the value and when it expires.
         self._entries: dict[str, OrderedDict[str, tuple[bytes, float]]] = {}
         self._sizes: dict[str, int] = {}
@@ -52,57 +55,62 @@ class MemoryStore:
         return MemoryLogs(self._max_bytes)
 
     async def get(self, caller_id: str, keys: Sequence[str]) -> list[bytes | None]:
-        own = self._entries.get(caller_id, OrderedDict())
-        now = time.time()
-        values = []
-        for key in keys:
-            value, expires = own.get(key, (None, now))
-            values.append(value if expires > now else None)
-        return values
+        with self._lock:
+            own = self._entries.get(caller_id, OrderedDict())
+            now = time.time()
+            values = []
+            for key in keys:
+                value, expires = own.get(key, (None, now))
+                values.append(value if expires > now else None)
+            return values
 
     async def put(self, caller_id: str, entries: Mapping[str, bytes], ttl: float) -> None:
-        now = time.time()
-        if now >= self._next_sweep:
-            self._sweep(now)
-        size = size_of(entries.values())
-        if self._size + size > self._max_bytes and not self._is_fair_share(caller_id, size):
-            raise too_large()
-        own = self._entries.setdefault(caller_id, OrderedDict())
-        added = 0
-        for key, value in entries.items():
-            if key in own:
-                kept, expires = own.pop(key)
-                if expires <= now:
-                    # It has only not been swept yet.
-                    added += len(value) - len(kept)
-                    kept = value
-                own[key] = (kept, max(expires, now + ttl))
-            else:
-                own[key] = (value, now + ttl)
-                added += len(value) + ENTRY_OVERHEAD
-        self._sizes[caller_id] = self._sizes.get(caller_id, 0) + added
-        self._size += added
-        if self._size > self._max_bytes:
-            excess = self._size - int(self._max_bytes * LOW_WATER)
-            evict_fairly(self._sizes, excess, self._evict_oldest)
+        with self._lock:
+            now = time.time()
+            if now >= self._next_sweep:
+                self._sweep(now)
+            size = size_of(entries.values())
+            if self._size + size > self._max_bytes and not self._is_fair_share(caller_id, size):
+                raise too_large()
+            own = self._entries.setdefault(caller_id, OrderedDict())
+            added = 0
+            for key, value in entries.items():
+                if key in own:
+                    kept, expires = own.pop(key)
+                    if expires <= now:
+                        # It has only not been swept yet.
+                        added += len(value) - len(kept)
+                        kept = value
+                    own[key] = (kept, max(expires, now + ttl))
+                else:
+                    own[key] = (value, now + ttl)
+                    added += len(value) + ENTRY_OVERHEAD
+            self._sizes[caller_id] = self._sizes.get(caller_id, 0) + added
+            self._size += added
+            if self._size > self._max_bytes:
+                excess = self._size - int(self._max_bytes * LOW_WATER)
+                evict_fairly(self._sizes, excess, self._evict_oldest)
 
     async def delete(self, caller_id: str, keys: Sequence[str]) -> None:
-        for key in keys:
-            if key in self._entries.get(caller_id, ()):
-                self._remove(caller_id, key)
+        with self._lock:
+            for key in keys:
+                if key in self._entries.get(caller_id, ()):
+                    self._remove(caller_id, key)
 
     async def keys(self, caller_id: str) -> list[str]:
-        now = time.time()
-        own = self._entries.get(caller_id, OrderedDict())
-        return [key for key, (_, expires) in own.items() if expires > now]
+        with self._lock:
+            now = time.time()
+            own = self._entries.get(caller_id, OrderedDict())
+            return [key for key, (_, expires) in own.items() if expires > now]
 
     async def erase(self, caller_id: str) -> None:
         """Remove all that one caller stored."""
-        self._entries.pop(caller_id, None)
-        self._size -= self._sizes.pop(caller_id, 0)
-        self.logs.erase(caller_id)
-        self.prefixes.erase(caller_id)
-        self.erasures += 1
+        with self._lock:
+            self._entries.pop(caller_id, None)
+            self._size -= self._sizes.pop(caller_id, 0)
+            self.logs.erase(caller_id)
+            self.prefixes.erase(caller_id)
+            self.erasures += 1
 
     async def check(self) -> list[str]:
         return []

@@ -1,5 +1,6 @@
 """Logs in the process's memory."""
 
+import threading
 import time
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -39,6 +40,8 @@ class MemoryLogs:
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
+        # Event loops in several threads may share a store.
+        self._lock = threading.Lock()
         # For each caller, in the order of their last writes.
         self._logs: dict[str, dict[LogId, _Stored]] = {}
         self._sizes: Counter[str] = Counter()
@@ -46,25 +49,29 @@ class MemoryLogs:
         self._next_sweep = 0.0
 
     async def read(self, queries: Sequence[Query]) -> list[Log | None]:
-        return [self._read(query) for query in queries]
+        with self._lock:
+            return [self._read(query) for query in queries]
 
     async def write(self, changes: Sequence[Change]) -> list[Outcome]:
-        if time.monotonic() >= self._next_sweep:
-            self._sweep()
-        return [self._write(change) for change in changes]
+        with self._lock:
+            if time.monotonic() >= self._next_sweep:
+                self._sweep()
+            return [self._write(change) for change in changes]
 
     async def recent(self, caller_id: str, kind: str, limit: int, after: str | None) -> list[Log]:
-        ids = [log for log in reversed(self._logs.get(caller_id, {})) if log.kind == kind]
-        logs = filter(None, (self._read(Query(log)) for log in ids))
-        if after is None:
-            return list(islice(logs, limit))
-        from_cursor = dropwhile(lambda log: log.name != after, logs)
-        return list(islice(from_cursor, 1, limit + 1))
+        with self._lock:
+            ids = [log for log in reversed(self._logs.get(caller_id, {})) if log.kind == kind]
+            logs = filter(None, (self._read(Query(log)) for log in ids))
+            if after is None:
+                return list(islice(logs, limit))
+            from_cursor = dropwhile(lambda log: log.name != after, logs)
+            return list(islice(from_cursor, 1, limit + 1))
 
     def erase(self, caller_id: str) -> None:
         """Remove all of one caller's logs."""
-        for log in list(self._logs.get(caller_id, ())):
-            self._remove(log)
+        with self._lock:
+            for log in list(self._logs.get(caller_id, ())):
+                self._remove(log)
 
     def _find(self, log: LogId) -> _Stored | None:
         stored = self._logs.get(log.caller_id, {}).get(log)

@@ -5,6 +5,7 @@ Only the memory store has these. With a shared store, another process could eras
 that would not reach the copies here.
 """
 
+import threading
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,6 +33,8 @@ class MemoryPrefixes:
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
+        # Event loops in several threads may share a store.
+        self._lock = threading.Lock()
         # For each caller, oldest first.
         self._prefixes: dict[str, list[_Prefix]] = {}
         self._sizes: dict[str, int] = {}
@@ -39,36 +42,40 @@ class MemoryPrefixes:
 
     def get(self, caller_id: str, format_name: str) -> list[Sequence[Block]]:
         """Return the blocks of each of a caller's prefixes in one format."""
-        now = time.time()
-        return [
-            prefix.blocks
-            for prefix in self._prefixes.get(caller_id, ())
-            if prefix.format_name == format_name and prefix.expires > now
-        ]
+        with self._lock:
+            now = time.time()
+            return [
+                prefix.blocks
+                for prefix in self._prefixes.get(caller_id, ())
+                if prefix.format_name == format_name and prefix.expires > now
+            ]
 
     def keep(self, caller_id: str, format_name: str, blocks: Sequence[Block], ttl: float) -> None:
         """Keep blocks that the store has for `ttl` seconds, in place of any that they extend."""
-        size = sum(map(_size_of, blocks))
-        if not blocks or size > self._max_bytes // 2:
-            return
-        own = [
-            prefix
-            for prefix in self._prefixes.get(caller_id, ())
-            if prefix.blocks[-1] not in blocks
-        ]
-        own.append(_Prefix(format_name, blocks, size, time.time() + min(ttl, LIFETIME_SECONDS)))
-        self._set(caller_id, own[-MAX_PER_CALLER:])
-        if self.size > self._max_bytes:
-            evict_fairly(self._sizes, self.size - self._max_bytes, self._evict_oldest)
+        with self._lock:
+            size = sum(map(_size_of, blocks))
+            if not blocks or size > self._max_bytes // 2:
+                return
+            own = [
+                prefix
+                for prefix in self._prefixes.get(caller_id, ())
+                if prefix.blocks[-1] not in blocks
+            ]
+            own.append(_Prefix(format_name, blocks, size, time.time() + min(ttl, LIFETIME_SECONDS)))
+            self._set(caller_id, own[-MAX_PER_CALLER:])
+            if self.size > self._max_bytes:
+                evict_fairly(self._sizes, self.size - self._max_bytes, self._evict_oldest)
 
     def erase(self, caller_id: str) -> None:
         """Drop all of a caller's prefixes."""
-        self._set(caller_id, [])
+        with self._lock:
+            self._set(caller_id, [])
 
     def sweep(self, now: float) -> None:
         """Drop those that have expired."""
-        for caller_id, own in list(self._prefixes.items()):
-            self._set(caller_id, [prefix for prefix in own if prefix.expires > now])
+        with self._lock:
+            for caller_id, own in list(self._prefixes.items()):
+                self._set(caller_id, [prefix for prefix in own if prefix.expires > now])
 
     def _evict_oldest(self, caller_id: str) -> int:
         oldest, *others = self._prefixes[caller_id]
