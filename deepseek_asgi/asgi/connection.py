@@ -173,12 +173,11 @@ class Connection:
     async def send_result(self, reshape: Callable[[JSON], JSON] | None = None) -> None:
         """Send the run's whole reply. While a slow one is made, blank lines keep the client."""
         self._keep_alive_after(self._settings.keepalive_after or inf)
-        self.watch_client()
         try:
-            reply = await self.run.result()
+            reply = await self.while_connected(self.run.result())
         finally:
             self._keepalive_due = inf
-        await self.send_body("application/json", encode(reshape(reply) if reshape else reply))
+        await self.send_json(reshape(reply) if reshape else reply)
 
     async def send_json(self, reply: JSON) -> None:
         """Send a whole reply."""

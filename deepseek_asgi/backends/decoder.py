@@ -55,11 +55,11 @@ class Decoder:
                 del payloads[payloads.index(sse.DONE) :]
                 self.has_ended = True
             for event in map(decode_object, payloads):
-                if ("type" in event or "error" in event) and self._is_final(event):
-                    events.append(event)
+                is_final = ("type" in event or "error" in event) and self._is_final(event)
+                events.append(event)
+                if is_final:
                     self.has_ended = True
                     break
-                events.append(event)
         except DECODE_ERRORS:
             self._stream_error = malformed_answer("an event is not a JSON object")
         except GatewayError as error:

@@ -96,12 +96,10 @@ class Dispatch:
             self._turn_to(upstream)
             try:
                 batches = await self._ask(upstream, draft, reply, thread, has_fallback)
-                try:
+                async with aclosing(batches):
                     async for events in batches:
                         self.response_started |= is_follow_up
                         yield events
-                finally:
-                    await batches.aclose()
                 return
             except UpstreamUnavailable as error:
                 path = upstream.format_for(draft.format).path
@@ -144,7 +142,7 @@ class Dispatch:
         self, upstream: Upstream, path: str, error: UpstreamUnavailable, has_fallback: bool
     ) -> bool:
         """Note an upstream's failure, and return whether the next one is to be asked."""
-        own_attempts = [attempt for attempt in self.attempts if attempt.upstream is upstream]
+        own_attempts = self._own_attempts()
         # What goes wrong with a caller's own key says nothing of the upstream.
         if not self._has_own_key:
             is_beta = any(attempt.request.beta for attempt in own_attempts)
@@ -316,9 +314,8 @@ class Dispatch:
         names = [*self._earlier_changes, *self._changes]
         for repeats in self._repeats:
             names += repeats.changes
-        for attempt in self.attempts:
-            if attempt.upstream is self._upstream:
-                names += attempt.changes()
+        for attempt in self._own_attempts():
+            names += attempt.changes()
         return names
 
     def main_attempt(self) -> Attempt | None:
@@ -332,10 +329,7 @@ class Dispatch:
 
     def usage_is_estimated(self) -> bool:
         """Return whether the reply's `usage` is a backend's estimate, and not a model's count."""
-        for attempt in self.attempts:
-            if attempt.response.usage_is_estimated and attempt.upstream is self._upstream:
-                return True
-        return False
+        return any(attempt.response.usage_is_estimated for attempt in self._own_attempts())
 
     def new_thread(self) -> StoredThread:
         """Return the thread of the answer that is stored, which is the first choice's last."""
@@ -350,6 +344,9 @@ class Dispatch:
     def release(self) -> None:
         """Free the attempts, which hold the request and refer back to this object."""
         self.attempts = []
+
+    def _own_attempts(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.upstream is self._upstream]
 
 
 def _intake(call: _Call, repeats: Repeats) -> Intake:

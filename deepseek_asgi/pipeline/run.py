@@ -11,7 +11,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -194,7 +194,7 @@ class Run:
         self, draft: Draft, reply: ReplyBuilder, before_storing: Step | None
     ) -> Batches:
         batches = await self._begin_answer(draft, reply)
-        try:
+        async with aclosing(batches):
             async for events in batches:
                 if self.first_token_at is None:
                     self._note_opening_events()
@@ -204,8 +204,6 @@ class Run:
                         await self._pipeline.pacer.pause()
                         events = events[1:]
                 yield reply.outgoing(events)
-        finally:
-            await batches.aclose()
         await self._complete(draft, reply, before_storing)
         if reply.is_stream:
             yield reply.closing_events()
