@@ -1,15 +1,22 @@
 """Stands in for a coding agent. It does what each line of its input says, and prints the result."""
 
+import io
 import json
 import os
+import select
 import signal
 import sys
 import termios
+import time
 import tty
 import urllib.error
 import urllib.request
 from pathlib import Path
 
+# Unbuffered, so that `select` sees every line that has not been read.
+STDIN = io.FileIO(0, closefd=False)
+# Waits are short, since Python runs no handler for a signal that comes just as one begins.
+WAIT_SECONDS = 0.05
 CATALOGUE = {
     "models": [
         {"base_instructions": "Write code to call tools.", "tool_mode": "code_mode_only"},
@@ -76,11 +83,18 @@ def blocked():
 
 def wait():
     say("waiting")
-    signal.pause()
+    while True:
+        time.sleep(WAIT_SECONDS)
 
 
 def leave(status):
     sys.exit(int(status))
+
+
+def read_line():
+    while not select.select([STDIN], [], [], WAIT_SECONDS)[0]:
+        pass
+    return STDIN.readline().decode()
 
 
 def main():
@@ -89,7 +103,7 @@ def main():
         return
     report()
     say("ready")
-    for line in sys.stdin:
+    while line := read_line():
         action, *words = line.split()
         globals()[action](*words)
 
