@@ -16,10 +16,13 @@ def _deepseek_server() -> Iterator[Simulator]:
 
 
 @pytest.fixture
-def deepseek(_deepseek_server: Simulator, monkeypatch: pytest.MonkeyPatch) -> Simulator:
+def deepseek(_deepseek_server: Simulator, monkeypatch: pytest.MonkeyPatch) -> Iterator[Simulator]:
     """A simulated DeepSeek with an empty script, and the environment pointing at it."""
     _deepseek_server.reset()
     monkeypatch.setenv("DEEPSEEK_BASE_URL", _deepseek_server.url)
     monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-simulated-0000")
     monkeypatch.setenv("no_proxy", f"127.0.0.1,{os.environ.get('no_proxy', '')}")
-    return _deepseek_server
+    answer, judge = _deepseek_server.answer, _deepseek_server.judge
+    yield _deepseek_server
+    # A test may have replaced them, and the next one gets the same simulator.
+    _deepseek_server.answer, _deepseek_server.judge = answer, judge
