@@ -14,7 +14,9 @@ run: $(VENV)/run.done
 	fi
 
 # Many tests wait for a server or a deadline, so two cores have room for more than two workers.
-PYTEST_ARGS = -n 6 --dist worksteal $(ARGS)
+PYTEST_ARGS = -n 5 --dist worksteal $(ARGS)
+# The workers share the bytecode that the first of them writes.
+test test-lowest: export PYTHONDONTWRITEBYTECODE =
 
 test: $(VENV)/dev.done
 ifdef COVERAGE

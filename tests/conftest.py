@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections import Counter
 from contextlib import ExitStack, closing
 
@@ -13,10 +14,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from deepseek_asgi import allow_anyone, create_app
-from deepseek_asgi.testing.script import default_reply
+from tests.support.clock import SteadyClock
 from tests.support.effort import EXAMPLES
 from tests.support.judge import judge
 from tests.support.postgres import PgBouncer, Postgres
+from tests.support.programs import stop_fork_server
 from tests.support.servers import (
     COMMAND,
     Client,
@@ -42,12 +44,16 @@ settings.load_profile("seeded")
 
 
 def pytest_sessionstart():
-    # With PYTHONDONTWRITEBYTECODE set, each process that a test starts would compile it anew.
+    # Or each process that a test starts would compile it anew.
     compileall.compile_dir(ROOT / "deepseek_asgi", quiet=2)
     # A background job ignores these, and so would those processes. A handler is not inherited.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *arguments: None)
+
+
+def pytest_sessionfinish():
+    stop_fork_server()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -58,7 +64,18 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Let one worker rewrite a file's assertions, so that the others find its bytecode."""
+    if not isinstance(collector, pytest.Module) or sys.dont_write_bytecode:
+        return (yield)
+    with open(collector.path, "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):
@@ -81,6 +98,7 @@ def clean_environment(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     # It would hide what a buffer does to a process's output and exit.
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
@@ -101,8 +119,22 @@ def unmeasured(monkeypatch):
 @pytest.fixture
 def upstream(clean_environment, deepseek):
     """The simulator, with DeepSeek's validator judging every request."""
-    deepseek.judge, deepseek.answer = judge, default_reply
+    deepseek.judge = judge
     return deepseek
+
+
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """Keep a pause of this process from using up the test's short deadlines."""
+    real_time = time.monotonic
+    ours = [module for name, module in sys.modules.copy().items() if "deepseek_asgi" in name]
+    with SteadyClock().running() as clock:
+        for module in [time, *ours]:
+            if vars(module).get("monotonic") is real_time:
+                monkeypatch.setattr(module, "monotonic", clock)
+        # uvloop has a clock of its own, so uvicorn is to take asyncio's loop.
+        monkeypatch.setitem(sys.modules, "uvloop", None)
+        yield
 
 
 @pytest.fixture

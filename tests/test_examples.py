@@ -11,7 +11,7 @@ import pytest
 
 from deepseek_asgi.testing import Reply
 from tests.support.samples import user
-from tests.support.servers import free_port, is_listening
+from tests.support.servers import TIMEOUT, free_port, is_listening
 from tests.support.shared import ROOT, recorded
 
 
@@ -32,10 +32,9 @@ def ask_example(request, command, uvicorn_app):
         key = "s3cret"
         if request.param == "fastapi":
             origin = uvicorn_app("examples.fastapi_app:app", DEMO_PASSWORD="word", **variables)
-            assert httpx2.get(f"{origin}/v1/models").status_code == 401
-            key = httpx2.post(f"{origin}/login", json={"name": "me", "password": "word"}).json()[
-                "token"
-            ]
+            assert httpx2.get(f"{origin}/v1/models", timeout=TIMEOUT).status_code == 401
+            login = {"name": "me", "password": "word"}
+            key = httpx2.post(f"{origin}/login", json=login, timeout=TIMEOUT).json()["token"]
         elif request.param == "starlette":
             origin = uvicorn_app("examples.starlette_app:app", WEB_KEY=key, **variables)
         else:
@@ -87,7 +86,6 @@ def test_three_turns_resume_by_id_on_a_real_model(backend, real_model, command, 
 def test_the_starlette_example_calls_deepseek_from_its_own_route(uvicorn_app, upstream):
     upstream.script("Slow reader, still stream")
     url = uvicorn_app("examples.starlette_app:app", WEB_KEY="k") + "/haiku"
-    assert httpx2.get(url).status_code == 401
-    assert (
-        httpx2.get(url, headers={"authorization": "Bearer k"}).text == "Slow reader, still stream"
-    )
+    assert httpx2.get(url, timeout=TIMEOUT).status_code == 401
+    reply = httpx2.get(url, headers={"authorization": "Bearer k"}, timeout=TIMEOUT)
+    assert reply.text == "Slow reader, still stream"

@@ -89,6 +89,7 @@ async def test_a_cancelled_task_cancels_the_call(stream, start, upstream):
     assert gateway.records[0].outcome == "cancelled"
 
 
+@pytest.mark.usefixtures("steady_clock")
 async def test_the_sdks_timeout_holds(start, upstream):
     upstream.script(Reply(fault="stall"))
     with pytest.raises(openai.APITimeoutError):

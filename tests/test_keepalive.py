@@ -29,6 +29,7 @@ def slow_failure(status):
         ("/completions", {"prompt": "1,"}),
     ],
 )
+@pytest.mark.usefixtures("steady_clock")
 def test_blank_lines_come_ahead_of_a_slow_answer(path, fields, serve, upstream):
     upstream.script(Reply("At last.", queue=SLOW))
     gateway = serve(keepalive_after=0.1)
@@ -62,6 +63,7 @@ def test_a_call_can_still_be_retried_after_them(serve, upstream):
     assert reply.choices[0].message.content == "Second time."
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_late_failure_that_may_pass_is_a_broken_connection(serve, upstream):
     upstream.script(slow_failure(503))
     gateway = serve(keepalive_after=0.1)
@@ -71,6 +73,7 @@ def test_a_late_failure_that_may_pass_is_a_broken_connection(serve, upstream):
     assert (record.outcome, record.error) == ("failed", "upstream_overloaded")
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_late_failure_that_is_final_raises_and_is_not_repeated(serve, upstream):
     upstream.script(slow_failure(400))
     client = serve(keepalive_after=0.1).openai.with_options(max_retries=2)
@@ -80,6 +83,7 @@ def test_a_late_failure_that_is_final_raises_and_is_not_repeated(serve, upstream
     assert len(upstream.requests) == 1
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_middleware_that_mends_a_cut_body_does_not_make_it_an_answer(host, upstream):
     async def forward(request, call_next):
         return await call_next(request)
@@ -98,6 +102,7 @@ def test_a_client_that_leaves_between_them_is_recorded_so(serve, upstream):
     assert eventually(lambda: gateway.records)[0].outcome == "cancelled"
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_no_two_sends_overlap_and_none_follows_the_end(host, upstream, stream):
     inner = create_app(auth=allow_anyone, ping_interval=0.01, keepalive_after=0.01)
     steps = []

@@ -38,6 +38,7 @@ class SlowToClose(Backend):
         return response
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_none_begins_once_the_host_has_cancelled_the_request(host, stream):
     backend = SlowToClose()
     inner = create_app(

@@ -3,11 +3,12 @@
 import os
 import re
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import chain
 from signal import SIGINT, SIGKILL, SIGTERM
 
+import psutil
 import pytest
 
 from deepseek_asgi.testing import Reply
@@ -26,6 +27,10 @@ from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.routing import Mount
 from fastapi import FastAPI
 from deepseek_asgi import DeepSeekMiddleware, Gateway, create_app, local_only
+from deepseek_asgi.asgi import shutdown
+
+# Stretched, as uvicorn's timeout is below, so that a busy machine does not use it up.
+shutdown.TIMEOUT_MARGIN_SECONDS *= 20
 
 async def on_usage(usage):
     await asyncio.sleep(0.01)
@@ -92,11 +97,19 @@ def stop(upstream, spawn, stack, tmp_path):
     return stop
 
 
+def has_stopped_accepting(pid):
+    parent = psutil.Process(pid)
+    with suppress(psutil.NoSuchProcess):
+        # With workers, the parent keeps the socket until they have all gone.
+        held = [each.net_connections() for each in parent.children() or [parent]]
+        return all(each.status != psutil.CONN_LISTEN for each in chain(*held))
+
+
 def twice(first, kill=os.kill):
     def send_signals(pid):
         kill(pid, first)
         # Signals that are pending together are merged, or taken in the order of their numbers.
-        time.sleep(0.3)
+        eventually(lambda: has_stopped_accepting(pid))
         kill(pid, SIGINT)
 
     return send_signals
@@ -125,7 +138,7 @@ def test_a_second_signal_stops_a_host_app_at_once(host, first, stop):
 
 
 @pytest.mark.parametrize(
-    ("host", "seconds"), [("plain", 0), ("wrapped", 1), ("mounted", 1), ("routed", 1)]
+    ("host", "seconds"), [("plain", 0), ("wrapped", 20), ("mounted", 20), ("routed", 20)]
 )
 def test_answers_end_in_an_error_at_uvicorns_own_timeout(host, seconds, stop):
     uvicorn = [sys.executable, "-m", "uvicorn", "--timeout-graceful-shutdown", seconds]

@@ -52,6 +52,7 @@ DONE = b"data: [DONE]\n\n"
         (Reply("One two", finish_reason="error"), "upstream_error"),
     ],
 )
+@pytest.mark.usefixtures("steady_clock")
 def test_a_broken_answer_raises_in_the_sdk_after_its_text(reply, code, serve, upstream):
     upstream.script(reply)
     texts = []
@@ -107,6 +108,7 @@ def test_an_interrupted_whole_answer_is_no_200(gateway, upstream):
     assert gateway.chat().status_code == 503
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_after_the_wait_pings_keep_the_stream_open(serve, upstream):
     upstream.script(Reply(TEXT, queue=0.5), Reply(TEXT, queue=0.5))
     gateway = serve(ping_interval=0.1)
@@ -114,6 +116,7 @@ def test_after_the_wait_pings_keep_the_stream_open(serve, upstream):
     assert gateway.streamed_text() == TEXT
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_once_the_status_is_sent_a_failure_is_an_event_and_is_not_retried(serve, upstream):
     upstream.script(Reply(status=503, delay=0.5))
     reply = serve(ping_interval=0.1, max_retries=2).chat(stream=True)
@@ -123,6 +126,7 @@ def test_once_the_status_is_sent_a_failure_is_an_event_and_is_not_retried(serve,
 
 
 @pytest.mark.parametrize("path", ["/chat/completions", "/completions"])
+@pytest.mark.usefixtures("steady_clock")
 def test_with_several_choices_an_error_after_a_ping_is_sent_once(path, serve, upstream):
     upstream.answer = lambda request: Reply(status=503, delay=0.5)
     reply = serve(ping_interval=0.1).post(path, messages=ASK, prompt="a", n=3, stream=True)
@@ -130,6 +134,7 @@ def test_with_several_choices_an_error_after_a_ping_is_sent_once(path, serve, up
 
 
 @pytest.mark.parametrize("reply", [Reply(fault="stall"), Reply(delay=600)])
+@pytest.mark.usefixtures("steady_clock")
 def test_keep_alives_do_not_put_off_the_deadline(reply, serve, upstream, stream):
     upstream.script(reply)
     gateway = serve(**{"first_token_timeout" if stream else "total_timeout": 0.3})
@@ -137,6 +142,7 @@ def test_keep_alives_do_not_put_off_the_deadline(reply, serve, upstream, stream)
     eventually(lambda: upstream.requests[0].disconnected)
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_an_opening_or_empty_chunk_is_not_a_token(serve, upstream):
     upstream.script(Reply("a", reasoning="", pace=0.4), Reply(fault="stall", after=1))
     late = serve(first_token_timeout=0.2, between_tokens_timeout=30)
@@ -167,12 +173,14 @@ NO_ARGUMENTS = {"index": 0, "id": "a", "type": "function", "function": {"name": 
         chunk("stop"),
     ],
 )
+@pytest.mark.usefixtures("steady_clock")
 def test_empty_pieces_do_not_put_off_the_deadline_between_tokens(empty, serve, host):
     events = chain([chunk(content="Hi", tool_calls=[NO_ARGUMENTS])], repeat(empty))
     gateway = serve(base_url=host(paced(events), lifespan="off").origin, between_tokens_timeout=0.3)
     assert events_of(gateway.chat(stream=True))[-1]["error"]["code"] == "upstream_timeout"
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_nor_do_empty_deltas_of_a_response(serve, host):
     events = (
         {"type": "response.output_text.delta", "delta": text} for text in chain("a", repeat(""))
@@ -181,6 +189,7 @@ def test_nor_do_empty_deltas_of_a_response(serve, host):
     assert events_of(gateway.respond(stream=True))[-2]["code"] == "upstream_timeout"
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_server_tools_work_is_progress(serve, host):
     searching = chunk()
     searching["choices"][0]["server_tool_event"] = {"type": "call_started"}
@@ -266,13 +275,16 @@ def test_a_client_that_stops_reading_is_dropped(flood, serve):
         eventually(lambda: flood.is_closed)
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_waiting_for_a_slow_client_is_not_the_upstreams_delay(serve, upstream):
     upstream.script(Reply(body=TOKEN * 60_000 + END + DONE))
     with serve(between_tokens_timeout=1).open_socket(stream=True) as connection:
         time.sleep(2.5)
         received = bytearray()
         while not received.endswith(b"\r\n0\r\n\r\n"):
-            received += connection.recv(1 << 20)
+            piece = connection.recv(1 << 20)
+            assert piece, received[-300:]
+            received += piece
     assert received.count(b"word ") == 60_000
     assert b"[DONE]" in received[-100:]
 

@@ -1,5 +1,6 @@
 """What a user's type checker makes of our keywords."""
 
+import os
 import re
 import subprocess
 import sys
@@ -64,13 +65,30 @@ create_app(auth=local_only, port=8000)  # wrong
 DeepSeekClient(total_timeout="1")  # wrong
 DeepSeekClient(prefix="/v1")  # wrong
 """
+# Most of mypy's time would go to libraries that no line of the program depends on.
+CONFIGURATION = """
+[mypy]
+strict = True
+follow_imports = silent
+
+[mypy-openai.types.*,openai.lib.*,openai.resources.*,pydantic.*,pydantic_core.*]
+follow_imports = skip
+
+[mypy-aiohttp.*,asyncpg.*,redis.*,opentelemetry.*,uvicorn.*,websockets.*,rich.*,pytest.*]
+follow_imports = skip
+
+[mypy-openai.resources.chat,openai.resources.chat.chat]
+follow_imports = silent
+"""
 
 
 def test_mypy_takes_the_readmes_line_and_finds_each_wrong_setting(tmp_path):
     mount = next(block for block in blocks("README.md") if block.language == "python")
     program = mount.code + PROGRAM
     (tmp_path / "main.py").write_text(program)
-    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "main.py"]
+    (tmp_path / "mypy.ini").write_text(CONFIGURATION)
+    options = ["--config-file", tmp_path / "mypy.ini", "--cache-dir", os.devnull]
+    command = [sys.executable, "-m", "mypy", *options, tmp_path / "main.py"]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     faulty = {int(number) for number in re.findall(r":(\d+): error:", output)}
     lines = enumerate(program.splitlines(), start=1)

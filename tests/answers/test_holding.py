@@ -57,6 +57,7 @@ def test_a_bad_call_that_was_let_go_ends_in_an_error_and_is_never_done(route, up
     assert '"finish_reason":"' not in before
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_call_that_is_known_to_be_bad_is_never_let_go(route, upstream, monkeypatch):
     monkeypatch.setattr(holding, "HOLD_SECONDS", 0.5)
     calls = [ToolCall("read", "{path}"), ToolCall("read", SLOW * 3 + '"}')]
@@ -64,6 +65,7 @@ def test_a_call_that_is_known_to_be_bad_is_never_let_go(route, upstream, monkeyp
     assert route.ask(PLAIN).calls == (RUN,)
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_failure_while_a_call_is_held_is_the_streams_ending(route, upstream):
     upstream.script(Reply(tool_calls=[ToolCall("read", SLOW)], pace=0.005, fault="reset", after=20))
     error, before = route.error(PLAIN)

@@ -304,6 +304,7 @@ def test_more_than_a_hundred_streams_are_open_at_once(gateway, upstream, stack):
     eventually(lambda: len(upstream.requests) == 120)
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_connection_is_used_again_after_a_stream_and_keeps_no_cookie(serve, host):
     seen = []
 

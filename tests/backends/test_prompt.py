@@ -184,6 +184,7 @@ def test_a_client_that_is_busy_when_the_caller_leaves_is_closed(is_async, prompt
     assert closed.wait(30)
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_client_that_fails_or_stalls_is_an_error(serve, caplog):
     class Failing:
         async def stream(self, prompt, conversation_id=None):

@@ -93,7 +93,7 @@ def test_connections_that_do_no_work_are_closed_and_no_others(server, start, ups
     for each in unread:
         read_until(each, b"200 OK")
     eventually(lambda: not any(is_held(gateway, each) for each in unread))
-    assert "error=client_stalled" in gateway.process.output
+    eventually(lambda: "error=client_stalled" in gateway.process.output)
 
     read_until(waiting, b'"Slow"')
     kept.sendall(HEALTH)
@@ -151,7 +151,7 @@ def test_a_shortage_is_noticed_even_if_no_connection_can_be_accepted(start, stac
     limits = process.rlimit(resource.RLIMIT_NOFILE)
     process.rlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
     eventually(lambda: all(is_closed(each) for each in silent))
-    assert "Out of file descriptors" in gateway.process.output
+    eventually(lambda: "Out of file descriptors" in gateway.process.output)
     process.rlimit(resource.RLIMIT_NOFILE, limits)
     eventually(lambda: is_served(gateway))
 

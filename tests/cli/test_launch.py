@@ -17,7 +17,7 @@ from deepseek_asgi.cli.launch.models import describe_models
 from deepseek_asgi.cli.launch.tools import TOOLS
 from deepseek_asgi.testing import Reply
 from deepseek_asgi.usage.prices import Price
-from tests.support.servers import COMMAND, TIMEOUT, free_port, is_listening
+from tests.support.servers import free_port, is_listening, run_command
 
 pytestmark = pytest.mark.usefixtures("fake_tools", "upstream")
 
@@ -29,8 +29,7 @@ PRICES = {
 
 
 def launch(*arguments, steps=""):
-    command = [*COMMAND, "launch", *map(str, arguments)]
-    return subprocess.run(command, input=steps, capture_output=True, text=True, timeout=TIMEOUT)
+    return run_command("launch", *arguments, input=steps)
 
 
 def seen_by_the_tool():
@@ -86,7 +85,7 @@ def test_the_totals_agree_with_those_of_usage(upstream, monkeypatch):
     monkeypatch.setenv("DEEPSEEK_ASGI_PRICES", json.dumps(PRICES | {"models": models}))
     upstream.script(answer_with_usage(3, 0, 1), Reply("No", status=400))
     done = launch("claude", steps="ask\nask wrong\ncount\nask")
-    table = subprocess.check_output([*COMMAND, "usage", "--no-balance"], text=True)
+    table = run_command("usage", "--no-balance").stdout
     assert re.search(r"\nTotal +2 +3 .* 0\.0030 USD\n", table)
     assert "\n1 request failed.\n" in table
     assert re.search(r": 2 requests, 3 prompt .* cost 0\.0030 USD", done.stderr)

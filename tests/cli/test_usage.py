@@ -20,7 +20,7 @@ from tests.support.servers import TIMEOUT, eventually, free_port
 
 
 @pytest.fixture
-def usage(upstream, monkeypatch, tmp_path):
+def usage(upstream, monkeypatch, tmp_path, steady_clock):
     """Run the command. Its upstream is the simulator."""
     monkeypatch.chdir(tmp_path)
 

@@ -224,6 +224,7 @@ def test_a_held_stream_that_does_not_pass_shows_nothing(ending, route, upstream)
     assert "Secret" not in reply.text
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_held_stream_is_kept_open_by_pings(serve, upstream):
     upstream.script(Reply("Secret " * 10, pace=0.03))
     reply = serve(before=holding, after=objecting, ping_interval=0.05).chat(stream=True)

@@ -132,6 +132,7 @@ def test_a_hook_that_crashes_or_is_late_fails_closed(name, hook, serve, upstream
     assert eventually(lambda: gateway.records)[0].outcome == "failed"
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_the_log_shows_where_a_late_hook_was(serve, caplog):
     serve(before=hanging, hook_timeout=0.1).chat()
     assert "hook_timeout" in caplog.text
@@ -162,6 +163,7 @@ def test_other_ways_to_refuse(before, serve):
 
 
 @pytest.mark.parametrize("name", ["before", "after"])
+@pytest.mark.usefixtures("steady_clock")
 def test_stuck_hooks_keep_their_threads_and_after_misses_no_answer(name, serve, monkeypatch):
     monkeypatch.setattr("deepseek_asgi.hooks.threads.MAX_THREADS", 2)
     calls, released = [], threading.Event()

@@ -2,10 +2,13 @@
 
 import threading
 
+import pytest
+
 from tests.support.samples import assistant, flat_tool, user
 from tests.support.servers import TIMEOUT, eventually
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_hook_that_raises_after_its_timeout_is_logged(serve, caplog):
     is_released = threading.Event()
 
@@ -19,6 +22,7 @@ def test_a_hook_that_raises_after_its_timeout_is_logged(serve, caplog):
     eventually(lambda: "A hook raised after its request had ended." in caplog.text)
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_an_audit_that_is_too_far_behind_says_so(serve, caplog, monkeypatch):
     monkeypatch.setattr("deepseek_asgi.hooks.threads.MAX_WAITING", 0)
     is_released = threading.Event()

@@ -142,7 +142,7 @@ def test_cancelling_elsewhere_closes_the_call_and_keeps_the_output(replica, upst
 
     checked(other.respond("Go on", previous_response_id=response_id))
     assert upstream.requests[-1].body["input"][-2]["content"][0]["text"] == text
-    [record] = [each for each in one.records if each.route == "responses"]
+    [record] = eventually(lambda: [each for each in one.records if each.route == "responses"])
     assert (record.outcome, record.completion_tokens > 0) == ("cancelled", True)
 
 
@@ -199,7 +199,7 @@ def test_a_failure_is_told_to_pollers_and_readers(gateway, upstream, reply, has_
 
 
 def test_events_expire_before_the_response_and_with_store_false_all_does(replica):
-    gateway = replica(background_ttl=1)
+    gateway = replica(background_ttl=3)
     kept = ended(gateway, start(gateway))
     passing = ended(gateway, start(gateway, store=False))
     assert (passing["status"], passing["store"]) == ("completed", False)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sqlite3
 import sys
 import threading
 from contextlib import closing
@@ -72,6 +73,14 @@ def short_lease(monkeypatch):
     monkeypatch.setattr(event_log, "LEASE_SECONDS", 2)
 
 
+def freeze(pid, url):
+    """Stop a replica between its writes. In the midst of one, it would keep the file locked."""
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), TIMEOUT)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        os.kill(pid, signal.SIGSTOP)
+        os.waitpid(pid, os.WUNTRACED)
+
+
 @pytest.mark.parametrize("app", ["plain", "mounted", "routed"])
 def test_sigterm_lets_a_run_finish(process_replica, serve, url, upstream, app):
     finish_after_sigterm(process_replica("uvicorn", app), serve(store=url), upstream)
@@ -108,17 +117,17 @@ def test_a_run_that_outlasts_its_grace_has_failed_when_the_replica_is_gone(
 
 
 def test_the_run_of_a_killed_replica_fails_with_its_text_and_frees_its_place(
-    process_replica, serve, url, upstream, short_lease
+    process_replica, serve, url, upstream, monkeypatch
 ):
-    killed, other = (
-        process_replica(),
-        serve(store=url, max_background_per_caller=1, background_ttl=1),
-    )
+    killed = process_replica()
+    other = serve(store=url, max_background_per_caller=1, background_ttl=3)
     upstream.script(STALLED)
     seen = leave_in_mid_answer(killed, background=True)
     response_id = seen[0]["response"]["id"]
     assert other.respond(background=True).status_code == 429
     killed.process.popen.kill()
+    killed.process.popen.wait(TIMEOUT)
+    monkeypatch.setattr(event_log, "LEASE_SECONDS", 1)
 
     events = seen + follow(other, response_id, seen[-1]["sequence_number"])
     assert_numbered(events)
@@ -135,12 +144,14 @@ def test_a_replica_that_wakes_after_it_was_given_up_cannot_complete_its_run(
     process_replica, serve, url, upstream, short_lease
 ):
     frozen, other = process_replica(), serve(store=url)
-    upstream.script(Reply(WORDS, delay=1))
+    is_frozen = threading.Event()
+    upstream.answer = lambda request: is_frozen.wait(TIMEOUT) and Reply(WORDS)
     conversation = other.openai.conversations.create().id
     response_id = frozen.respond(background=True, conversation=conversation).json()["id"]
     eventually(lambda: upstream.requests)
-    os.kill(frozen.process.popen.pid, signal.SIGSTOP)
     try:
+        freeze(frozen.process.popen.pid, url)
+        is_frozen.set()
         assert ended(other, response_id)["status"] == "failed"
     finally:
         os.kill(frozen.process.popen.pid, signal.SIGCONT)
@@ -149,6 +160,7 @@ def test_a_replica_that_wakes_after_it_was_given_up_cannot_complete_its_run(
     assert other.openai.conversations.items.list(conversation).data == []
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_silent_run_keeps_its_lease(serve, upstream, short_lease):
     gateway = serve()
     upstream.script(Reply("Late.", queue=3))

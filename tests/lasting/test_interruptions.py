@@ -107,7 +107,8 @@ def test_a_run_fails_if_the_store_loses_events_that_it_had_written(
         """Put the first head back after the second write, as a stale replica of a store would."""
         outcomes = await write(changes)
         for change in changes:
-            if change.log.name.startswith("resp_") and change.head:
+            # A heartbeat has no entries, so there would be nothing to lose.
+            if change.log.name.startswith("resp_") and change.head and change.entries:
                 seen = heads.setdefault(change.log, [])
                 seen.append(change.head)
                 if len(seen) == 2:

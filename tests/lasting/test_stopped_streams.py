@@ -26,6 +26,7 @@ def item_ids(events):
     return [e["item"]["id"] for e in events if e["type"] == "response.output_item.added"]
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_its_ids_work_at_once_in_the_next_turn_on_another_replica(replica, upstream):
     one, other = replica(), replica()
     upstream.script(STALLED)
@@ -35,7 +36,7 @@ def test_its_ids_work_at_once_in_the_next_turn_on_another_replica(replica, upstr
     _, reasoning, message, _ = upstream.requests[-1].body["input"]
     assert reasoning["content"][0]["text"] == "Think first."
     assert WORDS.startswith(message["content"][0]["text"] or "nothing")
-    assert upstream.requests[0].disconnected
+    eventually(lambda: upstream.requests[0].disconnected)
 
     response = ended(other, events[0]["response"]["id"])
     assert_valid("Response", response)
@@ -110,6 +111,7 @@ def slowly(turn, answer):
 
 
 @pytest.mark.parametrize("after", [None, slowly])
+@pytest.mark.usefixtures("steady_clock")
 def test_the_next_turn_of_a_conversation_sees_it(replica, upstream, after):
     one, other = replica(after=after), replica()
     conversation = one.openai.conversations.create().id
@@ -145,6 +147,7 @@ def test_it_keeps_its_place_ahead_of_a_turn_that_ended_sooner(gateway, upstream)
 
 
 @pytest.mark.parametrize("use", ["previous", "reference", "get", "delete"])
+@pytest.mark.usefixtures("steady_clock")
 def test_its_ids_work_at_once_behind_a_slow_hook(serve, upstream, use):
     gateway = serve(after=slowly)
     upstream.script(STALLED)

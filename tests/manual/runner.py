@@ -96,7 +96,6 @@ class Session:
         # Examples leave their clients open. Collected later, those would warn in another test.
         self.names.clear()
         gc.collect()
-        gc.unfreeze()
 
     def _run(self, block):
         for text, action in list(self._actions):

@@ -195,6 +195,7 @@ def test_no_call_stops_before_the_after_hook_has_passed_it(serve, upstream):
     }
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_silence_is_filled_with_ping_events(serve, upstream):
     gateway = serve(ping_interval=0.05)
     upstream.script(*[Reply("Hi", queue=0.5)] * 2)

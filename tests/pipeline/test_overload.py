@@ -1,3 +1,5 @@
+import pytest
+
 from deepseek_asgi import api_keys
 from deepseek_asgi.testing import Reply
 from tests.support.samples import user
@@ -41,6 +43,7 @@ def test_one_caller_cannot_starve_the_rest(serve, upstream):
         assert gateway.chat(key="b").status_code == 200
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_more_choices_than_slots_take_turns(serve, upstream, stream):
     upstream.answer = lambda request: Reply("Slow.", delay=0.2)
     assert serve(max_in_flight_per_caller=2, queue_timeout=0.1).turn(stream, n=5)[1]

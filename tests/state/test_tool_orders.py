@@ -15,6 +15,8 @@ from deepseek_asgi.state.store import StoreError
 from deepseek_asgi.state.tool_orders import ToolOrders
 from tests.support.judge import rendered_prompt
 from tests.support.samples import OBJECT, flat_tool, tool
+from tests.support.servers import TIMEOUT
+from tests.support.stacks import start_up_code
 
 CHANGES = "x-deepseek-asgi-changes"
 
@@ -40,6 +42,12 @@ class Watched(MemoryStore):
             raise StoreError("down")
         if self.fault == "hung":
             await anyio.sleep_forever()
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """On a busy machine, a store may take longer than a request waits for its order."""
+    monkeypatch.setattr(tool_orders, "WAIT_SECONDS", TIMEOUT)
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis"])
@@ -253,10 +261,12 @@ def test_any_order_of_any_names_is_restored(first, data):
     assert [later[position] for position in order] == first
 
 
-def test_the_command_keeps_the_order_across_workers_and_a_restart(command, send):
-    first = command("--workers", 2)
+def test_the_command_keeps_the_order_across_workers_and_a_restart(command, send, tmp_path):
+    patience = f"from {tool_orders.__package__} import tool_orders as t; t.WAIT_SECONDS = {TIMEOUT}"
+    path = start_up_code(tmp_path, code=patience)
+    first = command("--workers", 2, PYTHONPATH=path)
     # Each request has a connection of its own, so that either worker may take it.
     first.http.headers["connection"] = "close"
     assert {send(first, names) for names in permutations("cab")} == {"cab"}
     first.process.__exit__()
-    assert send(command(), "abc") == "cab"
+    assert send(command(PYTHONPATH=path), "abc") == "cab"

@@ -8,12 +8,13 @@ import secrets
 import shutil
 import socket
 import subprocess
-import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 
 import httpx2
 import openai
@@ -21,8 +22,13 @@ import pytest
 import uvicorn
 import uvicorn.server
 
+from tests.support import programs
+from tests.support.programs import COMMAND
+
 TIMEOUT = 30
 POLL_SECONDS = 0.001
+# Found before a test can change TMPDIR.
+TEMPORARY = tempfile.gettempdir()
 ASK = [{"role": "user", "content": "Hello"}]
 
 
@@ -39,8 +45,11 @@ def eventually(condition):
 
 def free_port():
     """A port below those that the kernel hands out, so that no one gets it before its server."""
+    # Nor does another of pytest's workers, since each has ports of its own.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(10_000 + worker, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
     while True:
-        port = 10_000 + secrets.randbelow(22_000)
+        port = secrets.choice(ports)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 
@@ -211,10 +220,7 @@ class Process:
     def __init__(self, command, log, cwd=None, **variables):
         self._log = log
         environment = {k: v for k, v in {**os.environ, **variables}.items() if v is not None}
-        with open(log, "wb") as output:
-            self.popen = subprocess.Popen(
-                list(map(str, command)), stdout=output, stderr=output, cwd=cwd, env=environment
-            )
+        self.popen = programs.start(command, [os.devnull, log, log], cwd, environment)
 
     def __enter__(self):
         return self
@@ -237,7 +243,19 @@ class Process:
         return result
 
 
-COMMAND = [sys.executable, "-m", "deepseek_asgi"]
+def run_command(*arguments, input=""):
+    """Run `deepseek-asgi` to its end, and return what `subprocess.run` would."""
+    with tempfile.TemporaryDirectory(dir=TEMPORARY) as folder:
+        stdin, stdout, stderr = files = [Path(folder, name) for name in ("in", "out", "err")]
+        stdin.write_text(input)
+        popen = programs.start([*COMMAND, *arguments], files)
+        try:
+            status = popen.wait(TIMEOUT)
+        finally:
+            popen.kill()
+        return subprocess.CompletedProcess(
+            arguments, status, stdout.read_text(), stderr.read_text()
+        )
 
 
 class Redis:
@@ -248,7 +266,9 @@ class Redis:
 
     def start(self):
         options = ["--port", self._port, "--bind", "127.0.0.1", "--dir", self._folder]
-        command = ["redis-server", *options, "--appendonly", "yes", "--save", ""]
+        # It keeps its data over a restart, and never waits for a busy disk.
+        options += ["--appendonly", "yes", "--appendfsync", "no", "--save", ""]
+        command = ["redis-server", *options]
         self._process = Process(command, self._folder / "redis.log")
         self._process.wait_for(lambda: "Ready to accept" in self._process.output)
 

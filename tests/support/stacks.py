@@ -17,9 +17,9 @@ STACKS = [
 ]
 
 
-def start_up_code(folder, *, hidden=(), open_files=None):
-    """Return a PYTHONPATH with which Python lacks some modules, or has a soft and a hard limit."""
-    lines = ["import resource, sys", f"sys.modules.update(dict.fromkeys({list(hidden)}))"]
+def start_up_code(folder, *, hidden=(), open_files=None, code=""):
+    """Return a PYTHONPATH with which Python lacks modules, has limits, or first runs `code`."""
+    lines = ["import resource, sys", f"sys.modules.update(dict.fromkeys({list(hidden)}))", code]
     if open_files:
         lines.append(f"resource.setrlimit(resource.RLIMIT_NOFILE, {open_files})")
     (folder / "site").mkdir()

@@ -133,6 +133,7 @@ def test_after_an_hour_a_socket_finishes_its_turn_and_closes(
     assert socket.close_code() == 1000
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_messages_that_wait_get_no_turn_once_the_client_has_left(gateway, upstream, connect):
     upstream.answer = lambda request: Reply("One two three", pace=0.02)
     socket = connect(gateway)
@@ -145,6 +146,7 @@ def test_messages_that_wait_get_no_turn_once_the_client_has_left(gateway, upstre
     assert [record.outcome for record in gateway.records].count("cancelled") == 1
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_too_many_waiting_messages_close_the_socket(gateway, upstream, connect, monkeypatch):
     monkeypatch.setattr("deepseek_asgi.asgi.websocket.inbox.MAX_WAITING", 2)
     upstream.answer = lambda request: Reply("One two three", pace=0.1)
