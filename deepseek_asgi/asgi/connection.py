@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from deepseek_asgi.asgi.conventions import OPENAI, Conventions
+from deepseek_asgi.asgi.keepalive import KeepAlives
 from deepseek_asgi.asgi.shutdown import TICK_SECONDS, Grace, shutting_down
 from deepseek_asgi.asgi.sse import EventStream, Frame
 from deepseek_asgi.errors import CLIENT_GONE, GatewayError, client_left
@@ -75,30 +76,25 @@ class Connection:
         self._send_deadline = inf
         self._grace = Grace(settings.shutdown_grace)
         # A keep-alive is a ping in a stream, and a blank line ahead of a slow whole reply.
-        self._keepalive_due = inf
-        # The task that sends, or has sent, the latest one.
-        self._keepalive: asyncio.Task[None] | None = None
-        # The task that they are sent for, and how often it had been cancelled by then.
-        self._replier: asyncio.Task[object] | None = None
-        self._earlier_cancellations = 0
+        self._keepalives: KeepAlives | None = None
         # The task that waits for the client to leave.
-        self._listener: asyncio.Task[Message] | None = None
-        # From then on, the listener cancels nothing: a server also says "disconnect" at the end.
-        self._is_replying = False
+        self._listener: asyncio.Task[None] | None = None
+        # From the reply's last message on, a "disconnect" is only the server's word for the end.
+        self._is_finishing = False
         # The `http.response.start` message, until the first piece of the body goes with it.
         self._held_start: Message = {}
         self._error_headers: Mapping[str, str] = {}
         self._has_finished = False
-        # Makes the events that end a stream in an error. A whole reply has none.
-        self._ending: Callable[[GatewayError], bytes] | None = None
+        # Set if the reply is a stream: makes the events that end it in an error.
+        self._stream_ending: Callable[[GatewayError], bytes] | None = None
         # The headers of a run that has been given away.
         self._kept_headers: Mapping[str, str] = {}
 
     def close(self) -> None:
         """Stop watching the deadlines and the client."""
         self._timer.cancel()
-        if self._keepalive:
-            self._keepalive.cancel()
+        if self._keepalives:
+            self._keepalives.cancel()
         if self._listener:
             self._listener.cancel()
 
@@ -106,6 +102,8 @@ class Connection:
         """Leave the run to another consumer, and have this one. The reply's headers stay."""
         self._kept_headers = self._run_headers()
         self.run = run
+        if self._listener and self._listener.done():
+            run.cancel(client_left())
 
     # Receiving.
 
@@ -140,7 +138,7 @@ class Connection:
         return piece
 
     def watch_client(self) -> None:
-        """Cancel the run if the client leaves before the reply begins. The body must be read.
+        """Cancel the run if the client leaves. Nothing may read the body after this.
 
         Servers don't cancel a handler whose client has left: only `receive()` tells. One task
         listens until `close`, since gunicorn takes a cancelled `receive()` for a disconnect.
@@ -153,30 +151,28 @@ class Connection:
         self.watch_client()
         return await work
 
-    async def _listen(self) -> Message:
-        message = await self._receive_disconnect()
-        if not self._is_replying:
-            self.run.cancel(client_left())
-        return message
-
-    async def _receive_disconnect(self) -> Message:
-        # Middleware that has read the body may repeat it for ever, or fail, in place of waiting.
-        with suppress(Exception):
-            while (message := await self._receive())["type"] != "http.disconnect":
+    async def _listen(self) -> None:
+        try:
+            # Middleware that has read the body may repeat it for ever in place of waiting.
+            while (await self._receive())["type"] != "http.disconnect":
                 await anyio.sleep(TICK_SECONDS)
-            return message
-        await anyio.sleep_forever()
-        raise AssertionError
+        except Exception:
+            # Or it may fail, which says nothing of the client.
+            await anyio.sleep_forever()
+        if not self._is_finishing:
+            self.run.cancel(client_left())
 
     # Sending.
 
     async def send_result(self, reshape: Callable[[JSON], JSON] | None = None) -> None:
         """Send the run's whole reply. While a slow one is made, blank lines keep the client."""
-        self._keep_alive_after(self._settings.keepalive_after or inf)
+        after = self._settings.keepalive_after or inf
+        self._keepalives = KeepAlives(after, min(after, self._settings.ping_interval))
+        self.watch_client()
         try:
-            reply = await self.while_connected(self.run.result())
+            reply = await self.run.result()
         finally:
-            self._keepalive_due = inf
+            self._keepalives.stop()
         await self.send_json(reshape(reply) if reshape else reply)
 
     async def send_json(self, reply: JSON) -> None:
@@ -185,7 +181,6 @@ class Connection:
 
     async def send_body(self, content_type: str, body: bytes) -> None:
         """Send a whole reply of any type."""
-        self._is_replying = True
         await self._send_whole(200, content_type, body)
         self.is_delivered = True
 
@@ -199,32 +194,21 @@ class Connection:
         self, frames: AsyncGenerator[bytes, None], ending: Callable[[GatewayError], bytes]
     ) -> None:
         """Send whole, encoded events as they come. `ending` makes the last ones after an error."""
-        self._ending = ending
-        self._is_replying = True
-        response = EventStream(self._delivered(frames))
-        self._keep_alive_after(self._settings.ping_interval)
+        self._stream_ending = ending
+        self._keepalives = KeepAlives(self._settings.ping_interval, self._settings.ping_interval)
+        self.watch_client()
         try:
-            await response(self.request.scope, self._receive_for_stream, self._send_for_stream)
+            async with aclosing(self._delivered(frames)) as delivered:
+                await EventStream(delivered)(self.request.scope, self._receive, self._send_streamed)
         finally:
-            self._keepalive_due = inf
-        if not self._has_finished:
-            raise client_left()
+            self._keepalives.stop()
 
-    async def _receive_for_stream(self) -> Message:
-        """Give sse-starlette the disconnect, on which it ends the stream itself."""
-        message = await (self._listener or self._receive_disconnect())
-        if self._has_finished:
-            # The stream is over anyway, and sse-starlette would start a task for this message.
-            await self._loop.create_future()
-        return message
-
-    async def _send_for_stream(self, message: Message) -> None:
+    async def _send_streamed(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             # Held until the first event or ping, so that an early failure gets a real status.
             self._held_start = message
             return
-        if self._keepalive:
-            await self._wait_for_keepalive()
+        await self._wait_for_keepalive()
         await self._send_body(message)
 
     async def send_error(self, error: GatewayError) -> None:
@@ -235,7 +219,7 @@ class Connection:
         error = self._conventions.restate(error, self.request.headers, self.run.id)
         with anyio.move_on_after(ERROR_SEND_SECONDS), suppress(OSError, GatewayError):
             await self._wait_for_keepalive()
-            if self._keepalive and not self._ending:
+            if self._keepalives and self._keepalives.have_begun and not self._stream_ending:
                 await self._send_late_error(error)
                 return
             if not self.has_started:
@@ -243,8 +227,8 @@ class Connection:
                 await self._send_whole(error.status, "application/json", encode(error.envelope()))
                 return
             ending = b""
-            if self._ending and not self.is_delivered:
-                ending = self._ending(error)
+            if self._stream_ending and not self.is_delivered:
+                ending = self._stream_ending(error)
             await self._send({"type": "http.response.body", "body": ending})
 
     async def _send_late_error(self, error: GatewayError) -> None:
@@ -269,8 +253,7 @@ class Connection:
         self.is_delivered = True
 
     async def _send_whole(self, status: int, content_type: str, body: bytes) -> None:
-        if self._keepalive:
-            await self._wait_for_keepalive()
+        await self._wait_for_keepalive()
         if not self.has_started:
             length = b"%d" % len(body)
             headers = [(b"content-type", content_type.encode()), (b"content-length", length)]
@@ -278,11 +261,11 @@ class Connection:
         await self._send_body(_body_message(body, has_more=False))
 
     async def _send_keepalive(self) -> None:
-        if not (self._ending or self.has_started):
+        if not (self._stream_ending or self.has_started):
             # The second header stops nginx from holding the blank lines back.
             headers = [(b"content-type", b"application/json"), (b"x-accel-buffering", b"no")]
             self._held_start = _start_message(200, headers)
-        filler = self._conventions.ping if self._ending else b"\n"
+        filler = self._conventions.ping if self._stream_ending else b"\n"
         try:
             await self._send_body(_body_message(filler, has_more=True))
         except Exception as error:
@@ -290,13 +273,13 @@ class Connection:
             self.run.cancel(self.run.explain(error))
 
     async def _wait_for_keepalive(self) -> None:
-        """Let a keep-alive go first. None begins during a send, so no two sends overlap."""
-        while self._keepalive and not self._keepalive.done():
-            await asyncio.wait([self._keepalive])
+        if self._keepalives:
+            await self._keepalives.wait()
 
     async def _send_body(self, message: Message) -> None:
         """Send a piece of the body, and before it the status line if that is still held."""
         self._send_deadline = monotonic() + self._settings.send_timeout
+        self._is_finishing = not message.get("more_body")
         try:
             if self._held_start:
                 start, self._held_start = self._held_start, {}
@@ -308,7 +291,7 @@ class Connection:
             # Some servers say so when the client has left.
             raise client_left() from None
         self._send_deadline = inf
-        self._has_finished = not message.get("more_body")
+        self._has_finished = self._is_finishing
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
         headers = {**(self._kept_headers or self._run_headers()), **self._error_headers}
@@ -328,9 +311,11 @@ class Connection:
 
     def _check_deadlines(self) -> None:
         now = monotonic()
-        if now >= self._keepalive_due:
-            self._begin_keepalive(now)
-        next_tick = min(TICK_SECONDS, self._settings.ping_interval, self._keepalive_due - now)
+        next_tick = min(TICK_SECONDS, self._settings.ping_interval)
+        if self._keepalives:
+            is_line_free = self._send_deadline == inf and not self._has_finished
+            self._keepalives.send_if_due(self._send_keepalive, is_line_free=is_line_free)
+            next_tick = min(next_tick, self._keepalives.due - now)
         self._timer = self._loop.call_later(next_tick, self._check_deadlines)
         if now >= self._send_deadline:
             self.run.cancel(client_stalled())
@@ -338,27 +323,6 @@ class Connection:
             self.run.cancel(upload_timed_out(self._settings.upload_timeout))
         elif self._grace.is_over():
             self.run.cancel(shutting_down())
-
-    def _keep_alive_after(self, seconds: float) -> None:
-        """Have keep-alives sent for the running task, the first one after so many seconds."""
-        self._keepalive_due = monotonic() + seconds
-        self._replier = asyncio.current_task(self._loop)
-        assert self._replier
-        self._earlier_cancellations = self._replier.cancelling()
-
-    def _begin_keepalive(self, now: float) -> None:
-        interval = self._settings.ping_interval
-        if not self._ending:
-            interval = min(interval, self._settings.keepalive_after)
-        self._keepalive_due = now + interval
-        is_sending = self._send_deadline < inf or (self._keepalive and not self._keepalive.done())
-        if not (is_sending or self._has_finished or self._is_being_cancelled()):
-            self._keepalive = self._loop.create_task(self._send_keepalive())
-
-    def _is_being_cancelled(self) -> bool:
-        """Return whether the reply is winding down. A 200 would then shut out the host's own."""
-        assert self._replier
-        return self._replier.cancelling() > self._earlier_cancellations
 
 
 def _start_message(status: int, headers: list[tuple[bytes, bytes]]) -> Message:

@@ -4,13 +4,11 @@ Backpressure is by pull: the next frame is asked for, and so the upstream is rea
 last has been written.
 """
 
-import asyncio
 from collections.abc import AsyncIterator
-from math import inf
 from typing import Any
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
-from starlette.types import Message, Send
+from starlette.types import Message, Receive, Scope, Send
 
 
 class Frame(ServerSentEvent):
@@ -35,24 +33,21 @@ class _Unlogged(bytes):
 
 
 class EventStream(EventSourceResponse):
-    """A response that sends frames until they end or the client leaves.
+    """A response that sends frames until they end, in the task that calls it.
 
-    It has no send timeout and ignores a shutdown. sse-starlette would end the stream quietly, which
-    an SDK takes for a whole answer, so `Connection` sees to both and sends an error event. The
-    timer that it has for that also sends the pings, which saves a task for each stream.
+    sse-starlette would race it against three more tasks: for pings, a disconnect and a shutdown.
+    `Connection` sees to those and to the send timeout, as it must for a whole reply anyway. It also
+    ends a stream with an error event, where a quiet end would look like a whole answer to an SDK.
 
-    The arguments alone give that behaviour. The two overrides of private methods only skip work
-    that is then of no use. docs/performance.md has their gain, and setup.cfg the upper bound on
-    sse-starlette that they need.
+    This takes two private methods, so setup.cfg has an upper bound on sse-starlette.
     """
 
     def __init__(self, frames: AsyncIterator[Frame]) -> None:
-        super().__init__(frames, ping=0, shutdown_grace_period=inf)
+        super().__init__(frames)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._stream_response(send)
 
     def _send_with_timeout(self, send: Send, message: Message) -> Any:
-        # Skips a cancel scope for each send, and a guard that only a synchronous iterator needs.
+        # Skips a cancel scope for each send.
         return send(message)
-
-    def _listen_for_exit_signal_with_grace(self) -> Any:
-        # Skips a task that would poll in the host's event loop for as long as that runs.
-        return asyncio.get_running_loop().create_future()

@@ -1,0 +1,55 @@
+"""`KeepAlives`, which stop a client or a proxy from giving up on a slow reply."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from math import inf
+from time import monotonic
+
+
+class KeepAlives:
+    """The schedule of one reply's keep-alives, and the task that sends the latest.
+
+    The reply's own task makes it. A timer then calls `send_if_due`.
+    """
+
+    def __init__(self, first_after: float, interval: float) -> None:
+        self.due = monotonic() + first_after
+        self._interval = interval
+        self._sender: asyncio.Task[None] | None = None
+        replier = asyncio.current_task()
+        assert replier
+        self._replier = replier
+        self._earlier_cancellations = replier.cancelling()
+
+    @property
+    def have_begun(self) -> bool:
+        """Whether one has been sent, or is on its way."""
+        return self._sender is not None
+
+    def send_if_due(
+        self, send: Callable[[], Coroutine[None, None, None]], *, is_line_free: bool
+    ) -> None:
+        """Start `send` in a task if it is time. One that can't go now is skipped."""
+        now = monotonic()
+        if now < self.due:
+            return
+        self.due = now + self._interval
+        # A 200 for a reply that is being cancelled would shut out the host's own reply.
+        is_winding_down = self._replier.cancelling() > self._earlier_cancellations
+        is_sending = self._sender and not self._sender.done()
+        if is_line_free and not (is_sending or is_winding_down):
+            self._sender = asyncio.create_task(send())
+
+    async def wait(self) -> None:
+        """Let one that is on its way go first, so that no two sends overlap."""
+        while self._sender and not self._sender.done():
+            await asyncio.wait([self._sender])
+
+    def stop(self) -> None:
+        """Begin no more."""
+        self.due = inf
+
+    def cancel(self) -> None:
+        """Give up one that is on its way."""
+        if self._sender:
+            self._sender.cancel()
