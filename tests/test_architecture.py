@@ -58,6 +58,7 @@ LIBRARIES = {
     "opentelemetry": "usage.traces core keywords",
     "platformdirs": "state.sqlite.file cli",
     "prometheus_client": "usage.metrics core keywords",
+    "propcache": "repairs.draft",
     "pytest": "testing.fixtures",
     "redis": "state.redis",
     "sse_starlette": "asgi.sse asgi.shutdown",
@@ -79,7 +80,9 @@ ROOMS = {
     "formats.translators.responses_via_chat": "pipeline.failover cli.inspector",
     "hooks": "__init__ keywords core pipeline",
     "pipeline.background": "core pipeline.stored_response",
-    "pipeline.cache_diagnosis": "pipeline.__init__ pipeline.run cli.inspector",
+    "pipeline.cache_diagnosis": (
+        "pipeline.__init__ pipeline.preparation pipeline.run cli.inspector"
+    ),
     "pipeline.compaction": "pipeline.preparation pipeline.cache_diagnosis",
     "pipeline.files": "core gateway pipeline.__init__ asgi cli.probes",
     "pipeline.warm_up": "asgi.websocket",

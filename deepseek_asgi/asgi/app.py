@@ -15,7 +15,7 @@ from deepseek_asgi.asgi.lifespan import share_lifespan
 from deepseek_asgi.asgi.routing import RouteTable
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import GatewayError
-from deepseek_asgi.pipeline.run import new_request_id
+from deepseek_asgi.formats.ids import new_request_id
 from deepseek_asgi.settings import Settings
 
 

@@ -4,16 +4,12 @@ import os
 from typing import TYPE_CHECKING, Any, Self
 
 from deepseek_asgi.backends.base import Backend
-from deepseek_asgi.backends.remote import RemoteBackend as RemoteBackend
 from deepseek_asgi.core.policy import policy_for
 from deepseek_asgi.core.stores import open_store
 from deepseek_asgi.core.upstreams import backend_for, compaction_keys
 from deepseek_asgi.errors import ConfigurationError
-from deepseek_asgi.errors import GatewayError as GatewayError
 from deepseek_asgi.formats.chat import CHAT
-from deepseek_asgi.formats.codec import JSON as JSON
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.formats.shapes import check_request as check_request
 from deepseek_asgi.pipeline import Pipeline
 from deepseek_asgi.pipeline.buffers import Buffers
 from deepseek_asgi.pipeline.failover import Failover
@@ -25,14 +21,8 @@ from deepseek_asgi.pipeline.slots import Slots
 from deepseek_asgi.repairs.cache import tool_order
 from deepseek_asgi.repairs.draft import Policy
 from deepseek_asgi.repairs.repairer import Repairer
-from deepseek_asgi.settings import CommandSettings as CommandSettings
-from deepseek_asgi.settings import (
-    Quota,
-    Settings,
-    library_settings,
-)
-from deepseek_asgi.settings import UpstreamSettings as UpstreamSettings
-from deepseek_asgi.state.memory import MemoryStore as MemoryStore
+from deepseek_asgi.settings import Quota, Settings, library_settings
+from deepseek_asgi.state.memory import MemoryStore
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.store import Store
 from deepseek_asgi.state.tool_orders import ToolOrders
@@ -110,8 +100,10 @@ class Core:
         is_order_wanted = any(profile.uses(tool_order.name) for profile in profiles)
         if is_order_wanted and tool_order.name not in repairer.policy.disabled:
             orders = ToolOrders(self.store, settings.snapshot_ttl)
-        chats = ChatHistory(self.store, settings, reasoning, orders)
-        self.responses = ResponsesHistory(self.store, settings, reasoning, orders)
+        # Only a store in this process can tell a cache here of an erasure.
+        prefixes = self.store.prefixes if isinstance(self.store, MemoryStore) else None
+        chats = ChatHistory(self.store, settings, reasoning, orders, prefixes)
+        self.responses = ResponsesHistory(self.store, settings, reasoning, orders, prefixes)
         self._background: Background | None = None
 
         self.pipeline = Pipeline(

@@ -1,4 +1,4 @@
-"""The ids of responses and conversations. None can be guessed, and each kind has its own form.
+"""The ids of requests, responses and conversations. None can be guessed, and each has its form.
 
 Chat's `conversation_id` and a conversation of the Conversations API both begin with `conv_`, and
 differ in length.
@@ -13,6 +13,11 @@ from deepseek_asgi.formats.codec import JSON
 RESPONSE_ID = re.compile(r"resp_[0-9a-f]{48}")
 CHAT_ID = re.compile(r"conv_[0-9a-f]{48}")
 CONVERSATION_ID = re.compile(r"conv_[0-9a-f]{40}")
+
+
+def new_request_id() -> str:
+    """Make the id that a request has in its reply and in the log."""
+    return "req_" + secrets.token_hex(16)
 
 
 def new_response_id() -> str:

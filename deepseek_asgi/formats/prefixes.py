@@ -7,7 +7,8 @@ import re
 import secrets
 from collections.abc import Iterable, Sequence
 from itertools import chain, takewhile
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.base import Format
@@ -25,7 +26,7 @@ MAX_BODY_BYTES = 8 << 20
 _COMMA = re.compile(rb"[ \t\r\n]*+,[ \t\r\n]*+")
 
 
-class SentHistory(NamedTuple):
+class SentHistory(Struct, frozen=True):
     """A history as its client sent it: the body, and the blocks of the items that it holds."""
 
     body: bytes = b""
@@ -34,7 +35,7 @@ class SentHistory(NamedTuple):
     copied_bytes: int = 0
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True):
     """A request that has been decoded and checked."""
 
     request: JSON

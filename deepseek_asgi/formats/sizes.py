@@ -2,7 +2,8 @@
 
 import gc
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from deepseek_asgi.formats.steps import Steps
 
@@ -20,7 +21,7 @@ _MARKS = bytes.maketrans(b"[{123456789E", b",,000000000e")
 _ALL_BUT_MARKS_AND_DIGITS = bytes(set(range(256)) - set(b"[{,0123456789"))
 
 
-class Size(NamedTuple):
+class Size(Struct, frozen=True):
     """The values in some decoded JSON, and about how many bytes of memory they take."""
 
     values: int

@@ -63,8 +63,6 @@ class Dispatch:
         self.attempts: list[Attempt] = []
         # The run sets this once a stream has begun. That ends failover, and most retries.
         self.response_started = False
-        # Whether no client is waiting, so that the wait for a slot may be long.
-        self._waits_for_slot = False
         self._pipeline = pipeline
         self._run_id = run_id
         self._caller = caller
@@ -73,8 +71,9 @@ class Dispatch:
         self._observers = observers
         self._has_own_key = caller.deepseek_key is not None
         self._estimator = PromptEstimator()
-        # The upstream that is being asked, and the changes that were made for it.
+        # The upstream that is being asked, the attempts at it, and the changes made for it.
         self._upstream: Upstream | None = None
+        self._own_attempts: list[Attempt] = []
         self._changes: tuple[str, ...] = ()
         self._repeats: list[Repeats] = []
         # How many attempts were made before it was turned to.
@@ -84,7 +83,6 @@ class Dispatch:
 
     async def generate(self, draft: Draft, reply: ReplyBuilder, thread: StoredThread) -> Batches:
         """Yield the events of the first upstream that answers. `thread` is the recalled one."""
-        self._waits_for_slot = reply.is_background
         # A call that follows a summary can be retried, or fail over, until its own first event.
         is_follow_up = bool(self.attempts)
         if is_follow_up:
@@ -134,6 +132,7 @@ class Dispatch:
     def _turn_to(self, upstream: Upstream) -> None:
         """Make this the upstream that is asked. What was changed for another no longer counts."""
         self._upstream = upstream
+        self._own_attempts = [each for each in self.attempts if each.upstream is upstream]
         self._changes = ("failover",) if upstream.position else ()
         self._repeats = []
         self._earlier_attempts = len(self.attempts)
@@ -142,14 +141,13 @@ class Dispatch:
         self, upstream: Upstream, path: str, error: UpstreamUnavailable, has_fallback: bool
     ) -> bool:
         """Note an upstream's failure, and return whether the next one is to be asked."""
-        own_attempts = self._own_attempts()
         # What goes wrong with a caller's own key says nothing of the upstream.
         if not self._has_own_key:
-            is_beta = any(attempt.request.beta for attempt in own_attempts)
+            is_beta = any(attempt.request.beta for attempt in self._own_attempts)
             self._pipeline.failover.note_failure(upstream, path, is_beta, error)
         if has_fallback and not self.response_started:
             return True
-        if len(own_attempts) < len(self.attempts):
+        if len(self._own_attempts) < len(self.attempts):
             # Or the SDK would multiply our attempts with its own.
             error.forbid_retry()
         return False
@@ -194,7 +192,7 @@ class Dispatch:
     async def _answer_choice(self, call: _Call, repeats: Repeats) -> Batches:
         """Make attempts at one choice until one gives an answer that can be used."""
         backoff = Backoff(call.upstream.backend.max_retries, call.has_fallback)
-        with await self._take_slot():
+        with await self._take_slot(is_awaited=not call.reply.is_background):
             if not self.attempts:
                 # Again, so that requests that queued for a slot can't all get past.
                 await self._quota.check_budgets()
@@ -256,7 +254,7 @@ class Dispatch:
         self, upstream: Upstream, request: UpstreamRequest, has_fallback: bool
     ) -> JSON:
         backoff = Backoff(upstream.backend.max_retries, has_fallback)
-        with await self._take_slot():
+        with await self._take_slot(is_awaited=True):
             while True:
                 attempt = self._begin_attempt(
                     upstream, request, self._changes, choice=0, intake=None
@@ -269,9 +267,10 @@ class Dispatch:
                     if not await self._pause_for_retry(attempt, error, backoff):
                         raise
 
-    def _take_slot(self) -> Awaitable[AbstractContextManager[object]]:
+    def _take_slot(self, *, is_awaited: bool) -> Awaitable[AbstractContextManager[object]]:
+        """Wait for a slot: for long if no client awaits the answer, or tokens have been spent."""
         return self._pipeline.slots.acquire(
-            self._caller.id, lambda: self._waits_for_slot or bool(self.attempts)
+            self._caller.id, lambda: not is_awaited or bool(self.attempts)
         )
 
     def _begin_attempt(
@@ -286,6 +285,7 @@ class Dispatch:
             upstream, request, changes, choice, intake, self._estimator, self._account_for
         )
         self.attempts.append(attempt)
+        self._own_attempts.append(attempt)
         return attempt
 
     async def _account_for(self, record: AttemptRecord) -> None:
@@ -314,7 +314,7 @@ class Dispatch:
         names = [*self._earlier_changes, *self._changes]
         for repeats in self._repeats:
             names += repeats.changes
-        for attempt in self._own_attempts():
+        for attempt in self._own_attempts:
             names += attempt.changes()
         return names
 
@@ -329,7 +329,7 @@ class Dispatch:
 
     def usage_is_estimated(self) -> bool:
         """Return whether the reply's `usage` is a backend's estimate, and not a model's count."""
-        return any(attempt.response.usage_is_estimated for attempt in self._own_attempts())
+        return any(attempt.response.usage_is_estimated for attempt in self._own_attempts)
 
     def new_thread(self) -> StoredThread:
         """Return the thread of the answer that is stored, which is the first choice's last."""
@@ -344,9 +344,7 @@ class Dispatch:
     def release(self) -> None:
         """Free the attempts, which hold the request and refer back to this object."""
         self.attempts = []
-
-    def _own_attempts(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if attempt.upstream is self._upstream]
+        self._own_attempts = []
 
 
 def _intake(call: _Call, repeats: Repeats) -> Intake:

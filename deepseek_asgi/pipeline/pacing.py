@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from time import monotonic
-from typing import cast
 
 import anyio
 
@@ -46,7 +45,8 @@ class Pacer:
                 while monotonic() - started < TURN_SECONDS:
                     next(steps)
             except StopIteration as end:
-                return cast(Result, end.value)
+                result: Result = end.value
+                return result
             finally:
                 self._count(caller_id, monotonic() - started)
             await self.pause()

@@ -3,6 +3,7 @@
 read -> before -> resolve the model -> recall -> cut at a compaction -> add the host's context
 """
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from deepseek_asgi.formats.base import Format
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
     from deepseek_asgi.pipeline import Pipeline
     from deepseek_asgi.pipeline.compaction import Compaction
-    from deepseek_asgi.pipeline.run import Run, Source
+    from deepseek_asgi.pipeline.run import Run, Source, Step
 
 
 class Preparation:
@@ -41,6 +42,8 @@ class Preparation:
         self.compaction: Compaction | None = None
         # What gives the answer, if that is not simply one call to the upstreams.
         self.source: Source | None = None
+        # What the request wants done once the answer is whole, and before it is stored.
+        self.last_step: Step | None = None
         self.thread = StoredThread()
         # The inspector sets this as the run starts.
         self.trail: Trail | None = None
@@ -84,6 +87,10 @@ class Preparation:
         self.request = draft.body
         self.reply = format.reply_builder(self.request)
         self.reply.keeps_partial_output |= bool((hooks and hooks.after) or self.trail)
+        if self.reply.comparison_id and format in self._pipeline.histories:
+            from deepseek_asgi.pipeline.cache_diagnosis.stored import add_diagnostics
+
+            self.last_step = partial(add_diagnostics, run, self._pipeline)
 
         draft = await self._recall(run, draft)
         self.draft = additions.with_context(draft, self.hooks.context) if self.hooks else draft

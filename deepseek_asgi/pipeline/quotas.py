@@ -128,14 +128,21 @@ class Quotas:
 class RunQuota:
     """Holds one run to its caller's limits, and charges its attempts. A check raises `Refusal`."""
 
-    def __init__(self, quotas: Quotas, run_id: str, caller: Caller) -> None:
+    def __init__(self, quotas: Quotas, run_id: str) -> None:
         # The `x-ratelimit-*` headers for the reply.
         self.headers: dict[str, str] = {}
         self._quotas = quotas
         self._run_id = run_id
-        self._caller = caller
-        self._budgets: tuple[_Budget, ...] = _budgets(caller) if quotas.is_counted(caller) else ()
+        self._caller = NOBODY
+        self._budgets: tuple[_Budget, ...] = ()
         self._model = ""
+
+    def hold_to(self, caller: Caller) -> Caller:
+        """Take on a caller's limits, and return the caller with all of them filled in."""
+        self._caller = self._quotas.with_limits(caller)
+        if self._quotas.is_counted(self._caller):
+            self._budgets = _budgets(self._caller)
+        return self._caller
 
     async def admit(self) -> None:
         """Check the budgets, and count the request against the caller's limit for a minute."""

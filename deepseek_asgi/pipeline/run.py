@@ -8,7 +8,6 @@ no connection, so a consumer can be any task.
 """
 
 import asyncio
-import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
@@ -26,6 +25,7 @@ from deepseek_asgi.errors import (
 )
 from deepseek_asgi.formats.base import Format
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.formats.ids import new_request_id
 from deepseek_asgi.formats.reply import ReplyBuilder
 from deepseek_asgi.formats.shapes import Shape
 from deepseek_asgi.pipeline.attempt import Attempt
@@ -35,7 +35,7 @@ from deepseek_asgi.pipeline.failures import as_gateway_error
 from deepseek_asgi.pipeline.history import Owner, StoredThread
 from deepseek_asgi.pipeline.observers import Observers
 from deepseek_asgi.pipeline.preparation import Preparation
-from deepseek_asgi.pipeline.quotas import NOBODY, RunQuota
+from deepseek_asgi.pipeline.quotas import RunQuota
 from deepseek_asgi.pipeline.report import usage_of
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.pipeline.review import reviewed
@@ -55,11 +55,6 @@ Source: TypeAlias = Callable[[Draft, ReplyBuilder, "Run"], Batches]
 
 # How long the error of a cancelled run, as at a shutdown, can wait for the `after` hook.
 CANCELLED_HOOK_SECONDS = 0.5
-
-
-def new_request_id() -> str:
-    """Make the id that a request has in its reply and in the log."""
-    return "req_" + secrets.token_hex(16)
 
 
 class Run:
@@ -83,7 +78,7 @@ class Run:
         self.first_token_at: float | None = None
         self.is_admitted = False
         self.caller = caller
-        self.quota = RunQuota(pipeline.quotas, self.id, NOBODY)
+        self.quota = RunQuota(pipeline.quotas, self.id)
         # Whether the events that were yielded last are a stream's closing ones.
         self.is_complete = False
         self.error: GatewayError | None = None
@@ -132,16 +127,14 @@ class Run:
     def cache_comparison(self) -> "Comparison | None":
         """How the prompt compares with the previous turn's, if the pipeline keeps prompts."""
         recent = self._pipeline.recent_prompts
-        return recent.compare(self, self._pipeline.prices) if recent else None
+        return recent.compare(self) if recent else None
 
     # Before the attempts.
 
     async def admit(self, caller: Caller, *, generates: bool) -> None:
         """Take the request on for a caller. One that generates text counts against its quota."""
-        quotas = self._pipeline.quotas
-        caller = self.caller = quotas.with_limits(caller)
+        self.caller = self.quota.hold_to(caller)
         self._resources.caller_id = caller.id
-        self.quota = RunQuota(quotas, self.id, caller)
         if generates:
             await self.quota.admit()
         self.is_admitted = True
@@ -219,12 +212,9 @@ class Run:
     ) -> None:
         """Store a whole answer before the client sees its end, which its next turn may follow."""
         assert self._dispatch
+        if self.preparation.last_step:
+            await self.preparation.last_step()
         if draft.format in self._pipeline.histories:
-            if reply.comparison_id:
-                from deepseek_asgi.pipeline.cache_diagnosis.stored import StoredComparison
-
-                comparison = StoredComparison(self, self._pipeline)
-                reply.add_diagnostics(await comparison.diagnostics(reply.comparison_id))
             await self._remember(draft, reply, self._dispatch.new_thread(), before_storing)
         if self._has_plain_headers and self.usage_is_estimated():
             reply.mark_usage_estimated()
@@ -411,8 +401,6 @@ class Run:
             hooks = self._hooks
             if hooks:
                 hooks.start_after(self.reply, self.usage, error)
-            if self._pipeline.recent_prompts:
-                self._pipeline.recent_prompts.remember(self)
             if self._observers:
                 self._observers.run_ended(self.usage())
             del self._pipeline.runs[self.id]

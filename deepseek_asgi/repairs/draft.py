@@ -1,12 +1,12 @@
 """`Draft`, the value that repair rules take and return."""
 
 from collections.abc import Callable, Container, Mapping
-from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec import Struct
+from propcache.api import cached_property
 
 from deepseek_asgi.formats.base import AssistantTurn, Context, Dialect, Format, RememberedReasoning
 from deepseek_asgi.formats.blocks import Block, covering
@@ -143,19 +143,19 @@ class Draft(Struct, frozen=True, dict=True):
     @property
     def dialect(self) -> Dialect:
         """The format, for code that runs only on requests with a history."""
-        return cast(Dialect, self.format)
+        return self.format  # type: ignore[return-value]
 
     @property
     def model(self) -> str:
         """The model that will answer."""
         return self.underlying_model or cast(str, self.body["model"])
 
-    @property
+    # Views of the body. They are cached, since most rules only look and find nothing to do.
+
+    @cached_property
     def thinks(self) -> bool:
         """Whether thinking is on, as it is by default."""
         return self.dialect.thinking(self.body) is not False
-
-    # Views of the body. They are cached, since most rules only look and find nothing to do.
 
     @cached_property
     def history(self) -> list[JSON]:

@@ -6,9 +6,10 @@ waited for it. If it is slow, the turn checks again afterwards, and undoes the w
 """
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
+from typing import TypeAlias
 
 import anyio
 
@@ -19,6 +20,8 @@ from deepseek_asgi.state.store import LONGEST_RUN_SECONDS, NO_CALLER, Store, Sto
 QUICK_SECONDS = 0.2
 # How long a slow write gets to check again and undo itself, even if it has failed.
 UNDO_SECONDS = 3.0
+
+TakeBack: TypeAlias = Callable[[], Awaitable[object]]
 
 
 class Erased(Refusal):
@@ -78,29 +81,39 @@ class Fence:
         async with self.guard(partial(self._store.delete, self._caller_id, list(entries))):
             await self._store.put(self._caller_id, entries, ttl)
 
-    @asynccontextmanager
-    async def guard(self, take_back: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    def guard(self, take_back: TakeBack) -> AbstractAsyncContextManager[None]:
         """Guard a block that writes. `take_back` removes what it wrote."""
-        checked_at = time.monotonic()
-        if await self.is_erased():
-            raise _erased()
-        is_erased = False
-        try:
-            yield
-        finally:
-            if time.monotonic() - checked_at >= QUICK_SECONDS:
-                with anyio.move_on_after(UNDO_SECONDS, shield=True), suppress(StoreError):
-                    is_erased = await self.is_erased()
-                    if is_erased:
-                        await take_back()
-        if is_erased:
-            raise _erased()
+        return _GuardedWrite(self, take_back)
 
     async def is_erased(self) -> bool:
         """Return whether the caller's data has been erased since, on any replica."""
         [tombstone] = await self._store.get(NO_CALLER, [_key(self._caller_id)])
         age = time.monotonic() - self._started_at
         return tombstone is not None and time.time() - float(tombstone) <= age
+
+
+class _GuardedWrite:
+    """Checks for an erasure before a write, and again after a slow one."""
+
+    def __init__(self, fence: Fence, take_back: TakeBack) -> None:
+        self._fence = fence
+        self._take_back = take_back
+
+    async def __aenter__(self) -> None:
+        self._checked_at = time.monotonic()
+        if await self._fence.is_erased():
+            raise _erased()
+
+    async def __aexit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
+        if time.monotonic() - self._checked_at < QUICK_SECONDS:
+            return
+        is_erased = False
+        with anyio.move_on_after(UNDO_SECONDS, shield=True), suppress(StoreError):
+            is_erased = await self._fence.is_erased()
+            if is_erased:
+                await self._take_back()
+        if is_erased and exc_type is None:
+            raise _erased()
 
 
 def _key(caller_id: str) -> str:

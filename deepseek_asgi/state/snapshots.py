@@ -10,7 +10,7 @@ begins with `b:`, and that of a response's output item with `i:`.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -65,7 +65,7 @@ class _Named(Struct, gc=False):
     id: Any = None
 
 
-class Snapshot(NamedTuple):
+class Snapshot(Struct, frozen=True):
     """A history up to and including one answer."""
 
     items: list[JSON]
@@ -159,7 +159,7 @@ class Snapshots:
         texts = await self._load_blocks(caller_id, record, names, reserve)
         if texts is None:
             return None
-        return snapshot._replace(contexts=tuple(map(Context, positions, texts)))
+        return msgspec.structs.replace(snapshot, contexts=tuple(map(Context, positions, texts)))
 
     async def load_response(
         self,

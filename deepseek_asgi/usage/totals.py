@@ -1,14 +1,15 @@
 """What a run's attempts come to."""
 
 from datetime import datetime
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from deepseek_asgi.formats.tokens import Tokens
 from deepseek_asgi.usage.prices import PriceTable
 from deepseek_asgi.usage.record import AttemptRecord
 
 
-class Total(NamedTuple):
+class Total(Struct, frozen=True):
     """The sum of some attempts' records."""
 
     tokens: Tokens

@@ -34,7 +34,7 @@ def inspected(serve):
         gateway = serve(**keywords)
         comparisons = Comparisons(gateway.pipeline)
         gateway.pipeline.observers.append(comparisons)
-        gateway.pipeline.recent_prompts = RecentPrompts()
+        RecentPrompts.attach(gateway.pipeline)
 
         def send(messages=None, path="/chat/completions", **body):
             gateway.reply = gateway.post(path, **body, **{"messages": messages} if messages else {})

@@ -44,7 +44,7 @@ def test_each_verdict_and_estimate_is_what_the_rendered_prompts_show(serve, stan
         ("/chat/completions", chat_turn) if route == "chat" else ("/responses", responses_turn)
     )
     for change in CHANGES:
-        gateway.pipeline.recent_prompts = RecentPrompts()
+        RecentPrompts.attach(gateway.pipeline)
         gateway.records.clear()
         reply = (
             {"calls": [["stock", {"part": "M6"}]]} if "forced" in change.name else {"text": ANSWER}

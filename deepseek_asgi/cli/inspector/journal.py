@@ -101,7 +101,7 @@ class Journal(Observer):
         # A run knows no connection, so its capture is found through the task that starts it.
         self._capture: ContextVar[Capture | None] = ContextVar("capture", default=None)
         self._pipeline = pipeline
-        pipeline.recent_prompts = RecentPrompts()
+        RecentPrompts.attach(pipeline)
 
     @contextmanager
     def capturing(self, capture: Capture) -> Iterator[None]:

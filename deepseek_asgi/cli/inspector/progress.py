@@ -12,7 +12,8 @@ from deepseek_asgi.cli.inspector.record import describe_attempt
 from deepseek_asgi.cli.inspector.text_diff import compare_excerpts
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON
-from deepseek_asgi.pipeline.run import Run, new_request_id
+from deepseek_asgi.formats.ids import new_request_id
+from deepseek_asgi.pipeline.run import Run
 from deepseek_asgi.repairs.content import lone_surrogate
 from deepseek_asgi.repairs.notes import explain
 from deepseek_asgi.usage.record import Usage

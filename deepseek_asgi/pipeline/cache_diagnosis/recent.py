@@ -19,10 +19,12 @@ from deepseek_asgi.pipeline.cache_diagnosis.difference import Difference, first_
 from deepseek_asgi.pipeline.cache_diagnosis.lineage import Fingerprint, answer_hashes, rank
 from deepseek_asgi.pipeline.cache_diagnosis.outline import Section, outline_of
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.usage.observer import Observer
 from deepseek_asgi.usage.prices import PriceTable
-from deepseek_asgi.usage.record import CacheMiss
+from deepseek_asgi.usage.record import CacheMiss, Usage
 
 if TYPE_CHECKING:
+    from deepseek_asgi.pipeline import Pipeline
     from deepseek_asgi.pipeline.run import Run
 
 logger = logging.getLogger("deepseek_asgi")
@@ -75,15 +77,22 @@ class _Analysis(NamedTuple):
     difference: Difference | None
 
 
-class RecentPrompts:
-    """The prompts of the latest answered requests, text included."""
+class RecentPrompts(Observer):
+    """The prompts of a pipeline's latest answered requests, text included."""
 
-    def __init__(self) -> None:
+    def __init__(self, pipeline: "Pipeline") -> None:
+        self._pipeline = pipeline
         # Oldest first.
         self._turns: list[_Turn] = []
         self._analyses: WeakKeyDictionary[Attempt, _Analysis | None] = WeakKeyDictionary()
 
-    def compare(self, run: "Run", prices: PriceTable) -> Comparison | None:
+    @classmethod
+    def attach(cls, pipeline: "Pipeline") -> None:
+        """Have a pipeline keep its prompts, and compare each run with them."""
+        pipeline.recent_prompts = cls(pipeline)
+        pipeline.observers.append(pipeline.recent_prompts)
+
+    def compare(self, run: "Run") -> Comparison | None:
         """Return a run's comparison as it stands, or None if it continues no turn."""
         attempt = run.main_attempt
         if attempt is None:
@@ -96,11 +105,12 @@ class RecentPrompts:
         # A prompt that no model has read has lost nothing.
         if difference is None or not attempt.record().tokens.prompt:
             return Comparison(previous.run_id)
-        miss = _miss(difference, previous, attempt, prices)
+        miss = _miss(difference, previous, attempt, self._pipeline.prices)
         return Comparison(previous.run_id, miss, difference.before, difference.after)
 
-    def remember(self, run: "Run") -> None:
-        """Keep the prompt of a run that is ending, if a model has read it."""
+    def run_ended(self, usage: Usage) -> None:
+        """Keep the run's prompt, if a model has read it."""
+        run = self._pipeline.runs[usage.request_id]
         attempt = run.main_attempt
         if attempt is None or not attempt.has_received():
             return

@@ -7,6 +7,8 @@ repairs as the request that asks.
 import logging
 from typing import TYPE_CHECKING, cast
 
+from msgspec.structs import replace
+
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.codec import JSON, without_nulls
 from deepseek_asgi.formats.responses import RESPONSES
@@ -46,6 +48,13 @@ class _Inconclusive(Exception):
     """The earlier prompt can't be made anew as it was."""
 
 
+async def add_diagnostics(run: "Run", pipeline: "Pipeline") -> None:
+    """Put the verdict into the reply of a run that has been answered."""
+    reply = run.reply
+    assert reply and reply.comparison_id, "the request has asked for a comparison"
+    reply.add_diagnostics(await StoredComparison(run, pipeline).diagnostics(reply.comparison_id))
+
+
 class StoredComparison:
     """Compares the prompt of a run that has been answered with that of a stored response."""
 
@@ -54,7 +63,7 @@ class StoredComparison:
         self._pipeline = pipeline
         # Apart from the run's own, so that a large earlier request can't fail this one.
         self._resources = Resources(pipeline.buffers, pipeline.pacer, run.caller.id)
-        self._owner = run.as_owner()._replace(reserve=self._resources.reserve)
+        self._owner = replace(run.as_owner(), reserve=self._resources.reserve)
         self._history = cast("ResponsesHistory", pipeline.histories[RESPONSES])
 
     async def diagnostics(self, response_id: str) -> JSON:

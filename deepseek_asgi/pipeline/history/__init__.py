@@ -4,7 +4,10 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.base import AssistantTurn, Format
@@ -20,7 +23,7 @@ from deepseek_asgi.repairs.safeguards import is_checked
 from deepseek_asgi.repairs.trail import STORE
 from deepseek_asgi.settings import Settings
 from deepseek_asgi.state.erasure import Erased, Fence
-from deepseek_asgi.state.memory import MemoryStore
+from deepseek_asgi.state.memory.prefixes import MemoryPrefixes
 from deepseek_asgi.state.reasoning import ReasoningMemory
 from deepseek_asgi.state.snapshots import Snapshot, Snapshots
 from deepseek_asgi.state.store import Reserve, Store, StoreError
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("deepseek_asgi")
 
 
-class Owner(NamedTuple):
+class Owner(Struct, frozen=True):
     """The run for which the store is used."""
 
     run_id: str
@@ -53,7 +56,7 @@ class Owner(NamedTuple):
         return Fence(store, self.caller_id, self.started_at)
 
 
-class StoredThread(NamedTuple):
+class StoredThread(Struct, frozen=True):
     """The id under which an upstream keeps a conversation itself, and that upstream's name."""
 
     id: object = None
@@ -72,13 +75,14 @@ class History(ABC):
         settings: Settings,
         reasoning: ReasoningMemory | None,
         tool_orders: ToolOrders | None,
+        prefixes: MemoryPrefixes | None,
     ) -> None:
         self._store = store
         self._settings = settings
         self.snapshots = Snapshots(store)
         self._reasoning = reasoning
         self._tool_orders = tool_orders
-        self._prefixes = store.prefixes if isinstance(store, MemoryStore) else None
+        self._prefixes = prefixes
 
     def prefixes(self, caller_id: str, format: Format) -> list[Sequence[Block]]:
         """Return the starts of the histories that a caller has stored lately, if they are kept."""
@@ -147,7 +151,7 @@ class History(ABC):
     ) -> dict[str, bytes]:
         await owner.pause()
         if draft.contexts:
-            snapshot = snapshot._replace(contexts=draft.contexts)
+            snapshot = replace(snapshot, contexts=draft.contexts)
         max_bytes = owner.buffers.max_per_caller
         return snapshot.as_entries(stored_id, draft.encoder, draft.sent_blocks, max_bytes)
 
