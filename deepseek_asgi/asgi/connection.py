@@ -76,7 +76,7 @@ class Connection:
         self._send_deadline = inf
         self._grace = Grace(settings.shutdown_grace)
         # A keep-alive is a ping in a stream, and a blank line ahead of a slow whole reply.
-        self._keepalives: KeepAlives | None = None
+        self._keepalives = KeepAlives()
         # The task that waits for the client to leave.
         self._listener: asyncio.Task[None] | None = None
         # From the reply's last message on, a "disconnect" is only the server's word for the end.
@@ -93,8 +93,7 @@ class Connection:
     def close(self) -> None:
         """Stop watching the deadlines and the client."""
         self._timer.cancel()
-        if self._keepalives:
-            self._keepalives.cancel()
+        self._keepalives.cancel()
         if self._listener:
             self._listener.cancel()
 
@@ -167,7 +166,7 @@ class Connection:
     async def send_result(self, reshape: Callable[[JSON], JSON] | None = None) -> None:
         """Send the run's whole reply. While a slow one is made, blank lines keep the client."""
         after = self._settings.keepalive_after or inf
-        self._keepalives = KeepAlives(after, min(after, self._settings.ping_interval))
+        self._keepalives.start(after, min(after, self._settings.ping_interval))
         self.watch_client()
         try:
             reply = await self.run.result()
@@ -191,15 +190,15 @@ class Connection:
         )
 
     async def send_frames(
-        self, frames: AsyncGenerator[bytes, None], ending: Callable[[GatewayError], bytes]
+        self, frames: AsyncGenerator[Frame, None], ending: Callable[[GatewayError], bytes]
     ) -> None:
         """Send whole, encoded events as they come. `ending` makes the last ones after an error."""
         self._stream_ending = ending
-        self._keepalives = KeepAlives(self._settings.ping_interval, self._settings.ping_interval)
+        self._keepalives.start(self._settings.ping_interval, self._settings.ping_interval)
         self.watch_client()
         try:
-            async with aclosing(self._delivered(frames)) as delivered:
-                await EventStream(delivered)(self.request.scope, self._receive, self._send_streamed)
+            async with aclosing(frames):
+                await EventStream(frames)(self.request.scope, self._receive, self._send_streamed)
         finally:
             self._keepalives.stop()
 
@@ -208,7 +207,10 @@ class Connection:
             # Held until the first event or ping, so that an early failure gets a real status.
             self._held_start = message
             return
-        await self._wait_for_keepalive()
+        # All the frames have gone once only the body's empty end is left.
+        self.is_delivered = not message["more_body"]
+        if self._keepalives.have_begun:
+            await self._keepalives.wait()
         await self._send_body(message)
 
     async def send_error(self, error: GatewayError) -> None:
@@ -218,8 +220,8 @@ class Connection:
             return
         error = self._conventions.restate(error, self.request.headers, self.run.id)
         with anyio.move_on_after(ERROR_SEND_SECONDS), suppress(OSError, GatewayError):
-            await self._wait_for_keepalive()
-            if self._keepalives and self._keepalives.have_begun and not self._stream_ending:
+            await self._keepalives.wait()
+            if self._keepalives.have_begun and not self._stream_ending:
                 await self._send_late_error(error)
                 return
             if not self.has_started:
@@ -239,21 +241,14 @@ class Connection:
         body = not_json + encode(error.envelope())
         await self._send_body(_body_message(body, has_more=error.invites_retry()))
 
-    async def _frames_of_run(self, format: Format) -> AsyncGenerator[bytes, None]:
+    async def _frames_of_run(self, format: Format) -> AsyncGenerator[Frame, None]:
         async for events in self.run.events():
-            if self.run.is_complete:
-                yield format.frame(events) + format.end_of_stream
-            else:
-                yield format.frame(events)
-
-    async def _delivered(self, frames: AsyncGenerator[bytes, None]) -> AsyncGenerator[Frame, None]:
-        async with aclosing(frames):
-            async for frame in frames:
-                yield Frame(frame)
-        self.is_delivered = True
+            end = format.end_of_stream if self.run.is_complete else b""
+            yield Frame(format.frame(events) + end)
 
     async def _send_whole(self, status: int, content_type: str, body: bytes) -> None:
-        await self._wait_for_keepalive()
+        if self._keepalives.have_begun:
+            await self._keepalives.wait()
         if not self.has_started:
             length = b"%d" % len(body)
             headers = [(b"content-type", content_type.encode()), (b"content-length", length)]
@@ -271,10 +266,6 @@ class Connection:
         except Exception as error:
             # No one awaits this task, so the run must carry a failure of the host's `send` too.
             self.run.cancel(self.run.explain(error))
-
-    async def _wait_for_keepalive(self) -> None:
-        if self._keepalives:
-            await self._keepalives.wait()
 
     async def _send_body(self, message: Message) -> None:
         """Send a piece of the body, and before it the status line if that is still held."""
@@ -311,11 +302,9 @@ class Connection:
 
     def _check_deadlines(self) -> None:
         now = monotonic()
-        next_tick = min(TICK_SECONDS, self._settings.ping_interval)
-        if self._keepalives:
-            is_line_free = self._send_deadline == inf and not self._has_finished
-            self._keepalives.send_if_due(self._send_keepalive, is_line_free=is_line_free)
-            next_tick = min(next_tick, self._keepalives.due - now)
+        is_line_free = self._send_deadline == inf and not self._has_finished
+        self._keepalives.send_if_due(self._send_keepalive, is_line_free=is_line_free)
+        next_tick = min(TICK_SECONDS, self._settings.ping_interval, self._keepalives.due - now)
         self._timer = self._loop.call_later(next_tick, self._check_deadlines)
         if now >= self._send_deadline:
             self.run.cancel(client_stalled())

@@ -9,22 +9,26 @@ from time import monotonic
 class KeepAlives:
     """The schedule of one reply's keep-alives, and the task that sends the latest.
 
-    The reply's own task makes it. A timer then calls `send_if_due`.
+    The reply's own task calls `start` and `stop`, and a timer calls `send_if_due`.
     """
 
-    def __init__(self, first_after: float, interval: float) -> None:
+    def __init__(self) -> None:
+        self.due = inf
+        # Whether one has been sent, or is on its way.
+        self.have_begun = False
+        self._interval = inf
+        self._sender: asyncio.Task[None] | None = None
+        # The reply's task, and how often it had been cancelled at the start.
+        self._replier: asyncio.Task[object] | None = None
+        self._earlier_cancellations = 0
+
+    def start(self, first_after: float, interval: float) -> None:
+        """Have the first one fall due after so many seconds."""
         self.due = monotonic() + first_after
         self._interval = interval
-        self._sender: asyncio.Task[None] | None = None
-        replier = asyncio.current_task()
-        assert replier
-        self._replier = replier
-        self._earlier_cancellations = replier.cancelling()
-
-    @property
-    def have_begun(self) -> bool:
-        """Whether one has been sent, or is on its way."""
-        return self._sender is not None
+        self._replier = asyncio.current_task()
+        assert self._replier
+        self._earlier_cancellations = self._replier.cancelling()
 
     def send_if_due(
         self, send: Callable[[], Coroutine[None, None, None]], *, is_line_free: bool
@@ -33,11 +37,13 @@ class KeepAlives:
         now = monotonic()
         if now < self.due:
             return
+        assert self._replier
         self.due = now + self._interval
         # A 200 for a reply that is being cancelled would shut out the host's own reply.
         is_winding_down = self._replier.cancelling() > self._earlier_cancellations
         is_sending = self._sender and not self._sender.done()
         if is_line_free and not (is_sending or is_winding_down):
+            self.have_begun = True
             self._sender = asyncio.create_task(send())
 
     async def wait(self) -> None:

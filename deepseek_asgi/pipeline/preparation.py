@@ -19,6 +19,7 @@ from deepseek_asgi.pipeline.history import StoredThread
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.text_files import with_files_as_text
 from deepseek_asgi.repairs.trail import HOOK, ROUTE, SUMMARY, Trail
 
 if TYPE_CHECKING:
@@ -65,6 +66,13 @@ class Preparation:
         )
         self._early_changes += decoded.changes
         return decoded.request
+
+    async def read_items(self, items: list[JSON]) -> list[JSON]:
+        """Return Responses items that come without a request as a model is to read them."""
+        draft = Draft(RESPONSES, {"input": items})
+        draft = await self._resources.paced(with_files_as_text(draft, "items"))
+        self._early_changes += draft.changes
+        return draft.history
 
     async def translate(self, format_name: str, steps: Steps[TranslatedRequest]) -> bytes:
         """Return the body to prepare, for a request in a format that the pipeline lacks."""

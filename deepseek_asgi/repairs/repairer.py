@@ -12,7 +12,6 @@ from deepseek_asgi.formats.codec import JSON, replace_lone_surrogates
 from deepseek_asgi.formats.limits import check_body
 from deepseek_asgi.formats.prefixes import read_after_prefix, reading_of
 from deepseek_asgi.formats.responses import RESPONSES
-from deepseek_asgi.formats.responses.shapes import NewConversation, NewItems
 from deepseek_asgi.formats.shapes import Shape, check_request, decode_request
 from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.formats.translators import Translator
@@ -60,11 +59,6 @@ class Repairer:
             trail.body = body
         body = yield from _within_limits(body)
         request, _, changes = yield from self._decode(body, shape)
-        if shape in (NewConversation, NewItems) and request.get("items"):
-            # A model will read these too.
-            posted = Draft(RESPONSES, {"input": request["items"]}, changes)
-            posted = yield from with_files_as_text(posted, "items")
-            request, changes = {**request, "items": posted.history}, posted.changes
         if trail:
             trail.add(Step(DECODING, request, None))
         return Decoded(request, changes)

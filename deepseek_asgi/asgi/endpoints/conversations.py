@@ -93,7 +93,7 @@ async def _read(shape: type[Shape], core: Core, run: Run, connection: Connection
 
 async def _items_to_store(request: JSON, core: Core, run: Run) -> list[JSON]:
     """Return a request's items, ready to store. A model will read them, so `before` sees them."""
-    items = request.get("items") or []
+    items = await run.preparation.read_items(request.get("items") or [])
     if items and core.pipeline.hooks:
         items = await core.pipeline.hooks.before_items(run.id, run.caller, items)
     return await core.responses.resolve_references(run.as_owner(), items)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 
 from deepseek_asgi.asgi.connection import Connection
+from deepseek_asgi.asgi.sse import Frame
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import GatewayError
 from deepseek_asgi.formats.chat import CHAT
@@ -44,13 +45,13 @@ async def _read(core: Core, run: Run, connection: Connection) -> tuple[MessageWr
     return MessageWriter(request), body
 
 
-async def _frames(run: Run, writer: EventWriter) -> AsyncGenerator[bytes, None]:
+async def _frames(run: Run, writer: EventWriter) -> AsyncGenerator[Frame, None]:
     async for chunks in run.events():
         events = writer.write(chunks)
         if run.is_complete:
             events += writer.end(_usage(run))
         if events:
-            yield frame_named(events)
+            yield Frame(frame_named(events))
 
 
 def _error_frame(error: GatewayError) -> bytes:

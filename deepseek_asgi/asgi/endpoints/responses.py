@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from deepseek_asgi.asgi.connection import Connection
 from deepseek_asgi.asgi.shutdown import stop_at_shutdown
+from deepseek_asgi.asgi.sse import Frame
 from deepseek_asgi.core import Core
 from deepseek_asgi.errors import GatewayError, bad_request
 from deepseek_asgi.formats import sse
@@ -79,12 +80,12 @@ async def _send_events(
 ) -> None:
     """Stream a background response's events from its log, starting after a sequence number."""
 
-    async def frames() -> AsyncGenerator[bytes, None]:
+    async def frames() -> AsyncGenerator[Frame, None]:
         nonlocal after
         async with aclosing(_stored(core, run, response_id).follow(after)) as pages:
             async for last_number, page in pages:
                 # With nothing to send yet, a ping gets the client its headers.
-                yield page or sse.PING
+                yield Frame(page or sse.PING)
                 after = last_number
 
     def ending(error: GatewayError) -> bytes:
