@@ -1,6 +1,5 @@
 """Holds an answer to the request's JSON Schema, where the upstream can't."""
 
-import time
 from contextlib import closing
 
 from deepseek_asgi.errors import GatewayError
@@ -11,15 +10,14 @@ from deepseek_asgi.formats.steps import Steps
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.output import schema_param
 from deepseek_asgi.repairs.schemas import TooCostly, Validation, blaming
+from deepseek_asgi.repairs.schemas.time_budget import SLICE_SECONDS, TimeBudget
 
 MAX_REASON_LENGTH = 500
 # Both are above what a model can write in one answer, but a prefix could be longer.
 MAX_ANSWER_LENGTH = 4_000_000
 MAX_ANSWER_VALUES = 500_000
 
-# The length of one step of a validation.
-SLICE_SECONDS = 0.005
-# The CPU time that it gets in all grows with the answer, up to the last of these.
+# The CPU time that a validation gets in all grows with the answer, up to the last of these.
 BASE_SECONDS = 0.25
 SECONDS_PER_CHARACTER = 4e-6
 MAX_SECONDS = 5.0
@@ -46,15 +44,11 @@ def validation_error(schema: JSON, text: str) -> Steps[str | None]:
 
 
 def _run(validation: Validation, seconds: float) -> Steps[None]:
-    spent = longest = 0.0
-    # The longest slice is free, since the host's garbage collection may have fallen in it.
-    while spent - longest < seconds:
-        started = time.thread_time()
-        if validation.run(SLICE_SECONDS):
-            return
-        elapsed = time.thread_time() - started
-        spent += elapsed
-        longest = max(longest, elapsed)
+    budget = TimeBudget(seconds)
+    while not budget.is_spent():
+        with budget.slice():
+            if validation.run(SLICE_SECONDS):
+                return
         yield
     raise TooCostly(f"This answer takes too long to validate: the limit is {seconds:.2f} seconds.")
 

@@ -1,6 +1,5 @@
 """`RequestInfo`: what the repairs of an answer need to know of the request."""
 
-import time
 from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any
@@ -12,6 +11,7 @@ from deepseek_asgi.repairs.answers.echoes import Echoes
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.schemas import Validation
 from deepseek_asgi.repairs.schemas.assertions import Mismatch
+from deepseek_asgi.repairs.schemas.time_budget import SLICE_SECONDS, TimeBudget
 from deepseek_asgi.repairs.web_search import has_only_server_tools
 
 # The CPU time for all of one answer's validations. Once it is used up, arguments stay as they are.
@@ -40,7 +40,6 @@ class RequestInfo:
         self.has_only_server_tools = has_only_server_tools(draft)
         # Where there have been no tools, markup can only be something that was asked for.
         self.has_tools = not (self.has_only_server_tools or _TOOL_TRAITS.isdisjoint(draft.traits))
-        self._seconds_left = VALIDATION_SECONDS
 
     @cached_property
     def schemas(self) -> dict[str, JSON]:
@@ -72,17 +71,22 @@ class RequestInfo:
 
     def mismatch(self, name: str, arguments: Any) -> Mismatch | None:
         """Return how arguments don't fit their tool's schema, or raise `CannotValidate`."""
-        started = time.thread_time()
-        try:
-            with suppress(GatewayError, RecursionError):
-                if name in self.schemas and self._seconds_left > 0:
-                    schema = self.draft.schema_checker.output_schema(self.schemas[name], "tools")
-                    with closing(Validation(schema, arguments)) as validation:
-                        if validation.run(self._seconds_left):
-                            return validation.mismatch
+        if name not in self.schemas or self._budget.is_spent():
             raise CannotValidate
-        finally:
-            self._seconds_left -= time.thread_time() - started
+        with suppress(GatewayError, RecursionError):
+            with self._budget.slice():
+                schema = self.draft.schema_checker.output_schema(self.schemas[name], "tools")
+                validation = Validation(schema, arguments)
+            with closing(validation):
+                while not self._budget.is_spent():
+                    with self._budget.slice():
+                        if validation.run(SLICE_SECONDS):
+                            return validation.mismatch
+        raise CannotValidate
+
+    @cached_property
+    def _budget(self) -> TimeBudget:
+        return TimeBudget(VALIDATION_SECONDS)
 
     @cached_property
     def echoes(self) -> Echoes:
