@@ -101,8 +101,6 @@ class Connection:
         """Leave the run to another consumer, and have this one. The reply's headers stay."""
         self._kept_headers = self._run_headers()
         self.run = run
-        if self._listener and self._listener.done():
-            run.cancel(client_left())
 
     # Receiving.
 

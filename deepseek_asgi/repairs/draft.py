@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec import Struct
+
+# Unlike functools' own on Python 3.11, it takes no lock that all drafts would share.
 from propcache.api import cached_property
 
 from deepseek_asgi.formats.base import AssistantTurn, Context, Dialect, Format, RememberedReasoning
