@@ -3,6 +3,7 @@
 read -> before -> resolve the model -> recall -> cut at a compaction -> add the host's context
 """
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from deepseek_asgi.formats.base import Format
@@ -18,13 +19,14 @@ from deepseek_asgi.pipeline.history import StoredThread
 from deepseek_asgi.pipeline.resources import Resources
 from deepseek_asgi.repairs import additions
 from deepseek_asgi.repairs.draft import Draft
+from deepseek_asgi.repairs.text_files import with_files_as_text
 from deepseek_asgi.repairs.trail import HOOK, ROUTE, SUMMARY, Trail
 
 if TYPE_CHECKING:
     from deepseek_asgi.hooks.runner import Hooks, RunHooks
     from deepseek_asgi.pipeline import Pipeline
     from deepseek_asgi.pipeline.compaction import Compaction
-    from deepseek_asgi.pipeline.run import Run, Source
+    from deepseek_asgi.pipeline.run import Run, Source, Step
 
 
 class Preparation:
@@ -41,6 +43,8 @@ class Preparation:
         self.compaction: Compaction | None = None
         # What gives the answer, if that is not simply one call to the upstreams.
         self.source: Source | None = None
+        # What the request wants done once the answer is whole, and before it is stored.
+        self.last_step: Step | None = None
         self.thread = StoredThread()
         # The inspector sets this as the run starts.
         self.trail: Trail | None = None
@@ -63,6 +67,13 @@ class Preparation:
         self._early_changes += decoded.changes
         return decoded.request
 
+    async def read_items(self, items: list[JSON]) -> list[JSON]:
+        """Return Responses items that come without a request as a model is to read them."""
+        draft = Draft(RESPONSES, {"input": items})
+        draft = await self._resources.paced(with_files_as_text(draft, "items"))
+        self._early_changes += draft.changes
+        return draft.history
+
     async def translate(self, format_name: str, steps: Steps[TranslatedRequest]) -> bytes:
         """Return the body to prepare, for a request in a format that the pipeline lacks."""
         translated = await self._resources.paced(steps)
@@ -84,6 +95,10 @@ class Preparation:
         self.request = draft.body
         self.reply = format.reply_builder(self.request)
         self.reply.keeps_partial_output |= bool((hooks and hooks.after) or self.trail)
+        if self.reply.comparison_id and format in self._pipeline.histories:
+            from deepseek_asgi.pipeline.cache_diagnosis.stored import add_diagnostics
+
+            self.last_step = partial(add_diagnostics, run, self._pipeline)
 
         draft = await self._recall(run, draft)
         self.draft = additions.with_context(draft, self.hooks.context) if self.hooks else draft
