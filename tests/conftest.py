@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from deepseek_asgi import allow_anyone, create_app
 from tests.support.clock import SteadyClock
@@ -41,6 +42,13 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=2500)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if config.getoption("hypothesis_profile") != "thorough":
+        # Hypothesis takes values from the source of whichever of our modules have been imported.
+        # Its cases would then depend on the tests that the worker happened to run before.
+        providers.is_local_module_file = lambda path: False
 
 
 def pytest_sessionstart():

@@ -14,7 +14,7 @@ def kind(request):
 
 
 @pytest.fixture
-def url(kind, store_url):
+def url(kind, store_url, steady_clock):
     return store_url(kind)
 
 
