@@ -10,7 +10,7 @@ import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
@@ -110,12 +110,13 @@ async def update(
     logs: Logs, query: Query, decide: Callable[[Log | None], Change | None]
 ) -> Change | None:
     """Read a log, write the change that `decide` makes of it, and return that. Retry conflicts."""
-    async for _ in Retries():
+    retries = Retries()
+    while True:
         [found] = await logs.read([query])
         change = decide(found)
         if change is None or await write_one(logs, change):
-            break
-    return change
+            return change
+        await retries.pause()
 
 
 async def remove(logs: Logs, log_id: LogId) -> bool:
@@ -128,20 +129,17 @@ async def remove(logs: Logs, log_id: LogId) -> bool:
 
 
 class Retries:
-    """Yields once for each try at a contended write, with exponential backoff and jitter."""
+    """Paces the tries at a contended write, with exponential backoff and jitter."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + CONFLICT_SECONDS
-        self._longest_pause = 0.0
+        self._longest_pause = 0.002
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> None:
+    async def pause(self) -> None:
+        """Wait after a conflict, or raise `StoreError` if they have gone on for too long."""
         if time.monotonic() > self._deadline:
             raise StoreError("too many requests are changing the same data at once")
-        if self._longest_pause:
-            await asyncio.sleep(random.uniform(0, self._longest_pause))
+        await asyncio.sleep(random.uniform(0, self._longest_pause))
         self._longest_pause = min(2 * self._longest_pause + 0.002, 0.25)
 
 

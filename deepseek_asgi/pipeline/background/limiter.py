@@ -36,7 +36,8 @@ class RunLimiter:
         """List a run whose log has been made, or raise if the caller has too many."""
         listing = LogId(caller_id, "runs", "background")
         async with self._locks.setdefault(caller_id, asyncio.Lock()):
-            async for _ in Retries():
+            retries = Retries()
+            while True:
                 log = await read_one(self._logs, listing)
                 ids = decode_head(log, list[str]) if log else []
                 if len(ids) >= self._limit:
@@ -47,6 +48,7 @@ class RunLimiter:
                 change = Change(listing, log.head if log else None, head, LONGEST_RUN_SECONDS)
                 if await write_one(self._logs, change):
                     return
+                await retries.pause()
 
     async def _still_running(self, caller_id: str, ids: list[str]) -> list[str]:
         logs = await self._logs.read([Query(event_log.log_id(caller_id, each)) for each in ids])

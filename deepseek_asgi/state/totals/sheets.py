@@ -145,7 +145,8 @@ async def anonymize(logs: Logs, caller_id: str) -> None:
 async def write(store: Store, writer_id: str, batch: Batch) -> None:
     """Write a batch, and take out of it what is known to be written. If it raises, call again."""
     additions = batch.additions
-    async for _ in Retries():
+    retries = Retries()
+    while True:
         sheet_ids = list(additions)
         found = await store.logs.read([Query(each.log_id()) for each in sheet_ids])
         erased = await _erased_callers(store, batch)
@@ -165,6 +166,7 @@ async def write(store: Store, writer_id: str, batch: Batch) -> None:
                     del additions[sheet_id]
         if not additions:
             return
+        await retries.pause()
 
 
 async def _erased_callers(store: Store, batch: Batch) -> set[str]:
