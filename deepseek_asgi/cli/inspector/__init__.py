@@ -63,11 +63,8 @@ class Inspector:
         if scope["type"] == "lifespan" or scope["path"] == "/favicon.ico":
             await self._app(scope, receive, send)
             return
-        if not scope["path"].startswith(ROOT):
+        if scope["type"] != "http" or not scope["path"].startswith(ROOT):
             await self._serve_captured(self._app, scope, receive, send)
-            return
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
             return
         token, slash, resource = scope["path"].removeprefix(ROOT).partition("/")
         request = Request(scope)

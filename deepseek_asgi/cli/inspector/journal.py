@@ -25,18 +25,15 @@ from deepseek_asgi.usage.record import Usage
 MAX_REQUESTS = 200
 MAX_BYTES = 128 << 20
 
-# For a call that the gateway makes for itself, such as to upload a document.
-OWN_CALL = Head("", "", is_websocket=False, anthropic_version=None)
-
 
 class RunningEntry:
     """A request in flight, which is read anew each time. Its run bounds its memory."""
 
     size = 0
 
-    def __init__(self, run: Run, capture: Capture | None) -> None:
+    def __init__(self, run: Run, capture: Capture) -> None:
         self.run = run
-        self.head = capture.head if capture else OWN_CALL
+        self.head = capture.head
         self._capture = capture
         self._body: bytes | None = None
         self._question: Question | None = None
@@ -45,7 +42,7 @@ class RunningEntry:
         """Return its row in the list. `usage` is the final record, once the run has ended."""
         body = self.body()
         self._question = self._question or question_of(self.run, body)
-        size = max(len(body or b""), self._capture.size if self._capture else 0)
+        size = max(len(body or b""), self._capture.size)
         summary = summary_of(
             self.run, usage or self.run.usage(), self._question or Question(), size
         )
@@ -65,7 +62,7 @@ class RunningEntry:
     def body(self) -> bytes | None:
         """Return the client's body, and hold it, since a background run outlives its capture."""
         trail = self.run.preparation.trail
-        if self._body is None and self._capture and trail:
+        if self._body is None and trail:
             is_turn = self.head.is_websocket and self.run.route != "websocket"
             self._body = trail.body if is_turn else self._capture.body()
         return self._body
@@ -99,7 +96,7 @@ class Journal(Observer):
         # Oldest first.
         self.entries: dict[str, RunningEntry | EndedEntry] = {}
         # A run knows no connection, so its capture is found through the task that starts it.
-        self._capture: ContextVar[Capture | None] = ContextVar("capture", default=None)
+        self._capture: ContextVar[Capture] = ContextVar("capture")
         self._pipeline = pipeline
         RecentPrompts.attach(pipeline)
 
@@ -121,9 +118,8 @@ class Journal(Observer):
     def run_started(self, run_id: str) -> None:
         run = self._pipeline.runs[run_id]
         run.preparation.trail = Trail()
-        capture = None if run.route == "fetch" else self._capture.get()
-        if capture:
-            capture.run_id = run_id
+        capture = self._capture.get()
+        capture.run_id = run_id
         self._keep(run_id, RunningEntry(run, capture))
 
     def run_ended(self, usage: Usage) -> None:
@@ -147,4 +143,4 @@ class Journal(Observer):
 
 def _address(head: Head) -> JSON:
     method = "WebSocket" if head.is_websocket else head.method
-    return {"address": f"{method} {head.target[:300]}".strip()}
+    return {"address": f"{method} {head.target[:300]}"}

@@ -16,7 +16,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import PlainTextResponse, Response
 
 from deepseek_asgi.cli.inspector import curl, detail
-from deepseek_asgi.cli.inspector.journal import OWN_CALL, Journal
+from deepseek_asgi.cli.inspector.journal import Journal
 from deepseek_asgi.cli.inspector.record import Record
 from deepseek_asgi.cli.inspector.request_diff import RequestDiff, compare
 from deepseek_asgi.cli.inspector.search import Search
@@ -101,15 +101,14 @@ class Resources:
         last_stages = texts.stages[-1] if texts.stages else []
         excerpt = yield from detail.excerpt_for_error(record, diff, last_stages)
         yield
-        is_own_call = record.head is OWN_CALL
         return {
             **record.progress,
             **rows,
             "attempt": attempt,
             "conversation": conversation,
             "excerpt": excerpt,
-            "curl": None if is_own_call else curl.command(record.head, texts.sent, self._settings),
-            "is_kept": is_own_call or texts.sent is not None,
+            "curl": curl.command(record.head, texts.sent, self._settings),
+            "is_kept": texts.sent is not None,
             "is_too_large": is_too_large,
             "is_replayed": bool(self._settings.replay),
         }
