@@ -53,6 +53,6 @@ def _relay(signal_numbers: socket.socket) -> None:
 
 def _signal_workers(number: int) -> None:
     for worker in multiprocessing.active_children():
-        if worker.pid is not None:
-            with suppress(ProcessLookupError):
-                os.kill(worker.pid, number)
+        assert worker.pid, "an active child has been started"
+        with suppress(ProcessLookupError):
+            os.kill(worker.pid, number)

@@ -1,7 +1,7 @@
 """The responses that were made in a conversation, so that they can be deleted with it.
 
 They are stored as any others, and expire by themselves. A log beside the conversation's own lists
-their keys. Each is entry before it is written, so that a crash leaves none that can't be found.
+their keys. Each is listed before it is written, so that a crash leaves none that can't be found.
 """
 
 import time
@@ -57,7 +57,7 @@ class ResponseIndex:
             if log is None:
                 return
             if not log.entries:
-                # Unless a turn has entry more in the meantime.
+                # Unless a turn has listed more in the meantime.
                 if await write_one(logs, Change(self._id, log.head, None)):
                     return
                 continue

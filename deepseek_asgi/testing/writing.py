@@ -3,6 +3,7 @@
 import re
 import time
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from deepseek_asgi.formats import estimates
@@ -21,7 +22,7 @@ def _words(text: str) -> list[str]:
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
-class Writer:
+class Writer(ABC):
     """Writes one reply in one format.
 
     Each word of it counts as a token, as do four bytes of the request. Users' tests hold these
@@ -41,13 +42,13 @@ class Writer:
         self.output_tokens = self.reasoning_tokens + sum(len(_words(text)) for text in texts)
         self.finish_reason = reply.finish_reason or ("tool_calls" if reply.tool_calls else "stop")
 
+    @abstractmethod
     def whole(self) -> JSON:
         """Return the reply that is not streamed."""
-        raise NotImplementedError
 
+    @abstractmethod
     def events(self) -> Iterator[JSON]:
         """Yield the events of the streamed reply."""
-        raise NotImplementedError
 
     def _choices(self, kind: str, is_last: bool = False, **choice: object) -> JSON:
         reason = self.finish_reason if is_last else None
