@@ -113,7 +113,7 @@ def _wait(pid: int, has_terminal: bool) -> int:
 
 def _next_signal() -> tuple[int, bool]:
     """Wait for a signal. Return it, and whether a terminal would have sent it to the tool too."""
-    if not hasattr(signal, "sigwaitinfo"):
+    if not hasattr(signal, "sigwaitinfo"):  # pragma: no cover (macOS only)
         # macOS doesn't tell the sender, and the terminal is by far the likeliest.
         number = signal.sigwait(_HELD)
         return number, number in _FROM_TERMINAL
