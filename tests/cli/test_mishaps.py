@@ -30,8 +30,9 @@ def run(upstream, monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def no_server(monkeypatch):
-    """uvicorn returns at once, and this process keeps its own logging and limits."""
+def no_server(monkeypatch, stack):
+    """uvicorn returns at once, and this process keeps its own logging, limits and Ctrl-C."""
+    stack.callback(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
     monkeypatch.setattr(uvicorn.Server, "run", lambda server, sockets: None)
     monkeypatch.setattr(console, "set_up_logging", lambda settings: None)
     monkeypatch.setattr(resource, "setrlimit", lambda kind, limits: None)

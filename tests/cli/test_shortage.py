@@ -35,8 +35,10 @@ class Served(Observer):
 
 @pytest.fixture
 def served(upstream, monkeypatch):
+    # This process keeps its own logging, limits and garbage collection.
     monkeypatch.setattr(console, "set_up_logging", lambda settings: None)
     monkeypatch.setattr(resource, "setrlimit", lambda kind, limits: None)
+    monkeypatch.setattr("deepseek_asgi.cli.server._tune_memory", lambda: None)
     monkeypatch.setattr(capacity, "MIN_IDLE_SECONDS", 1e-9)
     settings = CommandSettings(port=0, store="memory", api_key="sk-1", base_url=upstream.url)
     served = Served()
