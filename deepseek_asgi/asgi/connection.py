@@ -1,11 +1,10 @@
 """`Connection`: our end of one HTTP request, which consumes one run."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 from math import inf
 from time import monotonic
-from typing import TypeVar
 
 import anyio
 from starlette.requests import Request
@@ -24,8 +23,6 @@ from deepseek_asgi.settings import Settings
 
 # How long a client gets to take an error.
 ERROR_SEND_SECONDS = 2.0
-
-Result = TypeVar("Result")
 
 
 def client_stalled() -> GatewayError:
@@ -80,7 +77,7 @@ class Connection:
         # The task that waits for the client to leave.
         self._listener: asyncio.Task[None] | None = None
         # From the reply's last message on, a "disconnect" is only the server's word for the end.
-        self._is_finishing = False
+        self._is_last_message = False
         # The `http.response.start` message, until the first piece of the body goes with it.
         self._held_start: Message = {}
         self._error_headers: Mapping[str, str] = {}
@@ -93,7 +90,7 @@ class Connection:
     def close(self) -> None:
         """Stop watching the deadlines and the client."""
         self._timer.cancel()
-        self._keepalives.cancel()
+        self._keepalives.cancel_sending()
         if self._listener:
             self._listener.cancel()
 
@@ -143,11 +140,6 @@ class Connection:
         if self._listener is None:
             self._listener = self._loop.create_task(self._listen())
 
-    async def while_connected(self, work: Awaitable[Result]) -> Result:
-        """Await `work`, and cancel the run if the client leaves meanwhile."""
-        self.watch_client()
-        return await work
-
     async def _listen(self) -> None:
         try:
             # Middleware that has read the body may repeat it for ever in place of waiting.
@@ -156,7 +148,7 @@ class Connection:
         except Exception:
             # Or it may fail, which says nothing of the client.
             await anyio.sleep_forever()
-        if not self._is_finishing:
+        if not self._is_last_message:
             self.run.cancel(client_left())
 
     # Sending.
@@ -268,7 +260,7 @@ class Connection:
     async def _send_body(self, message: Message) -> None:
         """Send a piece of the body, and before it the status line if that is still held."""
         self._send_deadline = monotonic() + self._settings.send_timeout
-        self._is_finishing = not message.get("more_body")
+        self._is_last_message = not message.get("more_body")
         try:
             if self._held_start:
                 start, self._held_start = self._held_start, {}
@@ -280,7 +272,7 @@ class Connection:
             # Some servers say so when the client has left.
             raise client_left() from None
         self._send_deadline = inf
-        self._has_finished = self._is_finishing
+        self._has_finished = self._is_last_message
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
         headers = {**(self._kept_headers or self._run_headers()), **self._error_headers}
@@ -301,7 +293,9 @@ class Connection:
     def _check_deadlines(self) -> None:
         now = monotonic()
         is_line_free = self._send_deadline == inf and not self._has_finished
-        self._keepalives.send_if_due(self._send_keepalive, is_line_free=is_line_free)
+        self._keepalives.send_if_due(
+            self._send_keepalive, is_line_free=is_line_free, has_status_gone=self.has_started
+        )
         next_tick = min(TICK_SECONDS, self._settings.ping_interval, self._keepalives.due - now)
         self._timer = self._loop.call_later(next_tick, self._check_deadlines)
         if now >= self._send_deadline:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeAlias
 
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
@@ -88,7 +89,7 @@ class Handler:
     def start(self, route: str, scope: Scope, *, is_observed: bool = True) -> Run:
         """Begin a run for a request or a socket's turn. `serve` must then end it."""
         self.watch_signals()
-        user_agent = dict(scope["headers"]).get(b"user-agent", b"").decode("latin-1")
+        user_agent = Headers(scope=scope).get("user-agent", "")
         run = self._core.pipeline.start(route, is_observed=is_observed, user_agent=user_agent)
         if self.forced_exit.has_begun:
             run.cancel(shutting_down())

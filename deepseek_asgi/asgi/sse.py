@@ -4,7 +4,6 @@ Backpressure is by pull: the next frame is asked for, and so the upstream is rea
 last has been written.
 """
 
-from collections.abc import AsyncIterator
 from typing import Any
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -41,9 +40,6 @@ class EventStream(EventSourceResponse):
 
     This takes two private methods, so setup.cfg has an upper bound on sse-starlette.
     """
-
-    def __init__(self, frames: AsyncIterator[Frame]) -> None:
-        super().__init__(frames)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._stream_response(send)

@@ -130,6 +130,7 @@ class PromptStream:
         if self._is_sync:
             self._worker.submit(self._close_sync)
         self._worker.shutdown(wait=False)
+        # Not `shielded`, since the client's generator may have to end in the task that it ran in.
         with anyio.move_on_after(CLOSE_SECONDS, shield=True):
             for aclose in self._methods("aclose"):
                 try:

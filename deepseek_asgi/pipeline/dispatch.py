@@ -192,7 +192,7 @@ class Dispatch:
     async def _answer_choice(self, call: _Call, repeats: Repeats) -> Batches:
         """Make attempts at one choice until one gives an answer that can be used."""
         backoff = Backoff(call.upstream.backend.max_retries, call.has_fallback)
-        with await self._take_slot(is_awaited=not call.reply.is_background):
+        with await self._take_slot(has_waiting_client=not call.reply.is_background):
             if not self.attempts:
                 # Again, so that requests that queued for a slot can't all get past.
                 await self._quota.check_budgets()
@@ -254,7 +254,7 @@ class Dispatch:
         self, upstream: Upstream, request: UpstreamRequest, has_fallback: bool
     ) -> JSON:
         backoff = Backoff(upstream.backend.max_retries, has_fallback)
-        with await self._take_slot(is_awaited=True):
+        with await self._take_slot(has_waiting_client=True):
             while True:
                 attempt = self._begin_attempt(
                     upstream, request, self._changes, choice=0, intake=None
@@ -267,10 +267,10 @@ class Dispatch:
                     if not await self._pause_for_retry(attempt, error, backoff):
                         raise
 
-    def _take_slot(self, *, is_awaited: bool) -> Awaitable[AbstractContextManager[object]]:
-        """Wait for a slot: for long if no client awaits the answer, or tokens have been spent."""
+    def _take_slot(self, *, has_waiting_client: bool) -> Awaitable[AbstractContextManager[object]]:
+        """Wait for a slot: for long if no client waits too, or if tokens have been spent."""
         return self._pipeline.slots.acquire(
-            self._caller.id, lambda: not is_awaited or bool(self.attempts)
+            self._caller.id, lambda: not has_waiting_client or bool(self.attempts)
         )
 
     def _begin_attempt(

@@ -8,6 +8,7 @@ from anyio.streams.memory import MemoryObjectSendStream
 
 from deepseek_asgi.backends.base import Batches
 from deepseek_asgi.formats.codec import JSON
+from deepseek_asgi.shield import shielded
 
 # Longer than an attempt takes to close its backend and to be charged.
 CLOSE_SECONDS = 10.0
@@ -40,8 +41,7 @@ async def merge(sources: list[Batches]) -> Batches:
         # Their attempts must have ended before the run does, or its usage would lack them.
         running = [task for task in tasks if not task.done()]
         if running:
-            with anyio.CancelScope(shield=True):
-                await asyncio.wait(running, timeout=CLOSE_SECONDS)
+            await shielded(asyncio.wait(running, timeout=CLOSE_SECONDS))
 
 
 async def _forward(source: Batches, sender: _Sender, scope: anyio.CancelScope) -> None:

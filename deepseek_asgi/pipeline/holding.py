@@ -8,6 +8,7 @@ from deepseek_asgi.backends.base import Batches
 from deepseek_asgi.formats.codec import JSON
 from deepseek_asgi.pipeline.attempt import Intake
 from deepseek_asgi.pipeline.fan_out import CLOSE_SECONDS
+from deepseek_asgi.shield import shielded
 
 HOLD_SECONDS = 2.0
 
@@ -56,8 +57,7 @@ async def _stop(reading: asyncio.Task[list[JSON] | None], scope: anyio.CancelSco
     """Wait for a read's end, since the upstream's batches can't be closed before that."""
     if not reading.done():
         scope.cancel()
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait([reading], timeout=CLOSE_SECONDS)
+        await shielded(asyncio.wait([reading], timeout=CLOSE_SECONDS))
     if reading.done() and not reading.cancelled():
         # Its failure is of no interest to a run that is ending anyway.
         reading.exception()

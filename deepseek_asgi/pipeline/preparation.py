@@ -43,8 +43,8 @@ class Preparation:
         self.compaction: Compaction | None = None
         # What gives the answer, if that is not simply one call to the upstreams.
         self.source: Source | None = None
-        # What the request wants done once the answer is whole, and before it is stored.
-        self.last_step: Step | None = None
+        # Adds what the request asks for to a whole answer's reply, before that is stored.
+        self.finish_reply: Step | None = None
         self.thread = StoredThread()
         # The inspector sets this as the run starts.
         self.trail: Trail | None = None
@@ -98,7 +98,7 @@ class Preparation:
         if self.reply.comparison_id and format in self._pipeline.histories:
             from deepseek_asgi.pipeline.cache_diagnosis.stored import add_diagnostics
 
-            self.last_step = partial(add_diagnostics, run, self._pipeline)
+            self.finish_reply = partial(add_diagnostics, run, self._pipeline)
 
         draft = await self._recall(run, draft)
         self.draft = additions.with_context(draft, self.hooks.context) if self.hooks else draft

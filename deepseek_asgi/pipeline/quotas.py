@@ -9,11 +9,10 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import anyio
-
 from deepseek_asgi.caller import Caller, may_use
 from deepseek_asgi.errors import GatewayError, Refusal
 from deepseek_asgi.settings import Quota
+from deepseek_asgi.shield import shielded
 from deepseek_asgi.state.memory.counters import ProcessCounters
 from deepseek_asgi.state.store import Counters, Meter, Reading, Store, StoreError, Unit
 from deepseek_asgi.usage.prices import DEEPSEEK_PRICES, PriceTable
@@ -192,12 +191,14 @@ class RunQuota:
         cost = prices.cost(model, attempt.tokens, datetime.now(UTC)) or 0
         amounts = (attempt.tokens.prompt + attempt.tokens.completion, round(cost * _COST_SCALE))
         # Shielded, or leaving at the right moment would make an answer free.
-        with anyio.CancelScope(shield=True):
-            for budget, amount in zip(self._budgets, amounts, strict=True):
-                if budget.limit is None:
-                    await self._add_without_waiting_long(budget, amount)
-                else:
-                    await self._add(budget, amount)
+        await shielded(self._add_all(amounts))
+
+    async def _add_all(self, amounts: tuple[int, int]) -> None:
+        for budget, amount in zip(self._budgets, amounts, strict=True):
+            if budget.limit is None:
+                await self._add_without_waiting_long(budget, amount)
+            else:
+                await self._add(budget, amount)
 
     async def _add_without_waiting_long(self, budget: _Budget, amount: int) -> None:
         task = asyncio.create_task(self._add(budget, amount))

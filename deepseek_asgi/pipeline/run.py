@@ -212,8 +212,8 @@ class Run:
     ) -> None:
         """Store a whole answer before the client sees its end, which its next turn may follow."""
         assert self._dispatch
-        if self.preparation.last_step:
-            await self.preparation.last_step()
+        if self.preparation.finish_reply:
+            await self.preparation.finish_reply()
         if draft.format in self._pipeline.histories:
             await self._remember(draft, reply, self._dispatch.new_thread(), before_storing)
         if self._has_plain_headers and self.usage_is_estimated():
@@ -412,7 +412,7 @@ class Run:
         await self._observers.settle(self.id)
 
     def _release_text(self) -> None:
-        """Free the request's text now. A stream's cancelled tasks leave the run in a cycle."""
+        """Free the request's text now. A cancellation's traceback leaves the run in a cycle."""
         self.preparation = Preparation(self._pipeline, self._resources)
         if self._dispatch:
             self._dispatch.release()

@@ -145,7 +145,7 @@ class Draft(Struct, frozen=True, dict=True):
     @property
     def dialect(self) -> Dialect:
         """The format, for code that runs only on requests with a history."""
-        return self.format  # type: ignore[return-value]
+        return cast(Dialect, self.format)
 
     @property
     def model(self) -> str:

@@ -14,6 +14,7 @@ from typing import TypeAlias
 import anyio
 
 from deepseek_asgi.errors import GatewayError, Refusal
+from deepseek_asgi.shield import shielded
 from deepseek_asgi.state.store import LONGEST_RUN_SECONDS, NO_CALLER, Store, StoreError, stored_name
 
 # A write counts as quick if it ends this soon after its check.
@@ -107,13 +108,17 @@ class _GuardedWrite:
     async def __aexit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
         if time.monotonic() - self._checked_at < QUICK_SECONDS:
             return
+        is_erased = await shielded(self._undo_if_erased())
+        if is_erased and exc_type is None:
+            raise _erased()
+
+    async def _undo_if_erased(self) -> bool:
         is_erased = False
-        with anyio.move_on_after(UNDO_SECONDS, shield=True), suppress(StoreError):
+        with anyio.move_on_after(UNDO_SECONDS), suppress(StoreError):
             is_erased = await self._fence.is_erased()
             if is_erased:
                 await self._take_back()
-        if is_erased and exc_type is None:
-            raise _erased()
+        return is_erased
 
 
 def _key(caller_id: str) -> str:

@@ -48,7 +48,8 @@ async def count_message_tokens(core: Core, run: Run, connection: Connection) -> 
 
 async def list_models(core: Core, run: Run, connection: Connection) -> None:
     """List the models and aliases that the caller may use."""
-    models = await connection.while_connected(ModelList.fetch(core.pipeline, run))
+    connection.watch_client()
+    models = await ModelList.fetch(core.pipeline, run)
     if _is_from_anthropic_client(connection):
         from deepseek_asgi.formats.messages.models import model_page
 
@@ -59,7 +60,8 @@ async def list_models(core: Core, run: Run, connection: Connection) -> None:
 
 async def retrieve_model(core: Core, run: Run, connection: Connection) -> None:
     """Describe one model or alias."""
-    models = await connection.while_connected(ModelList.fetch(core.pipeline, run))
+    connection.watch_client()
+    models = await ModelList.fetch(core.pipeline, run)
     [name] = connection.path_params
     if _is_from_anthropic_client(connection):
         from deepseek_asgi.formats.messages.models import model_info

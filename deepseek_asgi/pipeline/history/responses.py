@@ -5,8 +5,6 @@ from contextlib import AbstractAsyncContextManager, suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-import anyio
-
 from deepseek_asgi.errors import GatewayError, bad_request, unsupported
 from deepseek_asgi.formats.codec import JSON, without, without_nulls
 from deepseek_asgi.formats.ids import CHAT_ID, CONVERSATION_ID, conversation_of, refuse_misplaced
@@ -17,6 +15,7 @@ from deepseek_asgi.pipeline.history import History, Owner, StoredThread, referen
 from deepseek_asgi.pipeline.history.basis import basis_of
 from deepseek_asgi.repairs.draft import Draft
 from deepseek_asgi.repairs.trail import BACKGROUND
+from deepseek_asgi.shield import shielded
 from deepseek_asgi.state.arrivals import announced
 from deepseek_asgi.state.snapshots import PromptBasis, Snapshot
 from deepseek_asgi.state.store import NoSuchConversation, StoreError
@@ -128,20 +127,24 @@ class ResponsesHistory(History):
         assert isinstance(reply, ResponsesReply)
         response = reply.reply()
         basis = basis_of(draft, response, reply.last_prompt_tokens())
-        conversation_id = conversation_of(response)
-        stored_id = None
-        if owner.lane and not (conversation_id or self._is_kept(draft)):
+        if owner.lane and not (conversation_of(response) or self._is_kept(draft)):
             await owner.lane.keep(owner, draft, response, basis)
         # A cancellation between these few writes would leave the turn half stored. Each is bounded.
-        with anyio.CancelScope(shield=True), suppress(NoSuchConversation):
+        return await shielded(self._store_turn(owner, draft, response, basis))
+
+    async def _store_turn(
+        self, owner: Owner, draft: Draft, response: JSON, basis: PromptBasis
+    ) -> str | None:
+        conversation_id = conversation_of(response)
+        with suppress(NoSuchConversation):
             if conversation_id and response["status"] != "failed":
                 await self._add_turn(owner, draft, response)
             # A conversation has its reasoning among its items. A copy would outlast its deletion.
             await self._put_reasoning(owner, draft, [] if conversation_id else [response["output"]])
             if self._is_kept(draft):
                 await self._put_response(owner, draft, response, basis)
-                stored_id = response["id"]
-        return stored_id
+                return str(response["id"])
+        return None
 
     async def _add_turn(self, owner: Owner, draft: Draft, response: JSON) -> None:
         try:
