@@ -67,7 +67,7 @@ class _LargePayload(aiohttp.Payload):
         self._size = len(encoded)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return str(self._value, encoding, errors)
+        raise NotImplementedError("aiohttp demands this method, and never calls it")
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         for start in range(0, len(self._value), WRITE_BYTES):
@@ -83,7 +83,7 @@ class _FilePayload(aiohttp.Payload):
         self._size = file.seek(0, os.SEEK_END)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        raise TypeError("A file is not held in memory.")
+        raise NotImplementedError("aiohttp demands this method, and never calls it")
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         self._value.seek(0)

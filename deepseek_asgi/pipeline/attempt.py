@@ -214,12 +214,11 @@ class Attempt:
         )
 
     def _estimate_prompt(self) -> int:
-        if self._intake is None or self.request.body is None:
-            return 0
+        assert self._intake and self.request.body, "only a request for an answer has a prompt"
         return self._estimator.estimate(self._intake.format, self.request.body)
 
     def _is_refused_input(self, error: BaseException | None) -> bool:
-        if not (isinstance(error, GatewayError) and error.code == FILTERED):
+        if not (self._intake and isinstance(error, GatewayError) and error.code == FILTERED):
             return False
         has_check = self.upstream.backend.profile.has_safeguards
         return has_check and asks_for_check(self.request.body or {})

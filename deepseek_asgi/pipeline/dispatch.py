@@ -103,6 +103,7 @@ class Dispatch:
                 path = upstream.format_for(draft.format).path
                 if not self._fails_over(upstream, path, error, has_fallback):
                     raise
+        raise AssertionError("the last upstream's failure is raised")
 
     async def check(self, draft: Draft) -> None:
         """Raise if the first upstream must not get a request."""
@@ -268,7 +269,7 @@ class Dispatch:
                         raise
 
     def _take_slot(self, *, has_waiting_client: bool) -> Awaitable[AbstractContextManager[object]]:
-        """Wait for a slot: for long if no client waits too, or if tokens have been spent."""
+        """Wait for a slot: for long if tokens have been spent, or if no client is waiting."""
         return self._pipeline.slots.acquire(
             self._caller.id, lambda: not has_waiting_client or bool(self.attempts)
         )

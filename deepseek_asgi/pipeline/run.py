@@ -264,9 +264,8 @@ class Run:
 
     async def result(self) -> JSON:
         """Return the whole reply to a request that is not streamed."""
-        async for _ in self.events():
-            pass
-        assert self.reply
+        events = await anext(self.events(), None)
+        assert self.reply and events is None, "a whole reply has no events"
         return self.reply.reply()
 
     def error_events(self, error: GatewayError) -> list[JSON]:
@@ -371,9 +370,7 @@ class Run:
             return
         if self._has_begun_storing or not error.is_cancellation():
             return
-        history = self._pipeline.histories.get(self.draft.format)
-        if history is None:
-            return
+        history = self._pipeline.histories[self.draft.format]
         self._has_begun_storing = True
         hooks = self._pipeline.hooks
         is_slow = hooks is not None and hooks.after is not None

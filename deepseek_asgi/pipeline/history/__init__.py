@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
@@ -127,7 +127,7 @@ class History(ABC):
 
     def announced(self, owner: Owner, reply: ReplyBuilder) -> AbstractAsyncContextManager[None]:
         """Return a block during which other requests wait for the reply's ids."""
-        return nullcontext()
+        raise NotImplementedError("only a response outlives its client")
 
     @abstractmethod
     async def _remember(
