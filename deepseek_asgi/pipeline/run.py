@@ -212,8 +212,8 @@ class Run:
     ) -> None:
         """Store a whole answer before the client sees its end, which its next turn may follow."""
         assert self._dispatch
-        if self.preparation.last_step:
-            await self.preparation.last_step()
+        if self.preparation.finish_reply:
+            await self.preparation.finish_reply()
         if draft.format in self._pipeline.histories:
             await self._remember(draft, reply, self._dispatch.new_thread(), before_storing)
         if self._has_plain_headers and self.usage_is_estimated():
@@ -264,9 +264,8 @@ class Run:
 
     async def result(self) -> JSON:
         """Return the whole reply to a request that is not streamed."""
-        async for _ in self.events():
-            pass
-        assert self.reply
+        events = await anext(self.events(), None)
+        assert self.reply and events is None, "a whole reply has no events"
         return self.reply.reply()
 
     def error_events(self, error: GatewayError) -> list[JSON]:
@@ -371,9 +370,7 @@ class Run:
             return
         if self._has_begun_storing or not error.is_cancellation():
             return
-        history = self._pipeline.histories.get(self.draft.format)
-        if history is None:
-            return
+        history = self._pipeline.histories[self.draft.format]
         self._has_begun_storing = True
         hooks = self._pipeline.hooks
         is_slow = hooks is not None and hooks.after is not None
@@ -412,7 +409,7 @@ class Run:
         await self._observers.settle(self.id)
 
     def _release_text(self) -> None:
-        """Free the request's text now. A stream's cancelled tasks leave the run in a cycle."""
+        """Free the request's text now. A cancellation's traceback leaves the run in a cycle."""
         self.preparation = Preparation(self._pipeline, self._resources)
         if self._dispatch:
             self._dispatch.release()
