@@ -2,7 +2,6 @@
 
 import os
 
-import httpx2
 import pytest
 
 from deepseek_asgi.pipeline.cache_diagnosis import RecentPrompts
@@ -38,29 +37,28 @@ def tokens_lost(earlier, later):
 
 @pytest.mark.parametrize("model", [FLASH, PRO])
 @pytest.mark.parametrize("route", ["chat", "responses", "responses via chat"])
-def test_each_verdict_and_estimate_is_what_the_rendered_prompts_show(serve, standin, route, model):
-    gateway = serve(base_url=standin, responses_via_chat=route == "responses via chat")
+def test_each_verdict_and_estimate_is_what_the_rendered_prompts_show(serve, account, route, model):
     path, turn = (
         ("/chat/completions", chat_turn) if route == "chat" else ("/responses", responses_turn)
     )
     for change in CHANGES:
+        gateway = serve(base_url=account.url, responses_via_chat=route == "responses via chat")
         RecentPrompts.attach(gateway.pipeline)
-        gateway.records.clear()
         reply = (
             {"calls": [["stock", {"part": "M6"}]]} if "forced" in change.name else {"text": ANSWER}
         )
-        httpx2.post(f"{standin}/_script", json=[{"text": ANSWER}, reply])
+        account.http.post("/_script", json=[{"text": ANSWER}, reply])
         first = gateway.post(path, **turn(model)).json()
         following = next_turn(turn(model), ANSWER)
         change.edit(following)
         options = {"comparison_response_id": first["id"]}
         second = gateway.post(path, **following, prompt_cache_options=options)
         assert second.status_code == 200, change.name
-        earlier, later = httpx2.get(f"{standin}/_seen").json()
+        earlier, later = account.seen()
         lost = tokens_lost(earlier, later)
         assert bool(lost) == bool(change.part), change.name
 
-        eventually(lambda: len(gateway.records) == 2)
+        eventually(lambda gateway=gateway: len(gateway.records) == 2)
         miss = gateway.records[1].cache_miss
         assert (miss and miss.changed) == change.part, change.name
         if miss:
