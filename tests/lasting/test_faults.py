@@ -75,7 +75,7 @@ def short_lease(monkeypatch):
 
 def freeze(pid, url):
     """Stop a replica between its writes. In the midst of one, it would keep the file locked."""
-    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), TIMEOUT)) as database:
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=TIMEOUT)) as database:
         database.execute("BEGIN IMMEDIATE")
         os.kill(pid, signal.SIGSTOP)
         os.waitpid(pid, os.WUNTRACED)
