@@ -36,6 +36,8 @@ from deepseek_asgi.state.store import Store, StoreError
 HANDOVER_VARIABLE = "_DEEPSEEK_ASGI_CONFIGURATION"
 # After the grace period: time for the error events to go out before uvicorn cancels what is left.
 ERROR_EVENT_SECONDS = 4
+# uvicorn replaces a worker that is silent for this long, as one is while it imports its modules.
+WORKER_SILENCE_SECONDS = 30
 
 _EXPOSED_HEADERS = (
     "x-request-id",
@@ -95,6 +97,7 @@ def _run_workers(configuration: Configuration) -> None:
     settings = configuration.settings
     options = _uvicorn_options(settings)
     options |= {"host": settings.host, "port": settings.port, "workers": settings.workers}
+    options["timeout_worker_healthcheck"] = WORKER_SILENCE_SECONDS
     os.environ[HANDOVER_VARIABLE] = msgspec.json.encode(configuration).decode()
     with tempfile.TemporaryDirectory() as metrics_folder, interrupts.relay_to_workers():
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from deepseek_asgi.cli import main
 from deepseek_asgi.testing import Reply
 from tests.support.servers import COMMAND, changes_of, eventually, need_program
+from tests.support.stacks import start_up_code
 
 
 def paste_curl(gateway, **variables):
@@ -119,6 +120,13 @@ def test_a_mistake_gives_one_line(arguments, variables, said, upstream, spawn):
     [line] = process.output.splitlines()
     assert said in line
     assert "s3cret" not in line
+
+
+def test_workers_that_are_slow_to_start_are_not_replaced(command, tmp_path):
+    # Longer than uvicorn waits by default.
+    slow = "import time; time.sleep(7 if '--multiprocessing-fork' in sys.orig_argv else 0)"
+    gateway = command("--workers", 2, PYTHONPATH=start_up_code(tmp_path, code=slow))
+    assert gateway.chat().status_code == 200
 
 
 def test_a_config_file_sets_up_failover_and_limits(command, upstream, tmp_path):
