@@ -135,7 +135,8 @@ def held_texts(store):
     """Return the strings that can be reached from a store's prefixes."""
     texts, level = set(), [store.prefixes._prefixes]
     while level:
-        level += [vars(each) for each in level if isinstance(each, blocks.Block)]
+        # A copy, since on Python 3.13 the collector sees no values in an instance's own dict.
+        level += [{**vars(each)} for each in level if isinstance(each, blocks.Block)]
         texts.update(each for each in level if isinstance(each, str))
         level = gc.get_referents(*(each for each in level if isinstance(each, dict | list | tuple)))
     return texts
