@@ -12,6 +12,7 @@ import pytest
 
 from deepseek_asgi.testing import Reply
 from tests.support.effort import sampled
+from tests.support.programs import IN_NEW_SESSION
 from tests.support.servers import TIMEOUT, Client, eventually, free_port, is_listening, read_until
 
 pytestmark = pytest.mark.usefixtures("unmeasured")
@@ -61,7 +62,9 @@ def test_streams_disconnects_usage_and_shutdown(server, app, upstream, spawn, st
     (tmp_path / "hosts.py").write_text(HOSTS)
     port = free_port()
     command = COMMANDS[server].format(port=port).split()
-    process = spawn("setsid", sys.executable, "-m", *command, f"hosts:{app}", HOME=str(tmp_path))
+    process = spawn(
+        *IN_NEW_SESSION, sys.executable, "-m", *command, f"hosts:{app}", HOME=str(tmp_path)
+    )
     stack.callback(kill_group, process.popen.pid)
     process.wait_for(lambda: is_listening(port))
     client = stack.enter_context(closing(Client(f"http://127.0.0.1:{port}")))

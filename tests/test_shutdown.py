@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from deepseek_asgi.testing import Reply
+from tests.support.programs import IN_NEW_SESSION
 from tests.support.servers import COMMAND, TIMEOUT, Client, eventually, free_port, is_listening
 from tests.support.stacks import started_workers
 
@@ -74,7 +75,7 @@ def stop(upstream, spawn, stack, tmp_path):
     def stop(command, send_signals, workers=1):
         port = free_port()
         # In a process group of its own, as under a shell.
-        process = spawn("setsid", *command, "--port", port, **GRACE)
+        process = spawn(*IN_NEW_SESSION, *command, "--port", port, **GRACE)
         stack.callback(kill_group, process.popen)
         process.wait_for(lambda: is_listening(port))
         process.wait_for(lambda: workers == 1 or started_workers(process.popen.pid) == workers)

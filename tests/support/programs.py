@@ -17,6 +17,11 @@ from pathlib import Path
 from tests.support.effort import IS_EXHAUSTIVE
 
 COMMAND = [sys.executable, "-m", "deepseek_asgi"]
+# Runs the command that follows in a session of its own. Not every system has `setsid`.
+IN_NEW_SESSION = [
+    *(sys.executable, "-S", "-c"),
+    "import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])",
+]
 MAY_FORK = sys.platform == "linux" and not (IS_EXHAUSTIVE or os.getenv("COVERAGE_PROCESS_CONFIG"))
 
 
