@@ -169,3 +169,28 @@ def test_a_forced_exit_that_comes_before_the_start_is_no_failure(upstream, spawn
     process.popen.wait(TIMEOUT)
     assert "Application startup complete" in process.output
     assert "Traceback" not in process.output
+
+
+INTERRUPTED_HOST = """
+import signal
+from deepseek_asgi import create_app, local_only
+
+gateway = create_app(auth=local_only)
+
+async def app(scope, receive, send):
+    async def interrupt_and_send(message):
+        if message["type"] == "lifespan.startup.complete":
+            signal.raise_signal(signal.SIGINT)
+        await send(message)
+
+    await gateway(scope, receive, interrupt_and_send)
+"""
+
+
+def test_ctrl_c_during_the_start_up_logs_no_traceback(upstream, spawn, tmp_path):
+    (tmp_path / "hosts.py").write_text(INTERRUPTED_HOST)
+    uvicorn = [sys.executable, "-m", "uvicorn", "--lifespan", "on"]
+    process = spawn(*uvicorn, "--port", free_port(), "hosts:app")
+    assert process.popen.wait(TIMEOUT) == 0
+    assert "Application startup complete" in process.output
+    assert "Traceback" not in process.output

@@ -61,20 +61,23 @@ class GatewayApp:
         return WebSocketApp(self.core, self._settings, self._handler, self.access.identify)
 
     async def _share_lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Run the lifespan, which a forced exit cancels. That is no failure, and is not logged."""
+        """Run the lifespan. A server that stops may cancel it, which is no failure to log.
+
+        uvicorn does so at a forced exit, and older ones at a signal during the start-up.
+        """
         forced_exit = self._handler.forced_exit
         forced_exit.watch()
 
         async def send_unless_cancelled(message: Message) -> None:
             # Starlette reports its own cancellation, with a traceback as the message.
             is_cancelled = isinstance(sys.exception(), asyncio.CancelledError)
-            if not (is_cancelled and forced_exit.has_come):
+            if not (is_cancelled and forced_exit.is_server_stopping):
                 await send(message)
 
         try:
             await share_lifespan(self._host, self.core, scope, receive, send_unless_cancelled)
         except asyncio.CancelledError:
-            if not forced_exit.has_come:
+            if not forced_exit.is_server_stopping:
                 raise
 
 

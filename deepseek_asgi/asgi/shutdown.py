@@ -164,9 +164,9 @@ class ForcedExit:
             signal.signal(signal.SIGINT, self._handle)
 
     @property
-    def has_come(self) -> bool:
-        """Whether the exit is forced, even by a signal that uvicorn got before the watch began."""
-        return self.has_begun or bool(self._server and self._server.force_exit)
+    def is_server_stopping(self) -> bool:
+        """Whether the server has been told to stop. This holds after it removes its handlers."""
+        return self.has_begun or bool(self._server and self._server.should_exit)
 
     @property
     def should_exit(self) -> bool:
